@@ -24,6 +24,7 @@ if(CCACHE)
       CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
 endif()
 
+include(cmake/sanitizers.cmake)
 include(third_party/dependencies.cmake)
 include(third_party/python.cmake)
 include(cmake/layers.cmake)

@@ -1,0 +1,15 @@
+set(TC_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined or thread")
+if(NOT TC_SANITIZE)
+  return()
+endif()
+
+string(REPLACE ";" "," sanitizers "${TC_SANITIZE}")
+add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+add_link_options(-fsanitize=${sanitizers})
+if(sanitizers MATCHES "address")
+  # An index beyond a vector's size may still be inside its allocation.
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+endif()
+if(sanitizers MATCHES "fuzzer")
+  add_compile_options(-fsanitize-coverage-allowlist=${PROJECT_SOURCE_DIR}/cmake/fuzzed.txt)
+endif()
