@@ -235,6 +235,7 @@ Target target_of(int device) {
                        .processors = ask(Attribute::Multiprocessors),
                        .max_threads_per_block = ask(Attribute::MaxThreadsPerBlock),
                        .max_threads_per_processor = ask(Attribute::MaxThreadsPerMultiprocessor),
+                       .max_blocks_per_processor = ask(Attribute::MaxBlocksPerMultiprocessor),
                        .max_shared_per_block = ask(Attribute::MaxSharedBytesPerBlock),
                        .shared_per_processor = ask(Attribute::SharedBytesPerMultiprocessor),
                        .last_level_cache = ask(Attribute::L2CacheBytes),

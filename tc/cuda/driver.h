@@ -37,6 +37,7 @@ enum class Attribute : int {
   CapabilityMinor = 76,
   SharedBytesPerMultiprocessor = 81,
   MaxSharedBytesPerBlock = 97,
+  MaxBlocksPerMultiprocessor = 106,
 };
 
 void* open_driver_library();

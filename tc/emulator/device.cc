@@ -15,8 +15,11 @@ namespace {
 /// As far as threads and shared memory decide it. Registers may allow fewer.
 std::int64_t most_resident_blocks(const Launch& launch, const Target& target) {
   const std::int64_t threads = round_up(launch.block[0] * launch.block[1] * launch.block[2], kWarpSize);
-  return target.processors * std::min(target.max_threads_per_processor / threads,
-                                      target.shared_per_processor / std::max<std::int64_t>(launch.shared_bytes, 1));
+  // What a multiprocessor has beyond a block's limit is what the system reserves for each block.
+  const std::int64_t shared = launch.shared_bytes + target.shared_per_processor - target.max_shared_per_block;
+  return target.processors *
+         std::min<std::int64_t>({target.max_blocks_per_processor, target.max_threads_per_processor / threads,
+                                 target.shared_per_processor / std::max<std::int64_t>(shared, 1)});
 }
 
 bool overlap(const kernel::Buffer& buffer, const kernel::Signal& signal) {

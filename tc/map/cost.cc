@@ -9,7 +9,6 @@ namespace {
 
 // Of one multiprocessor, as on an H100.
 
-constexpr double kMostBlocks = 32;
 constexpr double kSchedulers = 4;
 
 // Fitted to some 4,000 kernels of all three mappers, timed on an H100. Times are in cycles of `Target`, whose clock is
@@ -114,9 +113,10 @@ void add_requests(Demand& demand, const WarpRequest& request, double count, bool
 
 double resident_blocks(const Demand& demand, const Target& target) {
   const double threads = warps_of(demand) * kWarpSize;
-  const double blocks = std::min({kMostBlocks, target.max_threads_per_processor / threads,
-                                  kRegisters / (threads * 8 * std::ceil(demand.registers / 8)),
-                                  static_cast<double>(target.shared_per_processor) / (demand.shared_bytes + 1024)});
+  const double blocks =
+      std::min({static_cast<double>(target.max_blocks_per_processor), target.max_threads_per_processor / threads,
+                kRegisters / (threads * 8 * std::ceil(demand.registers / 8)),
+                static_cast<double>(target.shared_per_processor) / (demand.shared_bytes + 1024)});
   return std::max(1.0, std::floor(blocks));
 }
 

@@ -18,21 +18,21 @@ constexpr std::int64_t kKiB = 1024;
 constexpr std::int64_t kMiB = 1024 * kKiB;
 
 struct Gpu {
-  int capability, processors, threads_per_processor, block_kib, processor_kib, cache_mib;
+  int capability, processors, threads_per_processor, blocks_per_processor, block_kib, processor_kib, cache_mib;
   double bytes_per_microsecond, cycles_per_microsecond;
 };
 
 constexpr auto kGpus = std::to_array<Gpu>({
-    {70, 80, 2048, 96, 96, 6, 0.82e6, 1530},       // V100
-    {75, 40, 1024, 64, 64, 4, 0.28e6, 1590},       // T4
-    {80, 108, 2048, 163, 164, 40, 1.8e6, 1410},    // A100
-    {86, 82, 1536, 99, 100, 6, 0.85e6, 1695},      // RTX 3090
-    {87, 16, 1536, 163, 164, 4, 0.18e6, 1300},     // AGX Orin
-    {89, 128, 1536, 99, 100, 72, 0.92e6, 2520},    // RTX 4090
-    {90, 132, 2048, 227, 228, 50, 3.0e6, 1755},    // H100
-    {100, 148, 2048, 227, 228, 126, 7.0e6, 1965},  // B200
-    {103, 148, 2048, 227, 228, 126, 7.0e6, 2030},  // B300
-    {120, 170, 1536, 99, 100, 96, 1.6e6, 2410},    // RTX 5090
+    {70, 80, 2048, 32, 96, 96, 6, 0.82e6, 1530},       // V100
+    {75, 40, 1024, 16, 64, 64, 4, 0.28e6, 1590},       // T4
+    {80, 108, 2048, 32, 163, 164, 40, 1.8e6, 1410},    // A100
+    {86, 82, 1536, 16, 99, 100, 6, 0.85e6, 1695},      // RTX 3090
+    {87, 16, 1536, 16, 163, 164, 4, 0.18e6, 1300},     // AGX Orin
+    {89, 128, 1536, 24, 99, 100, 72, 0.92e6, 2520},    // RTX 4090
+    {90, 132, 2048, 32, 227, 228, 50, 3.0e6, 1755},    // H100
+    {100, 148, 2048, 32, 227, 228, 126, 7.0e6, 1965},  // B200
+    {103, 148, 2048, 32, 227, 228, 126, 7.0e6, 2030},  // B300
+    {120, 170, 1536, 24, 99, 100, 96, 1.6e6, 2410},    // RTX 5090
 });
 
 InstructionSet chosen_instruction_set() {
@@ -104,6 +104,7 @@ Target target_named(std::string_view name) {
               .processors = gpu.processors,
               .max_threads_per_block = 1024,
               .max_threads_per_processor = gpu.threads_per_processor,
+              .max_blocks_per_processor = gpu.blocks_per_processor,
               .max_shared_per_block = gpu.block_kib * kKiB,
               .shared_per_processor = gpu.processor_kib * kKiB,
               .last_level_cache = gpu.cache_mib * kMiB,

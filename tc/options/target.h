@@ -21,6 +21,7 @@ struct Target {
   int processors = 1;
   int max_threads_per_block = 1;
   int max_threads_per_processor = 1;
+  int max_blocks_per_processor = 1;
   /// In bytes. A CPU block's shared memory is scratch space in its core's cache.
   std::int64_t max_shared_per_block = 0;
   std::int64_t shared_per_processor = 0;

@@ -28,7 +28,8 @@ int cuDeviceGetName(char* name, int size, int device) { return snprintf(name, si
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   static const int a100[] = {[1] = 1024,  [13] = 1410000, [16] = 108,    [36] = 1593000, [37] = 5120, [38] = 40 << 20,
-                             [39] = 2048, [75] = 8,       [81] = 167936, [97] = 166912,  [255] = 0};
+                             [39] = 2048, [75] = 8,       [81] = 167936, [97] = 166912,  [106] = 32,
+                             [255] = 0};
   return *value = a100[attribute], 0;
 }
 
