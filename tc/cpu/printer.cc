@@ -49,6 +49,29 @@ constexpr std::string_view kScheduling = R"(#if __GNUC__ >= 12 && !defined __cla
 
 )";
 
+/// Each thread starts on a range of blocks of its own, whose data its cache may still hold from the last call. Then it
+/// helps with the others' ranges, since cores differ in speed and in what else they have to do.
+constexpr std::string_view kSharingOfBlocks =
+    R"(  struct {{ _Alignas(64) int64 next; int64 end; }} tc_ranges[tc_threads];
+  for (int tc_t = 0; tc_t < tc_threads; ++tc_t) {{
+    tc_ranges[tc_t].next = tc_t == 0 ? 0 : tc_ranges[tc_t - 1].end;
+    tc_ranges[tc_t].end = tc_ranges[tc_t].next + {blocks} / tc_threads + (tc_t < {blocks} % tc_threads);
+  }}
+  const int64 tc_batch = {blocks} / 32 / tc_threads + 1;
+#pragma omp parallel num_threads(tc_threads)
+  for (int tc_t = 0; tc_t < tc_threads; ++tc_t) {{
+    const int tc_owner = (tc_thread + tc_t) % tc_threads;
+    int64* const tc_next = &tc_ranges[tc_owner].next;
+    const int64 tc_end = tc_ranges[tc_owner].end;
+    while (__atomic_load_n(tc_next, __ATOMIC_RELAXED) < tc_end) {{
+      const int64 tc_first = __atomic_fetch_add(tc_next, tc_batch, __ATOMIC_RELAXED);
+      for (int64 tc_i = tc_first; tc_i < tc_first + tc_batch && tc_i < tc_end; ++tc_i)
+        tc_block({arguments}tc_scratch + tc_thread * {pitch}LL, {position});
+    }}
+  }}
+}}
+)";
+
 bool is_short(const Expr& expr) {
   return (expr->op != Op::Call || expr->builtin == Builtin::Fma || expr->builtin == Builtin::Fabs) &&
          std::ranges::all_of(expr->operands, is_short);
@@ -81,7 +104,9 @@ class Printer final : public VectorPrinter {
     const std::string statements = body();
     std::vector<std::string> list = parameters("restrict");
     list.emplace_back("uint8* restrict tc_shared, int64 tc_x, int64 tc_y, int64 tc_z");
-    std::string text = fmt::format("static void tc_block(\n    {}) {{\n", fmt::join(list, ",\n    "));
+    // Inlined into the loop over blocks, it would lose registers to that loop's variables.
+    std::string text =
+        fmt::format("static __attribute__((noinline)) void tc_block(\n    {}) {{\n", fmt::join(list, ",\n    "));
     text += launch_values(kernel_.block_index, "tc_");
     text += statements + "}\n\n" + entry();
     text.insert(0, helpers_.needed_by(text));
@@ -108,10 +133,8 @@ class Printer final : public VectorPrinter {
     if (blocks_ == 1) return fmt::format("{}  tc_block({}tc_scratch, 0, 0, 0);\n}}\n", head, arguments);
     const std::string position =
         y * z == 1 ? "tc_i, 0, 0" : fmt::format("tc_i % {0}, tc_i / {0} % {1}, tc_i / {2}", x, y, x * y);
-    return fmt::format(
-        "{}#pragma omp parallel for schedule(static) num_threads(tc_threads)\n"
-        "  for (int64 tc_i = 0; tc_i < {}; ++tc_i) {{\n    tc_block({}tc_scratch + tc_thread * {}LL, {});\n  }}\n}}\n",
-        head, blocks_, arguments, scratch_pitch(kernel_.shared_bytes), position);
+    return head + fmt::format(kSharingOfBlocks, fmt::arg("blocks", blocks_), fmt::arg("arguments", arguments),
+                              fmt::arg("pitch", scratch_pitch(kernel_.shared_bytes)), fmt::arg("position", position));
   }
 
   void count_uses(const Expr& expr) {
@@ -142,8 +165,15 @@ class Printer final : public VectorPrinter {
   void print(const kernel::Assign& assign) override {
     if (!varies(assign.variable)) return CPrinter::print(assign);
     const Code name = code(assign.variable);
-    line(fmt::format("{} = {};", name.text, converted(vector(assign.value), name.type).text));
-    if (fills_register(name.type) && is_short(assign.value)) line(fmt::format("tc_pin({}, volatile);", name.text));
+    const Expr& value = assign.value;
+    const bool pins = fills_register(name.type) && is_short(value);
+    if (pins && value->op == Op::Call && value->builtin == Builtin::Fma && value[2] == assign.variable) {
+      const std::vector<Code> operands{vector(value[0]), vector(value[1]), name};
+      const std::string function = fmt::format("tc_accumulate_{}s", type_name(name.type));
+      return line(fmt::format("{} = {};", name.text, function_call(function, operands, name.type).text));
+    }
+    line(fmt::format("{} = {};", name.text, converted(vector(value), name.type).text));
+    if (pins) line(fmt::format("tc_pin({}, volatile);", name.text));
   }
 
   void print(const kernel::For& loop) override {

@@ -81,6 +81,28 @@ INLINE double__v tc_fma_doubles(double__v a, double__v b, double__v c) {
 #endif
 }
 
+// An FMA into c's own register. Given the choice, GCC writes some results over a factor, and then moves or spills
+// accumulators in every step.
+INLINE float__v tc_accumulate_floats(float__v a, float__v b, float__v c) {
+#if !defined __clang__ && defined __FMA__ && (tc_vector_bytes < 64 || defined __AVX512F__)
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "vm"(b));
+#else
+  c = tc_fma_floats(a, b, c);
+  tc_pin(c, volatile);
+#endif
+  return c;
+}
+
+INLINE double__v tc_accumulate_doubles(double__v a, double__v b, double__v c) {
+#if !defined __clang__ && defined __FMA__ && (tc_vector_bytes < 64 || defined __AVX512F__)
+  __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "vm"(b));
+#else
+  c = tc_fma_doubles(a, b, c);
+  tc_pin(c, volatile);
+#endif
+  return c;
+}
+
 // a * b + c, fused only where that is fast.
 INLINE float__v tc_mad(float__v a, float__v b, float__v c) {
 #if defined __FMA__ || defined __aarch64__

@@ -12,6 +12,8 @@ using Site = CpuNest::Site;
 /// Of a step, with some slack: a chain that only just keeps the pipes busy never makes up for a delay.
 constexpr double kLatency = 5.5;
 constexpr double kCyclesToRefetchByte = 0.08;
+/// Each run of a tensor beyond the second cache starts with misses, until the prefetcher has got ahead.
+constexpr double kCyclesToStartRun = 45, kBeyondSecondCache = 1 << 20;
 /// Accesses that lie this many bytes apart crowd into few sets of the cache, and defeat its prefetcher.
 constexpr double kFarApart = 1024;
 
@@ -159,14 +161,20 @@ double footprint(const Site& site, const CpuTiling& tiling) {
 }
 
 double refetch_cycles(const CpuNest& nest, const CpuTiling& tiling) {
-  double bytes = 0;
+  double bytes = 0, runs = 0;
   for (const Site& site : nest.sites) {
     double own = 1, others = 1;
     for (std::size_t loop = 0; loop < (site.in_terms ? nest.size() : nest.parallel); ++loop)
       (has(site.loops, loop) ? own : others) *= static_cast<double>(tiling.cuts[loop].tiles());
-    bytes += footprint(site, tiling) * own * (others - 1);
+    const double whole = footprint(site, tiling) * own;
+    bytes += whole * (others - 1);
+    for (std::size_t loop = 0; loop < nest.size() && whole > kBeyondSecondCache; ++loop) {
+      if (site.steps[loop] != 1) continue;
+      const double lines = whole / (static_cast<double>(nest.extents[loop]) * site.bytes);
+      runs += lines * static_cast<double>(tiling.cuts[loop].tiles() - 1) * others;
+    }
   }
-  return bytes * kCyclesToRefetchByte;
+  return bytes * kCyclesToRefetchByte + runs * kCyclesToStartRun;
 }
 
 double packed_bytes(const CpuNest::Operand& operand, const CpuTiling& tiling) {

@@ -9,7 +9,7 @@ namespace tc::map {
 /// packed element is used; 0 takes that from the tiles.
 double instruction_cycles(const CpuNest& nest, const CpuTiling& tiling, const Target& target, double assumed_reuse = 0);
 
-/// What it takes to fetch elements again for other tiles.
+/// What it takes to fetch elements again for other tiles, and in the shorter runs that tiles leave.
 double refetch_cycles(const CpuNest& nest, const CpuTiling& tiling);
 
 /// The bytes that a site touches in one tile and chunk.

@@ -13,6 +13,18 @@ constexpr std::int64_t kCacheLine = 64;
 
 Expr smaller(const Expr& a, std::int64_t b) { return simplified(Op::Min, {a, make_index(b)}); }
 
+/// Whether a term is better added by an FMA with the factor 1, which gives the same bits: cores with pipes of their own
+/// for additions would else leave those for products idle.
+bool adds_by_fma(const Expr& term, const Target& target) {
+  if (target.instructions == InstructionSet::Portable || !is_floating(term->type) || term->op == Op::Multiply)
+    return false;
+  bool adds = false;
+  for_each_node(term, [&](const Expr& node) {
+    adds = adds || (is_floating(node->type) && (node->op == Op::Add || node->op == Op::Subtract));
+  });
+  return adds;
+}
+
 int add_scratch(kernel::Builder& builder, std::string name, Type type, std::int64_t elements) {
   builder.set_shared_top(round_up(builder.shared_top(), kCacheLine));
   return builder.add_shared(std::move(name), type, elements);
@@ -28,7 +40,7 @@ class NestEmitter {
  public:
   /// `origins` are those of the shared axes of a group of several stages, and `arrays` where results go beside memory.
   NestEmitter(Emitter& emitter, const CpuStage& stage, const ExprMap<Expr>& origins,
-              const std::multimap<int, Array>& arrays)
+              const std::multimap<int, Array>& arrays, const Target& target)
       : emitter_(emitter),
         builder_(emitter.builder()),
         nest_(stage.nest),
@@ -51,6 +63,7 @@ class NestEmitter {
     Rewriter rewrite(std::move(placeholders));
     for (const Definition& reduction : nest_.stage.reductions) {
       terms_.push_back(rewrite(reduction.value));
+      by_fma_.push_back(reduction.reducer == Reducer::Sum && adds_by_fma(terms_.back(), target));
       if (const double chunks = tiling_.tiles(nest_.parallel, nest_.size()); chunks > 1) {
         carried_.push_back(add_scratch(builder_, "carried", carried_type(reduction, chunks),
                                        static_cast<std::int64_t>(tiling_.elements(nest_.parallel_loops()))));
@@ -216,9 +229,11 @@ class NestEmitter {
         for (std::size_t i = 0; i < spots.size(); ++i) {
           const std::vector<Expr>& results = running[i * copies + (copies > 1 ? step.slots[across] : 0)];
           const std::vector<Expr> terms = terms_at(spots[i], step, loaded);
-          for (std::size_t r = 0; r < terms.size(); ++r)
-            builder_.assign(results[r], select(step.point.valid, with_term(reductions[r].reducer, results[r], terms[r]),
-                                               results[r]));
+          for (std::size_t r = 0; r < terms.size(); ++r) {
+            const Expr next = by_fma_[r] ? make_call(Builtin::Fma, {terms[r], floating(terms[r]->type, 1), results[r]})
+                                         : with_term(reductions[r].reducer, results[r], terms[r]);
+            builder_.assign(results[r], select(step.point.valid, next, results[r]));
+          }
         }
       }
     });
@@ -298,6 +313,7 @@ class NestEmitter {
   /// For each reduction: its term, with placeholders for what is packed; and its buffer, if there are several chunks.
   std::vector<Expr> terms_;
   std::vector<int> carried_;
+  std::vector<bool> by_fma_;
 };
 
 /// Where each tensor is written: to memory, to scratch memory, or both.
@@ -348,7 +364,7 @@ kernel::Kernel emit_for_cpu(std::string name, const CpuSchedule& schedule, const
     const std::int64_t top = builder.shared_top();
     for (const CpuStage& stage : schedule.stages) {
       builder.set_shared_top(top);
-      NestEmitter nest(emitter, stage, origins, arrays);
+      NestEmitter nest(emitter, stage, origins, arrays, context.target);
       if (is_alone) return nest.emit_tile(block);
       builder.loop("part", tiles_of(stage), [&](const Expr& tile) { nest.emit_tile(tile); });
     }

@@ -12,37 +12,6 @@ constexpr int kFirstOwnAxis = 1 << 27;
 constexpr std::size_t kMostOperands = 8;
 constexpr double kLongestCarriedSum = 1024;
 
-/// About how many instructions a node takes, as a vector where there is such a form and else for all lanes.
-double vector_instructions(const Expr& node, double lanes) {
-  const bool divides = node->op == Op::Divide || node->op == Op::Modulo;
-  if (divides) return is_floating(node->type) ? 8 : 14;
-  if (node->op == Op::Min || node->op == Op::Max) return 3;
-  if (node->op == Op::Cast && is_16_bit_float(node->type)) return 6;
-  if (node->op == Op::Cast && is_floating(node[0]->type) && is_integer(node->type)) return 4 * lanes;
-  if (node->op != Op::Call) return 1;
-  switch (node->builtin) {
-    case Builtin::Fma:
-    case Builtin::Fabs: return 1;
-    case Builtin::Fmin:
-    case Builtin::Fmax:
-    case Builtin::Copysign: return 3;
-    case Builtin::Sqrt:
-    case Builtin::Rsqrt:
-    case Builtin::Fdivide: return 12;
-    case Builtin::Exp:
-    case Builtin::Log:
-    case Builtin::Tanh:
-    case Builtin::Erf: return node->type == Type::Float ? 24 : 30 * lanes;
-    default: return 30 * lanes;
-  }
-}
-
-bool has_checks(const Expr& expr) {
-  bool found = false;
-  for_each_node(expr, [&](const Expr& node) { found = found || node->checked != 0; });
-  return found;
-}
-
 std::optional<std::int64_t> coefficient_in(const Expr& index, const Expr& variable) {
   const Linear sum = Linear::of(index);
   for (const Linear::Term& term : sum.terms) {

@@ -19,6 +19,8 @@ constexpr double kMostInSteps = 340, kMostAfterSteps = 500;
 constexpr double kAssumedReuse = 32;
 /// The steps of a chunk: if operands are used again; if each step starts a stream of its own; and for accuracy's sake.
 constexpr std::int64_t kReusedSteps = 384, kStreams = 8, kMostSteps = 4096;
+/// What it takes to start a tile, and the part of one for which the other cores wait when one falls behind.
+constexpr double kCyclesForTile = 400, kStraggling = 0.08;
 constexpr std::int64_t kSideOfTransposedTile = 128;
 
 /// Sets the iterations in a tile to at most that many, and as evenly as so many tiles allow.
@@ -260,13 +262,17 @@ class Tiler {
     }
   }
 
-  /// Halves tiles where that costs least, until the cores have nearly equal work.
+  /// Halves tiles where that costs least, until the cores have nearly equal work, in pieces that others can take over.
   void share_among_cores() {
+    if (cores_ == 1) return;
+    const auto part = [&] { return share() + kStraggling / tiling_.tiles(0, nest_.parallel); };
+    const auto time = [&] { return (cycles() + kCyclesForTile * tiling_.tiles(0, nest_.parallel)) * part(); };
     CpuTiling best = tiling_;
-    double least = cycles() * share();
-    while (share() * cores_ > 1.05 && tiling_.tiles(0, nest_.parallel) < 64.0 * cores_) {
+    double least = time();
+    while (part() * cores_ > 1.02 && tiling_.tiles(0, nest_.parallel) < 64.0 * cores_) {
       std::optional<std::size_t> chosen;
       double least_work = INFINITY;
+
       for (const std::size_t loop : tiling_.order) {
         if (!can_halve(loop)) continue;
         const Cut before = tiling_.cuts[loop];
@@ -276,7 +282,7 @@ class Tiler {
       }
       if (!chosen) break;
       halve(*chosen);
-      if (const double time = cycles() * share(); time < least) std::tie(best, least) = std::tie(tiling_, time);
+      if (const double now = time(); now < least) std::tie(best, least) = std::tie(tiling_, now);
     }
     tiling_ = std::move(best);
   }

@@ -41,6 +41,30 @@ double instructions_of(const Expr& node) {
   return width * (node->op == Op::Divide || node->op == Op::Modulo ? 10 : 1);
 }
 
+double vector_instructions(const Expr& node, double lanes) {
+  const bool divides = node->op == Op::Divide || node->op == Op::Modulo;
+  if (divides) return is_floating(node->type) ? 8 : 14;
+  if (node->op == Op::Min || node->op == Op::Max) return 3;
+  if (node->op == Op::Cast && is_16_bit_float(node->type)) return 6;
+  if (node->op == Op::Cast && is_floating(node[0]->type) && is_integer(node->type)) return 4 * lanes;
+  if (node->op != Op::Call) return 1;
+  switch (node->builtin) {
+    case Builtin::Fma:
+    case Builtin::Fabs: return 1;
+    case Builtin::Fmin:
+    case Builtin::Fmax:
+    case Builtin::Copysign: return 3;
+    case Builtin::Sqrt:
+    case Builtin::Rsqrt:
+    case Builtin::Fdivide: return 12;
+    case Builtin::Exp:
+    case Builtin::Log:
+    case Builtin::Tanh:
+    case Builtin::Erf: return node->type == Type::Float ? 24 : 30 * lanes;
+    default: return 30 * lanes;
+  }
+}
+
 double instructions_for(const Definition& definition) {
   const bool fuses = definition.reducer == Reducer::Sum && definition.value->op == Op::Multiply;
   // A minimum or a maximum issues at half the rate of a sum.
@@ -75,6 +99,12 @@ bool mentions(const Expr& expr, const Expr& part) {
 
 bool mentions_any(const Expr& expr, std::span<const Expr> parts) {
   return std::ranges::any_of(parts, [&](const Expr& part) { return mentions(expr, part); });
+}
+
+bool has_checks(const Expr& expr) {
+  bool found = false;
+  for_each_node(expr, [&](const Expr& node) { found = found || node->checked != 0; });
+  return found;
 }
 
 Expr without_casts(Expr expr) {

@@ -15,6 +15,9 @@ Expr identity_for(Reducer reducer, Type type);
 bool mentions(const Expr& expr, const Expr& part);
 bool mentions_any(const Expr& expr, std::span<const Expr> parts);
 
+/// Whether some read in it is checked at run time.
+bool has_checks(const Expr& expr);
+
 Expr without_casts(Expr expr);
 
 /// About how many instructions it takes to evaluate `expr` once, apart from its reads and their affine subscripts.
@@ -23,6 +26,8 @@ double instructions_in(const Expr& expr);
 double instructions_for(const Definition& definition);
 /// The same for one node.
 double instructions_of(const Expr& node);
+/// The same on a CPU, for a vector: as one where there is such a form, and else for all its lanes.
+double vector_instructions(const Expr& node, double lanes);
 int nodes_in(const Expr& expr);
 
 /// `expr` with each read of the pointwise definition `producer` replaced by its value there.

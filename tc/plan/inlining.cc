@@ -9,6 +9,8 @@ namespace {
 // Costs are in instructions of one thread. An H100 issues about ten while it moves a byte.
 constexpr double kCostOfRead = 3;
 constexpr double kCostOfStoredByte = 12;
+/// A CPU takes a row through several reductions in its cache, where storing costs far less.
+constexpr double kCostOfCachedByte = 3, kLongestCachedRow = 1 << 15;
 constexpr double kCostOfGpuLaunch = 2e7;
 constexpr double kCostOfCpuLaunch = 2e3;
 /// Bounds the time that a kernel takes to compile.
@@ -59,8 +61,7 @@ class Inliner {
  public:
   Inliner(Dataflow& flow, const Target& target)
       : flow_(flow),
-        launch_(target.is_gpu() ? kCostOfGpuLaunch : kCostOfCpuLaunch),
-        has_tensor_cores_(target.has_mma()),
+        target_(target),
         readers_(flow.tensors.size()),
         after_reduction_(flow.tensors.size()),
         scattered_(flow.tensors.size()) {
@@ -109,17 +110,37 @@ class Inliner {
     }
     // What follows a reduction is computed in its kernel, so storing it costs no launch.
     const bool is_epilogue = after_reduction_[producer.tensor];
-    const double work = instructions_in(producer.value);
+    const double work = work_in(producer.value);
     const auto reads = static_cast<double>(producer.reads().size());
     if (work <= 1 && reads <= 1 && !is_epilogue) return true;
     const auto takes_as_operand = [&](const Definition* reader) {
       return widens_into_product(producer, *reader, flow_.tensors);
     };
-    if (has_tensor_cores_ && !is_epilogue && std::ranges::all_of(readers_[producer.tensor], takes_as_operand))
+    if (target_.has_mma() && !is_epilogue && std::ranges::all_of(readers_[producer.tensor], takes_as_operand))
       return true;
     const double elements = points_of(producer.axes);
     const double recomputing = (evaluations - elements) * (work + kCostOfRead * std::max(0.0, reads - 1));
-    return recomputing <= elements * size_of(producer.value->type) * kCostOfStoredByte + (is_epilogue ? 0 : launch_);
+    const double bytes = elements * size_of(producer.value->type);
+    if (stays_in_cache(producer)) return recomputing <= bytes * kCostOfCachedByte;
+    const double launch = target_.is_gpu() ? kCostOfGpuLaunch : kCostOfCpuLaunch;
+    return recomputing <= bytes * kCostOfStoredByte + (is_epilogue ? 0 : launch);
+  }
+
+  double work_in(const Expr& value) const {
+    double work = 0;
+    for_each_node(value, [&](const Expr& node) {
+      const double own = instructions_of(node);
+      work += target_.is_gpu() || own < 1 ? own : vector_instructions(node, target_.max_threads_per_block);
+    });
+    return work;
+  }
+
+  /// Whether it is a pass over the short rows of an earlier reduction, on a CPU.
+  bool stays_in_cache(const Definition& producer) const {
+    return !target_.is_gpu() && std::ranges::any_of(producer.reads(), [&](const Expr& read) {
+      const double row = points_of(producer.axes) / static_cast<double>(flow_.tensors[read->id].layout.elements());
+      return after_reduction_[read->id] && row > 1 && row <= kLongestCachedRow;
+    });
   }
 
   static void inline_into(Definition& reader, const Definition& producer) {
@@ -130,8 +151,7 @@ class Inliner {
   }
 
   Dataflow& flow_;
-  double launch_;
-  bool has_tensor_cores_;
+  const Target& target_;
   std::vector<std::set<Definition*>> readers_;
   std::vector<bool> after_reduction_, scattered_;
 };

@@ -69,10 +69,6 @@ Expr times(const Expr& a, const Expr& b) { return a && b ? a * b : a ? a : b; }
 
 }  // namespace
 
-bool has_checks(const Expr& expr) {
-  return std::ranges::any_of(Definition{.value = expr}.reads(), [](const Expr& read) { return read->checked != 0; });
-}
-
 bool TotalFinder::reads_results(const Expr& expr) const {
   return std::ranges::any_of(Definition{.value = expr}.reads(), [&](const Expr& read) {
     return std::ranges::find(added_, read->id, &Definition::tensor) != added_.end();

@@ -4,9 +4,6 @@
 
 namespace tc {
 
-/// Whether some read in it is checked at run time.
-bool has_checks(const Expr& expr);
-
 /// Turns reductions over the keys into a sweep's totals: the rule for dependent reductions.
 class TotalFinder {
  public:

@@ -41,6 +41,9 @@ TEST(CpuMapper, PutsLanesWhereMemoryIsContiguousAndIsRightWithEveryInstructionSe
       {"def f(float(M,N) X) -> (Y) { Y(n,m) = X(m,n) }", {{301, 203}}, "m in 0:301: [^\n]* 8 lanes"},
       {"def f(float(M,K) A, float(K,N) B) -> (C) { C(m,n) += A(m,k) * B(k,n) }", {{37, 20}, {20, 45}}, "8 lanes"},
       {"def f(float(M,N) X) -> (Y) { S(n) +=! X(m,n)  Y(m,n) += X(m,n) * S(n) }", {{37, 53}}, "8 lanes"},
+      {"def f(float(M,D) X, float(N,D) Y) -> (R) { R(m,n) +=! fabs(X(m,d) - Y(n,d)) }",
+       {{37, 21}, {45, 21}},
+       "8 lanes"},
       {kChain, {{53, 19}, {131, 19}, {131, 21}}, "8 lanes"},
   };
   for (const auto& [source, shapes, schedule] : rows) {
@@ -63,6 +66,28 @@ TEST(CpuMapper, StartsThreadsForLongWorkOnly) {
   EXPECT_GE(blocks(kTotal, {{1 << 24}}), 4);
 }
 
+TEST(CpuMapper, LeavesPiecesForAFasterCoreToTakeOverButKeepsRunsOfMemoryLong) {
+  const auto blocks = [](const char* source, const Shapes& shapes) {
+    return lower(program_of(source, shapes), {.kernel = {.split = 1}}, four_cores()).kernels.at(0).grid[0];
+  };
+  EXPECT_GE(blocks(kScale, {{8192, 8192}}), 16);
+  EXPECT_LE(blocks(kColumnSums, {{50000, 1536}}), 4);
+}
+
+TEST(CpuMapper, KeepsACostlyPassOverAShortRowInsteadOfRepeatingIt) {
+  constexpr char kSoftmax[] = R"(def f(float(M,N) X) -> (Y) {
+    Top(m) max=! X(m,n)
+    E(m,n) = exp(X(m,n) - Top(m))
+    Z(m) +=! E(m,n)
+    Y(m,n) = E(m,n) / Z(m) })";
+  Trace trace;
+  EXPECT_EQ(lower(program_of(kSoftmax, {{5000, 1000}}), {}, four_cores(), &trace).list.workspace_bytes, 0);
+  EXPECT_THAT(trace.schedule, testing::HasSubstr("stage E"));
+  trace = {};
+  lower(program_of(kSoftmax, {{100, 1000000}}), {}, four_cores(), &trace);
+  EXPECT_THAT(trace.schedule, testing::Not(testing::HasSubstr("stage E")));
+}
+
 TEST(CpuMapper, KeepsTheIntermediateOfAChainOutOfMemory) {
   const Lowered lowered = lower(program_of(kChain, {{8192, 64}, {2048, 64}, {2048, 64}}), {}, four_cores());
   EXPECT_EQ(lowered.list.workspace_bytes, 0);
@@ -75,7 +100,8 @@ TEST(CpuMapper, GivesTheRowsOfAScatterToBlocksAsVectorsThatNeedNoLocks) {
                       signature,
                       {{}, {.range = {0, 4}}}});
   const PrintedDef def = print_def(trial.program(), {}, *cpu::open_device());
-  EXPECT_THAT(def.sources.back(), testing::Not(testing::HasSubstr("atomic")));
+  const std::string block = def.sources.back().substr(0, def.sources.back().find("tc_parameters"));
+  EXPECT_THAT(block, testing::AllOf(testing::HasSubstr("T(I(n), d)"), testing::Not(testing::HasSubstr("atomic"))));
   EXPECT_THAT(def.sources.back(), testing::Not(testing::HasSubstr("tc_l]")));
   EXPECT_EQ(trial.difference_on(cpu::open_device(), {}), "");
 }
