@@ -27,7 +27,7 @@ std::unique_ptr<Channel> Compilers::hire() {
 
 std::string Compilers::compile(const std::string& source, int compute_capability) {
   WorkerRequestProto request;
-  request.mutable_compile()->set_nvrtc_path(cuda::nvrtc_path());
+  request.mutable_compile()->set_nvrtc_path(cuda::nvrtc_path(compute_capability));
   request.mutable_compile()->set_source(source);
   request.mutable_compile()->set_compute_capability(compute_capability);
   std::unique_ptr<Channel> channel = hire();

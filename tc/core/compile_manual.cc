@@ -9,6 +9,7 @@
 #include "tc/cache/process_cache.h"
 #include "tc/core/build.h"
 #include "tc/core/compile.h"
+#include "tc/cuda/nvrtc.h"
 
 namespace tc {
 namespace {
@@ -135,8 +136,7 @@ std::shared_ptr<const Executable> compile_manual(const lang::CheckedDef& def, co
   list.launches.push_back(
       {.name = kernel.specializedName, .grid = kernel.grid, .block = kernel.block, .arguments = parameters.rows});
   const std::string binary = device->compile({}, with_check_of_parameters(kernel, parameters));
-  // A cubin has a section for each kernel, named after its symbol.
-  if (binary.find(".text." + kernel.specializedName + '\0') == std::string::npos) {
+  if (!cuda::has_kernel(binary, kernel.specializedName)) {
     throw Error(fmt::format(R"(the kernel '{}' must be declared extern "C" __global__)", kernel.specializedName));
   }
   std::vector<std::unique_ptr<LoadedKernel>> kernels;

@@ -10,80 +10,16 @@
 
 #include "tc/base/arithmetic.h"
 #include "tc/cuda/driver.h"
+#include "tc/cuda/loading.h"
 #include "tc/cuda/nvrtc.h"
 #include "tc/cuda/printer.h"
-#include "tc/cuda/tensor_maps.h"
 #include "tc/cuda/timing.h"
-#include "tc/runtime/elf.h"
 
 // Destructors here ignore the driver's errors: at the end of the process it may have shut down before them.
 namespace tc::cuda {
 namespace {
 
 Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
-
-class CudaKernel final : public LoadedKernel {
- public:
-  CudaKernel(Context context, const Launch& launch, const std::string& binary) : context_(context), launch_(launch) {
-    const std::string action = fmt::format("load the kernel '{}'", launch.name);
-    if (!is_whole_elf(binary)) throw Error(fmt::format("cannot {}: it is not a cubin", action));
-    const ResourceScope scope(context);
-    Module module = nullptr;
-    check(driver().module_load(&module, binary.data()), action);
-    module_ = std::shared_ptr<OpaqueModule>(module, [context](Module loaded) {
-      const ResourceScope unloading(context);
-      driver().module_unload(loaded);
-    });
-    check(driver().module_function(&function_, module, launch.name.c_str()), action);
-    constexpr std::int64_t kSharedWithoutAsking = std::int64_t{48} * 1024;
-    if (launch.shared_bytes > kSharedWithoutAsking) {
-      check(driver().function_set_attribute(function_, kMaxDynamicSharedBytes, static_cast<int>(launch.shared_bytes)),
-            fmt::format("give {} bytes of shared memory to the kernel '{}'", launch.shared_bytes, launch.name));
-    }
-  }
-
-  void launch(std::span<void*> parameters, Stream stream) const override {
-    if (std::ranges::count(launch_.grid, 0) > 0) return;
-    const ContextScope scope(context_);
-    if (launch_.maps.empty()) return start(parameters, stream);
-    // The driver copies parameters as it launches or captures, so the maps can live on this thread's stack.
-    std::array<EncodedMap, kMostTensorMaps> maps;  // NOLINT(*-member-init)
-    std::array<void*, kMostParameters> all;        // NOLINT(*-member-init)
-    ensure(parameters.size() + launch_.maps.size() <= all.size(), "a kernel with tensor maps has too many parameters");
-    void** end = std::ranges::copy(parameters, all.data()).out;
-    for (std::size_t i = 0; i < launch_.maps.size(); ++i) {
-      const TensorMap& map = launch_.maps[i];
-      encode(map, *static_cast<void**>(parameters[map.array]), launch_.name, maps[i]);
-      *end++ = &maps[i];
-    }
-    start({all.data(), end}, stream);
-  }
-
- private:
-  /// As many as 4 KB of parameters can be.
-  static constexpr std::size_t kMostParameters = 4096 / sizeof(float);
-
-  void start(std::span<void*> parameters, Stream stream) const {
-    const auto& [grid, block] = std::tie(launch_.grid, launch_.block);
-    const Result result = launch_.cooperative
-                              ? driver().launch_cooperative(function_, grid[0], grid[1], grid[2], block[0], block[1],
-                                                            block[2], launch_.shared_bytes, stream, parameters.data())
-                              : driver().launch(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                                                launch_.shared_bytes, stream, parameters.data(), nullptr);
-    if (result == kCooperativeLaunchTooLarge) {
-      throw Error(
-          fmt::format("cannot launch the kernel '{}': its {} blocks wait for each other, and the GPU cannot hold them "
-                      "all at once; a large enough option 'split' avoids such a kernel",
-                      launch_.name, grid[0]));
-    }
-    if (result != 0) throw_driver_error(result, fmt::format("launch the kernel '{}'", launch_.name));
-  }
-
-  Context context_;
-  Launch launch_;
-  std::shared_ptr<OpaqueModule> module_;
-  Function function_ = nullptr;
-};
 
 /// Words of pinned host memory, which a GPU reaches at the host's address. Pinning is slow, so they come in slabs that
 /// are kept for good.
@@ -134,7 +70,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<LoadedKernel> load(const Launch& launch, const std::string& binary) const override {
-    return std::make_unique<CudaKernel>(context(), launch, binary);
+    return load_kernel(context(), target_.processors, launch, binary);
   }
 
   Memory allocate(std::int64_t bytes) const override {

@@ -2,15 +2,41 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace tc::cuda {
 namespace {
+
+constexpr const char* kLibrary = "libcuda.so.1";
+
+/// The driver's own words for these do not point to their usual causes.
+std::string advice_for(Result result) {
+  const auto is_one_of = [&](std::initializer_list<Result> results) { return std::ranges::count(results, result) > 0; };
+  constexpr Result kNotInitialised = 3;
+  if (result == kNotInitialised)
+    return "; a process that was forked after CUDA had started cannot use it, so spawn the process instead";
+  // An invalid image, no binary for the GPU, and PTX of an unsupported version.
+  if (is_one_of({200, 209, 222})) {
+    const auto [major, minor] = driver_release();
+    return fmt::format(
+        "; the driver is for CUDA {0}.{1}, and cannot load what an NVRTC after {0}.x has compiled: if that is the "
+        "cause, update the driver, or install NVRTC {0}",
+        major, minor);
+  }
+  // An invalid context or handle, and a context that is destroyed.
+  if (is_one_of({201, 400, 709}))
+    return "; a stream must belong to the primary context of the arrays' GPU, and that must not have been reset";
+  // A kernel's faults, which every later call returns.
+  if (is_one_of({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721}))
+    return "; any earlier kernel of this process may be the cause, and the process cannot use CUDA again";
+  return {};
+}
 
 std::string describe(const Driver& api, Result result) {
   const char* name = nullptr;
   const char* meaning = nullptr;
-  if (api.error_name(result, &name) != 0 || api.error_string(result, &meaning) != 0)
-    return fmt::format("CUDA error {}", result);
-  return fmt::format("{} ({})", meaning, name);
+  const bool is_known = api.error_name(result, &name) == 0 && api.error_string(result, &meaning) == 0;
+  return (is_known ? fmt::format("{} ({})", meaning, name) : fmt::format("CUDA error {}", result)) + advice_for(result);
 }
 
 Driver start() {
@@ -23,7 +49,7 @@ Driver start() {
 }  // namespace
 
 void* open_driver_library() {
-  void* library = ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  void* library = ::dlopen(kLibrary, RTLD_LAZY | RTLD_LOCAL);
   if (library == nullptr) {
     throw Error(
         fmt::format("no GPU can be used: there is no CUDA driver: {}; install NVIDIA's driver, and give a container "
@@ -31,6 +57,14 @@ void* open_driver_library() {
                     ::dlerror()));
   }
   return library;
+}
+
+std::pair<int, int> driver_release() {
+  void* library = ::dlopen(kLibrary, RTLD_LAZY | RTLD_LOCAL);
+  void* get_version = library != nullptr ? ::dlsym(library, "cuDriverGetVersion") : nullptr;
+  int version = 0;
+  if (get_version == nullptr || reinterpret_cast<Result (*)(int*)>(get_version)(&version) != 0) return {};
+  return {version / 1000, version % 1000 / 10};
 }
 
 const Driver& driver() {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "tc/cuda/library.h"
 
@@ -24,6 +25,8 @@ constexpr unsigned kPortableAndMapped = 0x1 | 0x2;
 constexpr unsigned kNonBlockingStream = 0x1;
 constexpr int kRelaxedCapture = 2;
 constexpr int kMaxDynamicSharedBytes = 8;
+/// A kernel gets more shared memory only once that attribute is set.
+constexpr std::int64_t kSharedWithoutAsking = std::int64_t{48} * 1024;
 
 enum class Attribute : int {
   MaxThreadsPerBlock = 1,
@@ -41,6 +44,9 @@ enum class Attribute : int {
 };
 
 void* open_driver_library();
+
+/// The major and minor version of CUDA that the driver is for, or zeros if there is none. This does not start it.
+std::pair<int, int> driver_release();
 
 /// A stream is a `void*`, and a device an `int`.
 struct Driver {
@@ -65,6 +71,8 @@ struct Driver {
   Result (*module_unload)(Module) = Symbol(library, "cuModuleUnload");
   Result (*module_function)(Function*, Module, const char*) = Symbol(library, "cuModuleGetFunction");
   Result (*function_set_attribute)(Function, int, int) = Symbol(library, "cuFuncSetAttribute");
+  Result (*resident_blocks)(int*, Function, int, std::size_t) = Symbol(library,
+                                                                       "cuOccupancyMaxActiveBlocksPerMultiprocessor");
   Result (*launch)(Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**,
                    void**) = Symbol(library, "cuLaunchKernel");
   Result (*launch_cooperative)(Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
@@ -102,7 +110,7 @@ struct Driver {
 /// The driver, opened and initialised at the first call. Throws an `Error` that says why if it cannot be.
 const Driver& driver();
 
-/// Throws "cannot <action>: <the driver's reason>".
+/// Throws "cannot <action>: <the driver's reason>", with advice where there is some.
 [[noreturn]] void throw_driver_error(Result result, std::string_view action);
 
 inline void check(Result result, std::string_view action) {

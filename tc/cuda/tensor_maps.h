@@ -9,7 +9,7 @@
 namespace tc::cuda {
 
 /// A tensor map as a kernel takes it: the driver's `CUtensorMap`.
-struct alignas(64) EncodedMap {
+struct alignas(128) EncodedMap {
   std::array<std::uint64_t, 16> opaque;
 };
 

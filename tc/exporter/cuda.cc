@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "tc/base/error.h"
+#include "tc/cuda/driver.h"
 #include "tc/cuda/tensor_maps.h"
 #include "tc/exporter/interface.h"
 
@@ -12,7 +13,7 @@ constexpr std::string_view kLaunching = R"(#define TC_TRY(call) \
 
 )";
 
-constexpr std::string_view kEncoding = R"(struct alignas(64) tc_encoded_map {
+constexpr std::string_view kEncoding = R"(struct alignas(128) tc_encoded_map {
   unsigned long long opaque[16];
 };
 
@@ -71,12 +72,11 @@ std::string encode_maps(const Interface& interface, const Launch& launch) {
 
 /// A kernel's code states its clusters, so their launch is an ordinary one.
 std::string start(const Interface& interface, const Launch& launch, std::size_t number) {
-  constexpr std::int64_t kSharedWithoutAsking = std::int64_t{48} * 1024;
   if (std::ranges::count(launch.grid, 0) > 0) return {};
   std::string text =
       fmt::format("  {{\n    const void* tc_kernel = (const void*)tc_kernel{}::{};\n", number, launch.name);
   // This also gives a new thread the context that the encoder needs.
-  if (launch.shared_bytes > kSharedWithoutAsking || !launch.maps.empty())
+  if (launch.shared_bytes > cuda::kSharedWithoutAsking || !launch.maps.empty())
     text +=
         fmt::format("    TC_TRY(cudaFuncSetAttribute(tc_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, {}));\n",
                     launch.shared_bytes);

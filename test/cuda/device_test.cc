@@ -1,11 +1,15 @@
 #include "tc/cuda/device.h"
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
+#include <future>
 #include <thread>
 
 #include "tc/base/error.h"
 #include "tc/cuda/driver.h"
+#include "tc/cuda/nvrtc.h"
+#include "tc/cuda/printer.h"
 #include "tc/program/simplify.h"
 #include "test/back_ends/harness.h"
 
@@ -41,10 +45,26 @@ kernel::Kernel modern_kernel() {
 TEST(CudaCompiler, OneSourceServesOldAndNewArchitectures) {
   if (!cuda::can_compile()) GTEST_SKIP() << "there is no NVRTC";
   const kernel::Kernel kernel = modern_kernel();
-  for (const char* name : {"sm_75", "sm_80", "sm_90"}) {
-    const auto device = cuda::offline_device(target_named(name));
-    EXPECT_THAT(device->compile(kernel, device->print(kernel)), HasSubstr(kernel.name));
+  constexpr int kYetToCome = 200;
+  for (const int capability : {75, 80, 90, kYetToCome}) {
+    const std::string binary = cuda::compile(cuda::print(kernel), capability);
+    EXPECT_EQ(cuda::is_ptx(binary), capability == kYetToCome);
+    EXPECT_TRUE(cuda::has_kernel(binary, kernel.name));
+    EXPECT_FALSE(cuda::has_kernel(binary, kernel.name.substr(0, kernel.name.size() - 1)));
   }
+}
+
+TEST(CudaCompiler, TheProcessKeepsItsLimitOfTheStack) {
+  if (!cuda::can_compile()) GTEST_SKIP() << "there is no NVRTC";
+  const auto limit = [] {
+    rlimit limits{};
+    ::getrlimit(RLIMIT_STACK, &limits);
+    return limits.rlim_cur;
+  };
+  const rlim_t before = limit();
+  auto work = std::async(std::launch::async, [] { cuda::compile(cuda::print(modern_kernel()), 80); });
+  while (work.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) ASSERT_EQ(limit(), before);
+  work.get();
 }
 
 TEST(CudaCompiler, ItsComplaintsReachTheUser) {
@@ -63,6 +83,34 @@ TEST(CudaDevice, WhatIsNotThereIsAnError) {
   EXPECT_THROW(cuda::open_device(cuda::device_count()), Error);
   EXPECT_THROW(cuda::offline_device(target_named("sm_90"))->allocate(4), Error);
   EXPECT_THROW(cuda::offline_device(target_named("cpu")), Error);
+}
+
+/// Compiles for an older architecture, as an NVRTC that does not know the GPU would.
+TEST(CudaDevice, TheDriverTranslatesPtx) {
+  if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
+  const auto device = cuda::open_device(0);
+  TestKernel k({1, 1, 1}, {32, 1, 1});
+  k.store(k.add_output("Y", Type::Int32, 32), k.global_thread(), {make_cast(Type::Int32, k.global_thread())},
+          make_bool(true));
+  const kernel::Kernel kernel = std::move(k).finish(0);
+  const auto loaded = device->load(launch_of(kernel), cuda::compile(cuda::print(kernel), 75, cuda::Product::Ptx));
+  std::array<int, 32> values{};
+  const Memory memory = device->allocate(sizeof values);
+  void* address = memory.get();
+  std::vector<void*> parameters{static_cast<void*>(&address)};
+  loaded->launch(parameters, nullptr);
+  device->download(values.data(), address, sizeof values, nullptr);
+  for (int i = 0; i < 32; ++i) EXPECT_EQ(values[i], i);
+}
+
+TEST(CudaDevice, MillionsOfElementsOfEightBytesAreFilled) {
+  if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
+  const auto device = cuda::open_device(0);
+  std::vector<double> values(5'000'000);
+  const Memory memory = device->allocate(8 * std::ssize(values));
+  device->fill(memory.get(), number(Type::Double, 0.1), std::ssize(values), nullptr);
+  device->download(values.data(), memory.get(), 8 * std::ssize(values), nullptr);
+  EXPECT_EQ(std::ranges::count(values, 0.1), values.size());
 }
 
 TEST(CudaDevice, AThreadIsLeftWithTheContextThatItHad) {

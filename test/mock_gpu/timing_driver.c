@@ -9,7 +9,11 @@ static double now, *captured;
 int cuLaunchKernel(intptr_t function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz) {
   const double milliseconds = 0.1 + 0.001 * ((gx * gy * gz * 31 + bx * by * bz * 7) % 101);
   if (captured) *captured += milliseconds * (current == 2 ? 1.5 : 1);
-  return function == current ? 0 : kInvalidHandle;
+  return function == current ? setting("MOCK_LAUNCH_RESULT", 0) : kInvalidHandle;
+}
+
+int cuLaunchCooperativeKernel(intptr_t function, unsigned gx, unsigned gy, unsigned gz, unsigned bx) {
+  return gx > 2048 / bx * setting("MOCK_PROCESSORS", 108) ? 720 : cuLaunchKernel(function, gx, gy, gz, bx, 1, 1);
 }
 
 int cuMemAlloc_v2(void** address, size_t bytes) { return posix_memalign(address, 256, bytes); }

@@ -1,0 +1,93 @@
+#include "tc/cuda/loading.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <memory_resource>
+
+#include "tc/cuda/nvrtc.h"
+#include "tc/cuda/tensor_maps.h"
+#include "tc/runtime/elf.h"
+
+namespace tc::cuda {
+namespace {
+
+class CudaKernel final : public LoadedKernel {
+ public:
+  CudaKernel(Context context, int processors, const Launch& launch, const std::string& binary)
+      : context_(context), launch_(launch) {
+    const std::string action = fmt::format("load the kernel '{}'", launch.name);
+    if (!is_whole_elf(binary) && !is_ptx(binary)) throw Error(fmt::format("cannot {}: it is not a cubin", action));
+    const ResourceScope scope(context);
+    Module module = nullptr;
+    check(driver().module_load(&module, binary.c_str()), action);
+    // An error is ignored here: at the end of the process the driver may have shut down already.
+    module_ = std::shared_ptr<OpaqueModule>(module, [context](Module loaded) {
+      const ResourceScope unloading(context);
+      driver().module_unload(loaded);
+    });
+    check(driver().module_function(&function_, module, launch.name.c_str()), action);
+    if (launch.shared_bytes > kSharedWithoutAsking) {
+      check(driver().function_set_attribute(function_, kMaxDynamicSharedBytes, static_cast<int>(launch.shared_bytes)),
+            fmt::format("give {} bytes of shared memory to the kernel '{}'", launch.shared_bytes, launch.name));
+    }
+    if (!launch.cooperative) return;
+    // GPUs of one name share a cache, but may differ in size. A kernel that is refused here is compiled anew.
+    int resident = 0;
+    const auto threads = static_cast<int>(launch.block[0] * launch.block[1] * launch.block[2]);
+    check(driver().resident_blocks(&resident, function_, threads, launch.shared_bytes), action);
+    if (launch.grid[0] > std::int64_t{resident} * processors) refuse_team();
+  }
+
+  void launch(std::span<void*> parameters, Stream stream) const override {
+    if (std::ranges::count(launch_.grid, 0) > 0) return;
+    const ContextScope scope(context_);
+    if (launch_.maps.empty()) return start(parameters, stream);
+    // The driver copies parameters as it launches or captures, so the maps can live on this thread's stack.
+    std::array<EncodedMap, kMostTensorMaps> maps;  // NOLINT(*-member-init)
+    std::array<void*, 256> usual;                  // NOLINT(*-member-init)
+    std::pmr::monotonic_buffer_resource memory(usual.data(), sizeof usual);
+    std::pmr::vector<void*> all(parameters.size() + launch_.maps.size(), &memory);
+    auto next = std::ranges::copy(parameters, all.begin()).out;
+    for (std::size_t i = 0; i < launch_.maps.size(); ++i) {
+      const TensorMap& map = launch_.maps[i];
+      encode(map, *static_cast<void**>(parameters[map.array]), launch_.name, maps[i]);
+      *next++ = &maps[i];
+    }
+    start(all, stream);
+  }
+
+ private:
+  void start(std::span<void*> parameters, Stream stream) const {
+    const auto& [grid, block] = std::tie(launch_.grid, launch_.block);
+    const Result result = launch_.cooperative
+                              ? driver().launch_cooperative(function_, grid[0], grid[1], grid[2], block[0], block[1],
+                                                            block[2], launch_.shared_bytes, stream, parameters.data())
+                              : driver().launch(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                                launch_.shared_bytes, stream, parameters.data(), nullptr);
+    if (result == kCooperativeLaunchTooLarge) refuse_team();
+    if (result != 0) throw_driver_error(result, fmt::format("launch the kernel '{}'", launch_.name));
+  }
+
+  [[noreturn]] void refuse_team() const {
+    throw Error(
+        fmt::format("cannot launch the kernel '{}': its {} blocks wait for each other, and the GPU cannot hold them "
+                    "all at once; a large enough option 'split' avoids such a kernel",
+                    launch_.name, launch_.grid[0]));
+  }
+
+  Context context_;
+  Launch launch_;
+  std::shared_ptr<OpaqueModule> module_;
+  Function function_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<LoadedKernel> load_kernel(Context context, int processors, const Launch& launch,
+                                          const std::string& binary) {
+  return std::make_unique<CudaKernel>(context, processors, launch, binary);
+}
+
+}  // namespace tc::cuda

@@ -1,0 +1,136 @@
+#include "tc/cuda/nvrtc_library.h"
+
+#include <fmt/core.h>
+#include <glob.h>
+#include <link.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "tc/cuda/driver.h"
+
+namespace tc::cuda {
+namespace {
+
+constexpr std::array kFileNames{"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so"};
+
+/// A framework's own copy suits its driver, and is usually not on the loader's path.
+std::vector<std::string> loaded_copies() {
+  std::vector<std::string> paths;
+  const auto note = [](dl_phdr_info* object, std::size_t, void* list) {
+    const std::string_view path = object->dlpi_name;
+    if (path.find("/libnvrtc.so") != std::string_view::npos) static_cast<decltype(paths)*>(list)->emplace_back(path);
+    return 0;
+  };
+  ::dl_iterate_phdr(note, &paths);
+  return paths;
+}
+
+std::vector<std::string> candidates() {
+  std::vector<std::string> paths = loaded_copies();
+  std::vector<std::string> folders{""};
+  for (const char* root :
+       std::array<const char*, 3>{std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda"}) {
+    if (root != nullptr && *root != '\0')
+      folders.insert(folders.end(), {std::string(root) + "/lib64/", std::string(root) + "/lib/"});
+  }
+  for (const std::string& folder : folders) {
+    for (const char* name : kFileNames) paths.push_back(folder + name);
+  }
+  return paths;
+}
+
+std::string path_of(void* library) {
+  link_map* object = nullptr;
+  return ::dlinfo(library, RTLD_DI_LINKMAP, &object) == 0 ? object->l_name : "";
+}
+
+/// NVRTC opens its library of builtins by name alone, which fails outside the loader's path unless that is loaded.
+void open_builtins_beside(const std::string& path) {
+  glob_t found{};
+  if (::glob((path.substr(0, path.rfind('/') + 1) + "libnvrtc-builtins.so.*").c_str(), 0, nullptr, &found) == 0) {
+    for (std::size_t i = 0; i < found.gl_pathc; ++i) ::dlopen(found.gl_pathv[i], RTLD_LAZY | RTLD_LOCAL);
+  }
+  ::globfree(&found);
+}
+
+std::optional<Nvrtc> open_nvrtc(const std::string& path) {
+  void* library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  try {
+    return library != nullptr ? std::optional(Nvrtc(library)) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// From worst to best. A driver loads the cubins of all NVRTCs up to its own major version.
+enum class Fit { None, NewerThanDriver, ThroughPtx, Exact };
+
+Fit fit_of(const Nvrtc& nvrtc, int compute_capability, int driver_major) {
+  const int nearest = nvrtc.nearest_architecture(compute_capability);
+  if (nearest == 0) return Fit::None;
+  if (driver_major != 0 && nvrtc.release.first > driver_major) return Fit::NewerThanDriver;
+  return nearest == compute_capability ? Fit::Exact : Fit::ThroughPtx;
+}
+
+Nvrtc choose(int compute_capability) {
+  const int driver_major = driver_release().first;
+  std::optional<Nvrtc> best;
+  Fit best_fit = Fit::None;
+  for (const std::string& path : candidates()) {
+    std::optional<Nvrtc> found = open_nvrtc(path);
+    if (!found) continue;
+    const Fit fit = fit_of(*found, compute_capability, driver_major);
+    if (!best || fit > best_fit) std::tie(best, best_fit) = std::pair(std::move(found), fit);
+    if (best_fit == Fit::Exact) break;
+  }
+  if (!best) {
+    throw Error(
+        "cannot find NVRTC (libnvrtc.so) 11.2 or later, which compiles kernels for a GPU: it is not on the loader's "
+        "path, in $CUDA_HOME or in /usr/local/cuda. Run pip install 'tensor-comprehensions[cuda]', or install the CUDA "
+        "toolkit and set $CUDA_HOME to its directory");
+  }
+  if (best_fit == Fit::None) {
+    throw Error(
+        fmt::format("NVRTC {}.{} ({}) cannot compile for sm_{}; run pip install --upgrade nvidia-cuda-nvrtc-cu12",
+                    best->release.first, best->release.second, best->path, compute_capability));
+  }
+  open_builtins_beside(best->path);
+  return *std::move(best);
+}
+
+}  // namespace
+
+Nvrtc::Nvrtc(void* opened) : library(opened), path(path_of(opened)) {
+  check(version(&release.first, &release.second));
+  int count = 0;
+  check(count_architectures(&count));
+  architectures.resize(count);
+  check(list_architectures(architectures.data()));
+}
+
+void Nvrtc::check(int result) const {
+  if (result != 0) throw Error(fmt::format("NVRTC failed: {}", error_string(result)));
+}
+
+int Nvrtc::nearest_architecture(int compute_capability) const {
+  // Hopper's kernels need sm_90a, which came with 12.0, and atomics on vectors, which came with 12.1.
+  if (compute_capability == 90 && release < std::pair(12, 1)) return 0;
+  const auto later = std::ranges::upper_bound(architectures, compute_capability);
+  return later == architectures.begin() ? 0 : *std::prev(later);
+}
+
+const Nvrtc& nvrtc_for(int compute_capability) {
+  // Never destroyed, since other threads may compile while the process ends.
+  static auto& chosen = *new std::map<int, Nvrtc>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const auto found = chosen.find(compute_capability);
+  return (found != chosen.end() ? found : chosen.emplace(compute_capability, choose(compute_capability)).first)->second;
+}
+
+}  // namespace tc::cuda
