@@ -195,7 +195,7 @@ void take_fingerprint(Tensors inputs, Tensors outputs, std::string& bytes) {
                                     tensor.strides != nullptr,
                                     has_value};
       add(head.data(), sizeof head);
-      if (tensor.ndim > 0) add(tensor.shape, tensor.ndim * sizeof *tensor.shape);
+      if (tensor.ndim > 0 && tensor.shape) add(tensor.shape, tensor.ndim * sizeof *tensor.shape);
       if (tensor.ndim > 0 && tensor.strides) add(tensor.strides, tensor.ndim * sizeof *tensor.strides);
       if (has_value) add(address_of(tensor), dtype.bits / 8);
     }

@@ -27,8 +27,10 @@ std::string to_string(const DLDevice& place);
 
 DLDataType to_dlpack(Type type);
 
-/// Of element 0.
-inline void* address_of(const DLTensor& tensor) { return static_cast<char*>(tensor.data) + tensor.byte_offset; }
+/// Of element 0; null if the tensor has no memory.
+inline void* address_of(const DLTensor& tensor) {
+  return tensor.data ? static_cast<char*>(tensor.data) + tensor.byte_offset : nullptr;
+}
 
 /// Throws an `Error` with `name` for a type that the language lacks, an impossible shape, or misaligned elements.
 Layout layout_of(const DLTensor& tensor, std::string_view name);

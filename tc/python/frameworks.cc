@@ -27,12 +27,21 @@ ArrayKind examine(nb::handle object) {
                  .framework = framework_function("framework_of")(object).release()};
   kind.has_streams = nb::cast<bool>(kind.framework.attr("has_streams"));
   kind.is_immutable = nb::cast<bool>(kind.framework.attr("is_immutable"));
+  if (nb::object globals = kind.framework.attr("forward_mode")(); !globals.is_none())
+    kind.forward_mode = globals.release();
   // Those functions wait for nothing, so they serve only where a stream keeps the order.
   if (kind.has_streams) kind.exchange = find_exchange_api(type);
   return kind;
 }
 
 }  // namespace
+
+bool ArrayKind::may_have_tangents() const {
+  static const nb::handle current_level = PyUnicode_InternFromString("_current_level");
+  if (!forward_mode) return false;
+  PyObject* const level = PyDict_GetItemWithError(forward_mode.ptr(), current_level.ptr());
+  return !level || !PyLong_CheckExact(level) || PyLong_AsLong(level) >= 0;
+}
 
 void* ArrayKind::stream(const DLDevice& place) const {
   if (!exchange) return PyLong_AsVoidPtr(framework.attr("stream")(place.device_id).ptr());

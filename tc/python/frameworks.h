@@ -26,7 +26,11 @@ struct ArrayKind {
   bool is_immutable = false;
   /// The C functions that do in nanoseconds what `__dlpack__` does in microseconds, if the class has them.
   const DLPackExchangeAPI* exchange = nullptr;
+  /// The globals of torch's module for forward-mode differentiation, if this is a class of torch.
+  nb::handle forward_mode;
 
+  /// Whether its objects can have tangents just now. It takes far less time than asking one of them.
+  bool may_have_tangents() const;
   /// The `CUstream` that is current on that GPU.
   void* stream(const DLDevice& place) const;
   /// A Python callable that makes such row-major arrays. Throws with `name` if the framework has none.

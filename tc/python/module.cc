@@ -63,7 +63,7 @@ nb::object run(const BoundDef& bound, Operands& operands) {
 
 /// The checks cost too little to be worth skipping, so `unchecked`, a keyword of 2018, changes nothing.
 nb::object call_executor(const BoundDef& bound, const nb::args& inputs, nb::handle outputs, bool /*unchecked*/) {
-  Operands operands(bound.def(), inputs, outputs);
+  Operands operands(bound.def(), inputs, outputs, Operands::Purpose::Call);
   operands.refuse_gradient();
   bound.check_inputs(api::bind(bound.def(), operands.inputs(), operands.outputs()));
   return run(bound, operands);
@@ -198,7 +198,7 @@ class Def {
 
   /// Does nothing, and returns None, if the call is autograd's to make.
   nb::object call(const nb::tuple& inputs, nb::handle outputs, nb::handle function) {
-    Operands operands(*def_, inputs, outputs);
+    Operands operands(*def_, inputs, outputs, Operands::Purpose::Call);
     if (operands.wants_gradient()) {
       if (operands.outputs().empty()) return nb::none();
       operands.refuse_gradient();

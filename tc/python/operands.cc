@@ -41,6 +41,22 @@ std::string first_line(const nb::python_error& failure) {
   return nb::cast<std::string>(framework_function("first_line")(failure.value()));
 }
 
+/// A capsule from before DLPack 1.0 has no flags.
+DLManagedTensorVersioned content_of(nb::handle capsule, const std::string& name) {
+  const auto pointer_for = [&](const char* label) {
+    return PyCapsule_IsValid(capsule.ptr(), label) ? PyCapsule_GetPointer(capsule.ptr(), label) : nullptr;
+  };
+  if (const auto* old = static_cast<const DLManagedTensor*>(pointer_for("dltensor")))
+    return {.dl_tensor = old->dl_tensor};
+  const auto* managed = static_cast<const DLManagedTensorVersioned*>(pointer_for("dltensor_versioned"));
+  if (!managed) throw Error(fmt::format("'{}' cannot be read in place: its __dlpack__ gives no fresh capsule", name));
+  if (managed->version.major != DLPACK_MAJOR_VERSION) {
+    throw Error(fmt::format("'{}' cannot be read in place: it is described by DLPack {}, not {}", name,
+                            managed->version.major, DLPACK_MAJOR_VERSION));
+  }
+  return *managed;
+}
+
 /// CuPy turns bytes into elements by an unsigned division, which makes a negative stride huge. Addresses wrap around.
 void restore_negative_strides(const DLTensor& tensor) {
   const std::int64_t size = tensor.dtype.bits / 8;
@@ -50,9 +66,10 @@ void restore_negative_strides(const DLTensor& tensor) {
   }
 }
 
-/// torch makes a view that negates its memory only for the imaginary part of a conjugate, whose strides are all even.
-/// Asking every tensor would take a tenth of a call's time.
+/// torch makes a view that negates its memory only for the imaginary part of a conjugate. That starts half-way through
+/// a pair of elements, and has even strides; a view of such a view keeps one or the other unless it is told not to.
 bool may_be_imaginary_part(const DLTensor& tensor) {
+  if ((reinterpret_cast<std::uintptr_t>(api::address_of(tensor)) & tensor.dtype.bits / 8) != 0) return true;
   for (int d = 0; tensor.strides && d < tensor.ndim; ++d) {
     if (tensor.shape[d] > 1 && tensor.strides[d] % 2 != 0) return false;
   }
@@ -61,7 +78,8 @@ bool may_be_imaginary_part(const DLTensor& tensor) {
 
 }  // namespace
 
-Operands::Operands(const lang::CheckedDef& def, const nb::tuple& inputs, nb::handle outputs) {
+Operands::Operands(const lang::CheckedDef& def, const nb::tuple& inputs, nb::handle outputs, Purpose purpose)
+    : purpose_(purpose) {
   api::check_count(def, def.inputs, "inputs", inputs.size());
   inputs_.reserve(inputs.size());
   for (const nb::handle input : inputs) inputs_.push_back(view_input(def.inputs[inputs_.size()], input));
@@ -90,8 +108,10 @@ DLTensor Operands::view_array(const std::string& name, nb::handle object, Access
   const ArrayKind& kind = kind_of(object);
   if (!kind.is_array) throw Error(fmt::format("'{}' must be an array or a tensor, not {}", name, class_name(object)));
   if (kind.has_gradients && !wants_gradient_ && nb::cast<bool>(object.attr(requires_grad))) wants_gradient_ = &name;
+  if (kind.may_have_tangents()) kind.framework.attr("refuse_tangent")(object, name);
   const DLTensor tensor = view_memory(name, kind, object, access);
-  if (kind.may_be_negated && may_be_imaginary_part(tensor) && nb::cast<bool>(object.attr(is_neg)())) {
+  if (kind.may_be_negated && (purpose_ != Purpose::Call || may_be_imaginary_part(tensor)) &&
+      nb::cast<bool>(object.attr(is_neg)())) {
     throw Error(fmt::format("'{0}' is a view that negates its memory; pass {0}.resolve_neg()", name));
   }
   const bool on_gpu = tensor.device.device_type == kDLCUDA || tensor.device.device_type == kDLCUDAManaged;
@@ -105,26 +125,20 @@ DLTensor Operands::view_array(const std::string& name, nb::handle object, Access
 }
 
 DLTensor Operands::view_memory(const std::string& name, const ArrayKind& kind, nb::handle object, Access access) {
-  DLTensor tensor{};
-  bool read_only = kind.is_immutable;
-  if (kind.exchange) {
-    if (kind.exchange->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) {
-      throw Error(fmt::format("'{}' cannot be read in place: {}", name, first_line(nb::python_error())));
-    }
-  } else {
+  DLManagedTensorVersioned view{};
+  if (!kind.exchange) {
     // The capsule is not marked as used, so it still frees what it holds.
-    const auto capsule = nb::borrow<nb::capsule>(kept_.emplace_back(kind.framework.attr("export")(object, name)));
-    if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned")) {
-      const auto* managed = static_cast<const DLManagedTensorVersioned*>(capsule.data());
-      read_only |= (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
-      tensor = managed->dl_tensor;
-    } else {
-      tensor = static_cast<const DLManagedTensor*>(capsule.data("dltensor"))->dl_tensor;
-    }
-    restore_negative_strides(tensor);
+    view = content_of(kept_.emplace_back(kind.framework.attr("export")(object, name)), name);
+    restore_negative_strides(view.dl_tensor);
+  } else if (kind.exchange->dltensor_from_py_object_no_sync(object.ptr(), &view.dl_tensor) != 0) {
+    throw Error(fmt::format("'{}' cannot be read in place: {}", name, first_line(nb::python_error())));
   }
-  if (access == Access::Write && read_only) throw Error(fmt::format("the output '{}' is read-only", name));
-  return tensor;
+  if (access == Access::Read) return view.dl_tensor;
+  if (kind.is_immutable || (view.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
+    throw Error(fmt::format("the output '{}' is read-only", name));
+  if ((view.flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0)
+    throw Error(fmt::format("the output '{}' cannot be written in place: its __dlpack__ gives a copy", name));
+  return view.dl_tensor;
 }
 
 Operands::Array Operands::allocate(const std::string& name, Type type, const std::vector<std::int64_t>& shape,

@@ -18,8 +18,12 @@ namespace tc::python {
 /// It is made, used and destroyed under the GIL; the tensors' addresses stay valid without it.
 class Operands {
  public:
+  /// A call asks only suspect tensors whether they negate their memory: each answer takes torch a tenth of a
+  /// microsecond.
+  enum class Purpose { Call, Other };
+
   /// `outputs` is None, one tensor, or a tuple or list of them. Throws an `Error` that names the parameter.
-  Operands(const lang::CheckedDef& def, const nb::tuple& inputs, nb::handle outputs);
+  Operands(const lang::CheckedDef& def, const nb::tuple& inputs, nb::handle outputs, Purpose purpose = Purpose::Other);
   Operands(const Operands&) = delete;
   Operands& operator=(const Operands&) = delete;
 
@@ -62,6 +66,7 @@ class Operands {
   /// Its object is null if there is not enough memory.
   Array allocate(const std::string& name, Type type, const std::vector<std::int64_t>& shape, const DLDevice& place);
 
+  Purpose purpose_;
   /// A warm call should not allocate.
   std::array<std::byte, 2048> arena_;  // NOLINT(*-member-init)
   std::pmr::monotonic_buffer_resource memory_{arena_.data(), arena_.size()};

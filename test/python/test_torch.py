@@ -70,6 +70,43 @@ def test_a_negated_view_is_not_taken_for_its_memory(ops):
     with pytest.raises(tc.Error, match="X.resolve_neg"):
         ops.grow(x)
     assert ops.grow(x.resolve_neg()).tolist() == [-2]
+    # With odd strides: where the kernel is compiled already, and where it is not.
+    whole = torch.ones(4, dtype=torch.complex64).conj().imag
+    ops.grow(torch.ones(4)[1:])
+    for x in [whole.as_strided([3], [1]), whole.as_strided([4], [1], 0)]:
+        with pytest.raises(tc.Error, match="X.resolve_neg"):
+            ops.grow(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_tangent_is_refused_and_not_dropped(ops, requires_grad):
+    x, forward = torch.ones(3, requires_grad=requires_grad), torch.autograd.forward_ad
+    executor = ops.grow.executor(x)
+    with forward.dual_level():
+        dual = forward.make_dual(x, torch.ones(3))
+        for call in [ops.grow, executor, lambda y: ops.grow(x.detach(), outputs=y)]:
+            with pytest.raises(tc.Error, match="'[XY]' has a tangent"):
+                call(dual)
+        assert ops.grow(x).tolist() == ops.grow(dual.detach()).tolist() == [1, 1, 1]
+    with pytest.raises(tc.Error, match="'X' has a tangent"):
+        torch.func.jvp(ops.grow, (x,), (x,))
+
+
+@needs_gpu
+def test_a_kernel_may_have_more_than_4_kb_of_parameters_before_its_tensor_maps():
+    count, a = 1100, bits(128, 128, device="cuda", dtype=torch.bfloat16)
+    declarations = ", ".join(f"float s{i}" for i in range(count))
+    terms = " + ".join(f"({' + '.join(f's{i}' for i in range(first, first + 50))})" for first in range(0, count, 50))
+    source = f"""def f(bfloat16(N,N) A, {declarations}) -> (C) {{
+      P(m,n) +=! float(A(m,k)) * float(A(n,k))  C(m,n) = P(m,n) + ({terms}) }}"""
+    is_hopper = torch.cuda.get_device_capability() == (9, 0)
+    options = tc.MappingOptions.from_text(
+        "tile_operation: wgmma split: 1 outer_schedule_options { fusion_strategy: Max }"
+    )
+    f = tc.compile(source, "f", options if is_hopper else None, a, *range(count))
+    assert not is_hopper or all(word in f.sources[0] for word in ["tc_tensor_map", f"s{count - 1}"])
+    assert torch.equal(f(a, *range(count)), a.float() @ a.float().T + sum(range(count)))
 
 
 def test_autograd_learns_that_a_given_output_has_changed(ops):

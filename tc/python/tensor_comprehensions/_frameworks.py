@@ -48,6 +48,10 @@ class Framework:
     def note_write(self, array: Any) -> None:
         """It is told before a call changes an array that may have a gradient."""
 
+    def forward_mode(self) -> dict[str, Any] | None:
+        """Globals whose `_current_level` is negative unless arrays may have tangents. Then `refuse_tangent` is called."""
+        return None
+
 
 class Torch(Framework):
     has_streams = True
@@ -75,6 +79,13 @@ class Torch(Framework):
         # If autograd has saved the old values for a gradient, it must learn that they are gone.
         if not array.is_inference():
             sys.modules["torch"].autograd.graph.increment_version(array)
+
+    def forward_mode(self) -> dict[str, Any]:
+        return vars(sys.modules["torch"].autograd.forward_ad)
+
+    def refuse_tangent(self, array: Any, name: str) -> None:
+        if sys.modules["torch"].autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise Error(f"'{name}' has a tangent, but a def has no forward-mode derivative; use the backward mode")
 
 
 class CuPy(Framework):
