@@ -48,3 +48,14 @@ if(TC_HAS_PYTHON)
   tc_layer_test(api)
   add_dependencies(api_test tensorc)
 endif()
+
+add_executable(architectures_test architectures/architectures_test.cc)
+target_link_libraries(architectures_test PRIVATE tc_core GTest::gmock GTest::gtest_main)
+target_precompile_headers(architectures_test REUSE_FROM tc_test_headers)
+add_test(NAME architectures COMMAND architectures_test)
+
+# Without a toolkit, the tests take the NVRTC that `make test` installs.
+if(TC_HAS_PYTHON)
+  get_directory_property(tests TESTS)
+  set_tests_properties(${tests} PROPERTIES ENVIRONMENT CUDA_PATH=${Python_SITELIB}/nvidia/cu13)
+endif()

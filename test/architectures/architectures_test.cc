@@ -1,0 +1,183 @@
+// Kernels of every mapper, at the sizes of real work, compiled for each architecture and held to its limits.
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <regex>
+
+#include "tc/base/arithmetic.h"
+#include "tc/base/error.h"
+#include "tc/cuda/device.h"
+#include "tc/cuda/nvrtc.h"
+#include "test/lowering.h"
+
+namespace tc::test {
+namespace {
+
+/// From NVIDIA's programming guide and occupancy calculator, and on purpose not from `Target`.
+struct Architecture {
+  int capability;
+  std::int64_t block_kib, processor_kib, reserved_bytes, resident_threads, resident_blocks;
+
+  Target target() const { return target_named(fmt::format("sm_{}", capability)); }
+};
+
+void PrintTo(const Architecture& gpu, std::ostream* out) {
+  *out << gpu.target().name;
+}  // NOLINT(*-naming): GoogleTest's
+
+constexpr auto kArchitectures = std::to_array<Architecture>({
+    {75, 64, 64, 0, 1024, 16},
+    {80, 163, 164, 1024, 2048, 32},
+    {89, 99, 100, 1024, 1536, 24},
+    {90, 227, 228, 1024, 2048, 32},
+    {100, 227, 228, 1024, 2048, 32},
+    {120, 99, 100, 1024, 1536, 24},
+});
+
+/// What the assembler adds to a kernel's needs.
+struct Usage {
+  std::int64_t registers = 16, static_shared_bytes = 0;
+};
+
+Usage assemble(const std::string& source, const Architecture& gpu) {
+  const std::string log = cuda::compile(source, gpu.capability, cuda::Product::Log);
+  const auto number_before = [&](const std::string& words) {
+    std::smatch found;
+    return std::regex_search(log, found, std::regex("(\\d+) " + words)) ? std::stoi(found[1]) : 0;
+  };
+  EXPECT_THAT(log, testing::ContainsRegex(fmt::format("for 'sm_{}a?'", gpu.capability)));
+  return {number_before("registers"), number_before("bytes smem")};
+}
+
+void expect_within_limits(const Launch& launch, const Architecture& gpu, const Usage& usage = {}) {
+  SCOPED_TRACE(launch.name);
+  const std::int64_t shared = launch.shared_bytes + usage.static_shared_bytes;
+  const std::int64_t warps = ceil_div(launch.block[0] * launch.block[1] * launch.block[2], kWarpSize);
+  EXPECT_LE(shared, gpu.block_kib * 1024);
+  EXPECT_LE(warps, 32);
+  ASSERT_GT(usage.registers, 0);
+  // Each quarter of a multiprocessor has 512 registers for each lane, and gives them out in eights.
+  const std::int64_t resident = std::min(
+      {gpu.resident_blocks, gpu.resident_threads / kWarpSize / warps, 4 * (512 / round_up(usage.registers, 8)) / warps,
+       gpu.processor_kib * 1024 / std::max<std::int64_t>(round_up(shared + gpu.reserved_bytes, 128), 1)});
+  EXPECT_GE(resident, launch.cooperative ? ceil_div(launch.grid[0], gpu.target().processors) : 1);
+}
+
+struct Workload {
+  const char* source;
+  Shapes shapes;
+  /// The start of the mapper's description of it.
+  const char* mapping;
+  KernelSettings settings;
+
+  bool runs_on(const Architecture& gpu) const {
+    if (settings.tile_operation == TileOperation::Wgmma) return gpu.capability == 90;
+    return settings.tile_operation != TileOperation::Mma || gpu.capability >= 80;
+  }
+
+  Program program() const {
+    const auto def = def_of(source);
+    Signature signature;
+    for (std::size_t i = 0; i < shapes.size(); ++i)
+      signature.inputs.push_back({Layout::dense(def->inputs[i].type, shapes[i])});
+    return specialise_def(*def, signature);
+  }
+};
+
+constexpr const char* kConvolution = R"(def convolution(float(N,C,H,W) X, float(F,C,R,S) K) -> (Y) {
+  Y(n,f,h,w) +=! X(n,c,h + r,w + s) * K(f,c,r,s) })";
+constexpr const char* kScatter = R"(def scatter(half(B,D) X, int32(B) Row) -> (float(4096,D) Y) {
+  Y(Row(b),d) +=! float(X(b,d)) })";
+constexpr const char* kSoftmax = R"(def softmax(bfloat16(B,N) X) -> (Y) {
+  Top(b) max=! float(X(b,n))  Z(b) +=! exp(X(b,n) - Top(b))  Y(b,n) = bfloat16(exp(X(b,n) - Top(b)) / Z(b)) })";
+constexpr const char* kProduct = "def product(float(M,K) A, float(K,N) B) -> (C) { C(m,n) +=! A(m,k) * B(k,n) }";
+constexpr const char* kLinear = R"(def linear(bfloat16(M,K) X, bfloat16(N,K) W) -> (Y) {
+  Sum(m,n) +=! float(X(m,k)) * float(W(n,k))  Y(m,n) = bfloat16(tanh(Sum(m,n))) })";
+constexpr const char* kQuantised = R"(def quantised(half(M,K) X, int8(N,K) W, float(N) Scale) -> (Y) {
+  Sum(m,n) +=! float(X(m,k)) * float(W(n,k))  Y(m,n) = half(Sum(m,n) * Scale(n)) })";
+constexpr const char* kAttention = R"(def attention(half(H,S,D) Q, half(H,S,D) K, half(H,S,D) V) -> (O) {
+  Dot(h,i,j) +=! float(Q(h,i,d)) * float(K(h,j,d))
+  Score(h,i,j) = j <= i ? 0.1 * Dot(h,i,j) : -inf
+  Top(h,i) max=! Score(h,i,j)
+  E(h,i,j) = exp(Score(h,i,j) - Top(h,i))
+  Z(h,i) +=! E(h,i,j)
+  Mix(h,i,d) +=! float(half(E(h,i,j))) * float(V(h,j,d))
+  O(h,i,d) = half(Mix(h,i,d) / Z(h,i)) })";
+
+std::vector<Workload> workloads() {
+  using enum MapperKind;
+  using enum TileOperation;
+  const Shapes heads(3, {32, 4096, 128}), square(2, {4096, 4096}), few_rows{{16, 4096}, {11008, 4096}, {11008}};
+  const auto by = [](MapperKind mapper, TileOperation operation) {
+    return KernelSettings{.mapper = mapper, .tile_operation = operation};
+  };
+  return {
+      {kConvolution, {{32, 64, 58, 58}, {64, 64, 3, 3}}, "affine", {.mapper = Affine, .use_shared_memory = true}},
+      {kScatter, {{65536, 512}, {65536}}, "affine", {}},
+      {kSoftmax, {{8192, 4096}}, "reduction", {}},
+      {kSoftmax, {{64, 262144}}, "reduction", {.mapper = Reduction, .grid = {32}, .split = 1}},
+      // So many small blocks that their number, and nothing else, is what a multiprocessor runs out of.
+      {kSoftmax,
+       {{4096, 32768}},
+       "reduction",
+       {.mapper = Reduction, .grid = {128}, .unroll = 1, .threads = {1, 32, 1}, .thread_tile = {1, 8, 1}, .split = 1}},
+      {kProduct, square, "contraction\n", by(Contraction, Registers)},
+      {kLinear, square, "contraction on tensor cores\n", by(Contraction, Mma)},
+      {kLinear, square, "contraction on tensor cores, by warpgroups", by(Contraction, Wgmma)},
+      {kQuantised, few_rows, "contraction on tensor cores\n", by(Contraction, Mma)},
+      {kQuantised, few_rows, "contraction on tensor cores, by warpgroups", by(Contraction, Wgmma)},
+      {kAttention, heads, "chain\n", by(Chain, Registers)},
+      {kAttention, heads, "chain on tensor cores\n", by(Chain, Mma)},
+      {kAttention, heads, "chain on tensor cores, by warpgroups", by(Chain, Wgmma)},
+  };
+}
+
+class Gpu : public testing::TestWithParam<Architecture> {};
+
+TEST_P(Gpu, EveryMapperAndTileOperationCompilesWithinItsLimits) {
+  const Architecture& gpu = GetParam();
+  const auto device = cuda::offline_device(gpu.target());
+  for (const Workload& workload : workloads()) {
+    if (!workload.runs_on(gpu)) continue;
+    SCOPED_TRACE(workload.source);
+    Settings settings{.kernel = workload.settings};
+    if (settings.kernel.mapper) settings.outer_schedule.fusion_strategy = FusionStrategy::Max;
+    Trace trace;
+    const PrintedDef def = print_def(workload.program(), settings, *device, &trace);
+    EXPECT_THAT(trace.schedule, testing::HasSubstr(fmt::format("mapper {}", workload.mapping)));
+    const std::vector<Launch>& launches = def.lowered.list.launches;
+    EXPECT_EQ(launches.back().cooperative, !workload.settings.grid.empty());
+    for (std::size_t k = 0; k < launches.size(); ++k)
+      expect_within_limits(launches[k], gpu, assemble(def.sources[k], gpu));
+  }
+}
+
+TEST_P(Gpu, ARingIsAsDeepAsSharedMemoryAllowsAndNoDeeper) {
+  const Architecture& gpu = GetParam();
+  const Program program = Workload{kProduct, Shapes(2, {4096, 4096})}.program();
+  std::int64_t largest = 0;
+  for (const std::int64_t steps : {16, 24, 32, 48, 64}) {
+    for (const std::int64_t depth : {2, 3, 4}) {
+      const KernelSettings settings{.mapper = MapperKind::Contraction,
+                                    .unroll = steps,
+                                    .threads = {16, 16},
+                                    .thread_tile = {8, 8},
+                                    .split = 1,
+                                    .pipeline_depth = depth};
+      try {
+        const Launch launch = lower(program, {.kernel = settings}, gpu.target()).list.launches.back();
+        expect_within_limits(launch, gpu);
+        largest = std::max(largest, launch.shared_bytes);
+      } catch (const OptionsError& refusal) {
+        EXPECT_THAT(refusal.what(), testing::HasSubstr(std::to_string(gpu.block_kib * 1024)));
+      }
+    }
+  }
+  EXPECT_GT(largest, gpu.block_kib * 1024 * 3 / 4);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Gpu, testing::ValuesIn(kArchitectures), testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace tc::test
