@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "tc/map/selection.h"
-#include "tc/plan/separation.h"
+#include "tc/plan/plan.h"
 
 namespace tc {
 

@@ -69,17 +69,17 @@ Access describe(std::vector<Expr> sites, std::span<const Expr> loops, const Tens
 
 std::vector<Access> describe_reads(std::span<const Definition> definitions, std::span<const Expr> loops,
                                    const Tensors& tensors) {
+  std::vector<Expr> reads;
+  for (const Definition& definition : definitions) reads = joined(std::move(reads), definition.reads());
+  return describe_reads(reads, loops, tensors);
+}
+
+std::vector<Access> describe_reads(std::span<const Expr> exprs, std::span<const Expr> loops, const Tensors& tensors) {
   std::vector<std::vector<Expr>> classes;
-  for (const Definition& definition : definitions) {
-    for (const Expr& read : definition.reads()) {
-      const auto alike =
-          std::ranges::find_if(classes, [&](const auto& sites) { return differ_by_constants(sites[0], read); });
-      if (alike == classes.end()) {
-        classes.push_back({read});
-      } else if (!contains(*alike, read)) {
-        alike->push_back(read);
-      }
-    }
+  for (const Expr& read : reads_in(exprs)) {
+    const auto alike =
+        std::ranges::find_if(classes, [&](const auto& sites) { return differ_by_constants(sites[0], read); });
+    (alike == classes.end() ? classes.emplace_back() : *alike).push_back(read);
   }
   std::vector<Access> accesses;
   for (std::vector<Expr>& sites : classes) accesses.push_back(describe(std::move(sites), loops, tensors));

@@ -46,6 +46,7 @@ struct Access {
 
 std::vector<Access> describe_reads(std::span<const Definition> definitions, std::span<const Expr> loops,
                                    const Tensors& tensors);
+std::vector<Access> describe_reads(std::span<const Expr> exprs, std::span<const Expr> loops, const Tensors& tensors);
 Access describe_write(const Definition& definition, std::span<const Expr> loops, const Tensors& tensors);
 
 /// What an access touches while each loop makes a given number of consecutive iterations.

@@ -13,13 +13,6 @@ Expr count(std::int64_t value) { return cast(Type::Int32, make_index(value)); }
 
 }  // namespace
 
-Expr with_term(Reducer reducer, const Expr& running, const Expr& term) {
-  if (reducer == Reducer::Sum && is_floating(term->type) && term->op == Op::Multiply) {
-    return make_call(Builtin::Fma, {term[0], term[1], running});
-  }
-  return combine(reducer, running, term);
-}
-
 Accumulators::Accumulators(Emitter& emitter, std::vector<Definition> reductions, std::span<const Point> points,
                            double steps)
     : emitter_(emitter), reductions_(std::move(reductions)), points_(points) {

@@ -32,9 +32,6 @@ class Accumulators {
   Expr steps_since_carry_;
 };
 
-/// A running result with one more term. A product and a sum are fused.
-Expr with_term(Reducer reducer, const Expr& running, const Expr& term);
-
 /// Beyond this many terms, a `float` sum may lose more than 3 parts in 10,000.
 constexpr double kLongestFloatSum = 16384;
 

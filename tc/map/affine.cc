@@ -142,12 +142,11 @@ class AffineMapping final : public Mapping {
   }
 
   void keep_on_chip(std::int64_t budget) {
-    const std::set<int> passed = passed_between_stages(schedule_.group);
+    const std::set<int> passed = schedule_.group.passed_between_stages();
     for (const Definition& definition : schedule_.group.definitions()) {
       if (!passed.contains(definition.tensor)) continue;
       const int size = size_of(definition.value->type);
-      const std::int64_t bytes = round_up(
-          Layout::dense(definition.value->type, tile_shape(definition, schedule_)).elements() * size, kVectorBytes);
+      const std::int64_t bytes = round_up(tile_layout(definition, schedule_).elements() * size, kVectorBytes);
       if (on_chip_bytes_ + bytes <= budget) {
         on_chip_bytes_ += bytes;
         schedule_.on_chip.insert(definition.tensor);
@@ -192,27 +191,13 @@ class AffineMapping final : public Mapping {
 
 }  // namespace
 
-std::set<int> passed_between_stages(const Group& group) {
-  std::set<int> earlier, passed;
-  for (const Stage& stage : group.stages) {
-    const std::vector<Definition> definitions = stage.definitions();
-    for (const Definition& definition : definitions) {
-      for (const Expr& read : definition.reads()) {
-        if (earlier.contains(read->id)) passed.insert(read->id);
-      }
-    }
-    for (const Definition& definition : definitions) earlier.insert(definition.tensor);
-  }
-  return passed;
-}
-
-std::vector<std::int64_t> tile_shape(const Definition& definition, const AffineSchedule& schedule) {
+Layout tile_layout(const Definition& definition, const AffineSchedule& schedule) {
   std::vector<std::int64_t> shape = extents_of(definition.subscripts);
   for (std::size_t d = 0; d < shape.size(); ++d) {
     const auto shared = std::ranges::find(schedule.loops, definition.subscripts[d]);
     if (shared != schedule.loops.end()) shape[d] = schedule.tiles[shared - schedule.loops.begin()];
   }
-  return shape;
+  return Layout::dense(definition.value->type, std::move(shape));
 }
 
 std::unique_ptr<Mapping> map_affine(const Group& fused, const Context& context, const KernelSettings& settings,

@@ -19,11 +19,8 @@ struct AffineSchedule {
   int min_blocks = 0;
 };
 
-/// The tensors that a later stage reads.
-std::set<int> passed_between_stages(const Group& group);
-
 /// The part of a definition's tensor that one block computes at a time.
-std::vector<std::int64_t> tile_shape(const Definition& definition, const AffineSchedule& schedule);
+Layout tile_layout(const Definition& definition, const AffineSchedule& schedule);
 
 kernel::Kernel emit_affine(std::string name, const AffineSchedule& schedule, const Context& context);
 

@@ -236,27 +236,18 @@ class GroupEmitter {
                   });
   }
 
-  Array place_on_chip(const Definition& definition, const ExprMap<Expr>& origins) {
-    const Layout layout = Layout::dense(definition.value->type, tile_shape(definition, schedule_));
-    Array array{.buffer = builder_.add_shared(context_.tensors[definition.tensor].name, layout.type, layout.elements()),
-                .shape = layout.shape,
-                .strides = layout.strides};
-    for (const Expr& axis : definition.subscripts)
-      array.origin.push_back(origins.contains(axis) ? origins.at(axis) : make_index(0));
-    emitter_.memory().place(definition.tensor, array);
-    return array;
-  }
-
   void emit_tile(std::span<const Expr> tile, bool more_follow) {
     ExprMap<Expr> origins;
     for (std::size_t loop = 0; loop < tile.size(); ++loop)
       origins.emplace(schedule_.loops[loop], tile[loop] * schedule_.tiles[loop]);
     std::map<int, Array> passed;
-    const std::set<int> crossing = passed_between_stages(schedule_.group);
+    const std::set<int> crossing = schedule_.group.passed_between_stages();
     for (const Definition& definition : schedule_.group.definitions()) {
       const int tensor = definition.tensor;
       if (crossing.contains(tensor))
-        passed[tensor] = schedule_.on_chip.contains(tensor) ? place_on_chip(definition, origins) : Array{};
+        passed[tensor] = schedule_.on_chip.contains(tensor)
+                             ? emitter_.keep_tile(definition, tile_layout(definition, schedule_), origins)
+                             : Array{};
     }
     // A barrier goes before a stage that depends on what was written since the last one, or that may reuse its space.
     std::set<int> unpublished;

@@ -181,7 +181,7 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
              std::ranges::count(sweep->scores, read->id, &Definition::tensor) > 0;
     };
     if (second->operands[left].side != 0 || streamed.side != 1 || (weight && chain.weights[*weight].rate == 0) ||
-        std::ranges::any_of(Definition{.value = streamed.value}.reads(), is_on_chip)) {
+        std::ranges::any_of(reads_in(streamed.value), is_on_chip)) {
       return std::nullopt;
     }
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tc/map/key_mask.h"
-#include "tc/map/product.h"
+#include "tc/map/product_tiling.h"
 #include "tc/plan/sweep.h"
 
 // The `chain` mapper runs a sweep a tile of keys at a time: a product gives the tile's scores, the totals take in their

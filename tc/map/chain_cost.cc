@@ -29,13 +29,10 @@ ChainModel::ChainModel(Chain own_chain, Tensors own_tensors, std::vector<Group> 
       if (!on_chip.contains(read->id)) moved.insert(read->id);
     }
   }
-  for (const int tensor : moved)
-    memory_bytes += real(tensors[tensor].layout.elements()) * size_of(tensors[tensor].layout.type);
+  memory_bytes = bytes_of(moved, tensors);
   for (const Sweep::Total& total : chain.sweep.totals)
     partial_bytes += points_of(total.definition.axes) * size_of(total.definition.value->type);
-  std::vector<Definition> evaluated(terms.size());
-  for (std::size_t i = 0; i < terms.size(); ++i) evaluated[i].value = terms[i];
-  key_reads = describe_reads(evaluated, std::array{chain.row, chain.key}, tensors);
+  key_reads = describe_reads(terms, std::array{chain.row, chain.key}, tensors);
   std::erase_if(key_reads, [&](const Access& read) { return on_chip.contains(read.tensor()) || !read.uses[1]; });
 }
 

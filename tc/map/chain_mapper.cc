@@ -13,7 +13,6 @@
 namespace tc::map {
 namespace {
 
-/// In instructions; NVRTC takes about 0.25 s for each thousand.
 constexpr double kMostCode = 3200;
 
 /// A chain as one tile operation takes it.
@@ -50,7 +49,7 @@ double kernel_microseconds(const Choice& choice, const Target& target) {
   const ChainModel& model = choice.form->model;
   if (choice.form->operation == TileOperation::Wgmma) return microseconds_in_warpgroups(model, choice.tiling, target);
   const Demand demand = demand_in_blocks(model, choice.tiling);
-  return microseconds(demand, target) * std::max(1.0, demand.code / kMostCode);
+  return microseconds(demand, target) * penalty_for_code(demand, kMostCode);
 }
 
 double total_microseconds(const Choice& choice, const Target& target) {
@@ -257,11 +256,10 @@ class ChainMapping final : public Mapping {
 }  // namespace
 
 std::unique_ptr<Mapping> map_chain(const Group& group, const Context& context, const KernelSettings& settings) {
-  std::vector<Form> forms = context.target.is_gpu() ? forms_of(group, context) : std::vector<Form>{};
+  std::vector<Form> forms = forms_of(group, context);
   if (forms.empty()) {
     throw OptionsError(
-        "the chain mapper does not apply: it needs a GPU, and reductions that one pass over their common axes can "
-        "compute");
+        "the chain mapper does not apply: it needs reductions that one pass over their common axes can compute");
   }
   check_size_lists(settings, "chain", 2);
   if (!settings.grid.empty()) throw OptionsError("the chain mapper takes no 'grid'");

@@ -13,7 +13,6 @@ constexpr std::int64_t kMostPoints = 192;
 constexpr std::int64_t kMostSteps = 256;
 constexpr std::int64_t kMostCopies = 64;
 constexpr std::int64_t kMostUnrolled = 8192;
-/// In instructions. NVRTC takes about 0.25 s for each thousand.
 constexpr double kMostCode = 2400;
 
 /// The limit that a tiling breaks, if any.
@@ -52,7 +51,7 @@ std::optional<std::string> fault_of(const ProductTiling& tiling, const Product& 
 
 double time_of(const ProductModel& model, const ProductTiling& tiling, const Target& target) {
   const Demand demand = demand_of(model, tiling);
-  return microseconds(demand, target) * std::max(1.0, demand.code / kMostCode);
+  return microseconds(demand, target) * penalty_for_code(demand, kMostCode);
 }
 
 /// First the shape of the tile, at the usual chunks; then the chunks, for the best few shapes.
@@ -189,7 +188,7 @@ class ContractionMapping final : public Mapping {
 }  // namespace
 
 std::unique_ptr<Mapping> map_contraction(const Group& group, const Context& context, const KernelSettings& settings) {
-  std::optional<Product> product = context.target.is_gpu() ? as_product(group, context.tensors) : std::nullopt;
+  std::optional<Product> product = as_product(group, context.tensors);
   if (!product) return nullptr;
   // Sizes that were stated without an operation are for registers.
   const bool wants_mma = settings.tile_operation ? settings.tile_operation == TileOperation::Mma

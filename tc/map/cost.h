@@ -45,8 +45,6 @@ constexpr double kBarrierLatency = 40;
 
 constexpr std::int64_t kLineBytes = 128;
 
-constexpr double real(std::int64_t count) { return static_cast<double>(count); }
-
 /// A little more than the largest: resources never overlap perfectly. The less, the higher `sharpness`, a power of two.
 double soft_maximum(std::initializer_list<double> values, int sharpness);
 
@@ -73,6 +71,10 @@ int blocks_to_compile_for(Demand demand, const Target& target);
 
 /// The kernel's time, launch included.
 double microseconds(const Demand& demand, const Target& target);
+
+/// The factor by which a mapper shuns a kernel with more than `most` instructions in its text. NVRTC takes about 0.25 s
+/// for each thousand.
+inline double penalty_for_code(const Demand& demand, double most) { return std::max(1.0, demand.code / most); }
 
 /// The bytes that reach device memory when the loops make these iterations and every sector is moved once.
 double compulsory_bytes(const Access& access, std::span<const std::int64_t> iterations);

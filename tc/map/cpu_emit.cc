@@ -1,7 +1,5 @@
 #include <numeric>
 
-#include "tc/map/accumulators.h"
-#include "tc/map/affine.h"
 #include "tc/map/cpu_cost.h"
 #include "tc/plan/expressions.h"
 #include "tc/program/simplify.h"
@@ -25,8 +23,10 @@ bool adds_by_fma(const Expr& term, const Target& target) {
   return adds;
 }
 
+void start_cache_line(kernel::Builder& builder) { builder.set_shared_top(round_up(builder.shared_top(), kCacheLine)); }
+
 int add_scratch(kernel::Builder& builder, std::string name, Type type, std::int64_t elements) {
-  builder.set_shared_top(round_up(builder.shared_top(), kCacheLine));
+  start_cache_line(builder);
   return builder.add_shared(std::move(name), type, elements);
 }
 
@@ -317,24 +317,17 @@ class NestEmitter {
 };
 
 /// Where each tensor is written: to memory, to scratch memory, or both.
-std::multimap<int, Array> place_results(Emitter& emitter, const CpuSchedule& schedule, const ExprMap<Expr>& origins,
-                                        const Tensors& tensors) {
+std::multimap<int, Array> place_results(Emitter& emitter, const CpuSchedule& schedule, const ExprMap<Expr>& origins) {
   std::multimap<int, Array> arrays;
-  const std::set<int> passed = passed_between_stages(schedule.group);
+  const std::set<int> passed = schedule.group.passed_between_stages();
   for (const Definition& definition : schedule.group.definitions()) {
     const int tensor = definition.tensor;
     const auto kept = schedule.kept.find(tensor);
     if (schedule.group.stored.contains(tensor) || (passed.contains(tensor) && kept == schedule.kept.end()))
       arrays.emplace(tensor, emitter.memory().global(tensor));
     if (kept == schedule.kept.end()) continue;
-    const Layout& layout = kept->second;
-    Array array{.buffer = add_scratch(emitter.builder(), tensors[tensor].name, layout.type, layout.elements()),
-                .shape = layout.shape,
-                .strides = layout.strides};
-    for (const Expr& axis : definition.subscripts)
-      array.origin.push_back(origins.contains(axis) ? origins.at(axis) : make_index(0));
-    emitter.memory().place(tensor, array);
-    arrays.emplace(tensor, std::move(array));
+    start_cache_line(emitter.builder());
+    arrays.emplace(tensor, emitter.keep_tile(definition, kept->second, origins));
   }
   return arrays;
 }
@@ -360,7 +353,7 @@ kernel::Kernel emit_for_cpu(std::string name, const CpuSchedule& schedule, const
       const std::int64_t tile = schedule.tiles.at(shared[i]);
       origins.emplace(shared[i], smaller(digits[i] * tile, extent_of(shared[i]) - tile));
     }
-    const std::multimap<int, Array> arrays = place_results(emitter, schedule, origins, context.tensors);
+    const std::multimap<int, Array> arrays = place_results(emitter, schedule, origins);
     const std::int64_t top = builder.shared_top();
     for (const CpuStage& stage : schedule.stages) {
       builder.set_shared_top(top);

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include "tc/base/error.h"
-#include "tc/map/affine.h"
 #include "tc/map/cpu_nest.h"
 #include "tc/map/mapper.h"
 
@@ -35,13 +34,12 @@ bool may_read_what_it_writes(const Group& group, const Tensors& tensors) {
 /// The time that one core takes for the first touch of each tensor.
 double memory_microseconds(const CpuSchedule& schedule, const Context& context) {
   std::map<int, double> moved;
-  const std::set<int> passed = passed_between_stages(schedule.group);
+  const std::set<int> passed = schedule.group.passed_between_stages();
   for (const Definition& definition : schedule.group.definitions()) {
     const int tensor = definition.tensor;
     const double points = points_of(definition.axes);
     for (const Expr& read : definition.reads()) {
-      const double elements = std::min(static_cast<double>(context.tensors[read->id].layout.elements()),
-                                       points * points_of(definition.reduced));
+      const double elements = std::min(elements_of(context.tensors[read->id]), points * points_of(definition.reduced));
       if (!passed.contains(read->id)) moved[read->id] = std::max(moved[read->id], elements * size_of(read->type));
     }
     // A line is read before it is written.
@@ -194,7 +192,7 @@ CpuStage map_stage(const Stage& stage, const CpuSetting& setting, const KernelSe
 std::map<int, Layout> keep_in_scratch(const CpuSetting& setting, bool rows_last) {
   std::map<int, Layout> kept;
   double room = static_cast<double>(setting.context.target.max_shared_per_block) / 2;
-  const std::set<int> passed = passed_between_stages(setting.group);
+  const std::set<int> passed = setting.group.passed_between_stages();
   for (const Definition& definition : setting.group.definitions()) {
     if (!passed.contains(definition.tensor)) continue;
     std::vector<std::int64_t> shape;

@@ -2,13 +2,13 @@
 
 #include "tc/base/error.h"
 #include "tc/map/product.h"
+#include "tc/plan/axis_ids.h"
 #include "tc/plan/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
 namespace {
 
-constexpr int kFirstOwnAxis = 1 << 27;
 constexpr std::size_t kMostOperands = 8;
 constexpr double kLongestCarriedSum = 1024;
 
@@ -108,8 +108,8 @@ class NestBuilder {
   /// An address that is not linear in a merged loop may still be so within each vector.
   std::optional<std::int64_t> stride_within_vectors(const Expr& index, std::size_t loop) const {
     if (nest_.extents[loop] % setting_.lanes != 0) return std::nullopt;
-    const Expr lane = make_axis(kFirstOwnAxis, "lane", setting_.lanes);
-    const Expr vector = make_axis(kFirstOwnAxis + 1, "vector", nest_.extents[loop] / setting_.lanes);
+    const Expr lane = make_axis(axis_ids::kCpu, "lane", setting_.lanes);
+    const Expr vector = make_axis(axis_ids::kCpu + 1, "vector", nest_.extents[loop] / setting_.lanes);
     return coefficient_in(Rewriter(ExprMap<Expr>{{nest_.axes[loop], vector * setting_.lanes + lane}})(index), lane);
   }
 
@@ -176,8 +176,8 @@ std::optional<CpuNest> flattened_nest(const CpuNest& plain, const CpuSetting& se
     axes.push_back(merge_axes(all.subspan(start, end - start), id, all[end - 1]->name, coordinates));
     return axes;
   };
-  std::vector<Expr> parallel = merged(0, plain.parallel, kFirstOwnAxis + 2);
-  const std::vector<Expr> reduced = merged(plain.parallel, plain.size(), kFirstOwnAxis + 3);
+  std::vector<Expr> parallel = merged(0, plain.parallel, axis_ids::kCpu + 2);
+  const std::vector<Expr> reduced = merged(plain.parallel, plain.size(), axis_ids::kCpu + 3);
   if (coordinates.empty()) return std::nullopt;
   CpuNest nest =
       NestBuilder(plain.stage.rewritten(Rewriter(std::move(coordinates))), std::move(parallel), reduced, setting)

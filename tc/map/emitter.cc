@@ -221,6 +221,16 @@ std::vector<Write> Emitter::locate(const Expr& access, std::span<const Point> po
   return writes;
 }
 
+Array Emitter::keep_tile(const Definition& definition, const Layout& tile, const ExprMap<Expr>& origins) {
+  Array array{.buffer = builder_.add_shared(context_.tensors[definition.tensor].name, tile.type, tile.elements()),
+              .shape = tile.shape,
+              .strides = tile.strides};
+  for (const Expr& axis : definition.subscripts)
+    array.origin.push_back(origins.contains(axis) ? origins.at(axis) : make_index(0));
+  memory_.place(definition.tensor, array);
+  return array;
+}
+
 void Emitter::scatter(const Definition& definition, std::span<const Point> points) {
   const std::vector<Write> writes = locate(definition.element(), points, definition.value);
   memory_.store(memory_.global(definition.tensor), writes, reducer_on(definition.value->type, definition.reducer));

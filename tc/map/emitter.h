@@ -64,6 +64,10 @@ class Emitter {
   /// Computes the pointwise definitions of a stage whose reductions are remembered, and writes what the group stores.
   void finish(const Stage& stage, std::span<const Point> points);
 
+  /// Gives a tile of the definition's tensor a place in shared memory, to which reads then go. It starts at the
+  /// `origins` of some axes, and at 0 along the others.
+  Array keep_tile(const Definition& definition, const Layout& tile, const ExprMap<Expr>& origins);
+
   /// Evaluates a scatter, and performs it.
   void scatter(const Definition& definition, std::span<const Point> points);
 

@@ -34,15 +34,16 @@ struct Effort {
   std::uint64_t seed = 0;
 };
 
-// A mapping refers to the context's members, which must outlive it. All throw `OptionsError`.
+// A mapping refers to the context's members, which must outlive it. All throw `OptionsError`. All but
+// `map_for_cpu` are for a GPU.
 
-/// Applies to any group, on a GPU.
+/// Applies to any group.
 std::unique_ptr<Mapping> map_affine(const Group& group, const Context& context, const KernelSettings& settings,
                                     const Effort& effort);
 
 std::unique_ptr<Mapping> map_reduction(const Group& group, const Context& context, const KernelSettings& settings);
 
-/// Null unless the target is a GPU and the group is a product, in the sense of `as_product`.
+/// Null unless the group is a product, in the sense of `as_product`.
 std::unique_ptr<Mapping> map_contraction(const Group& group, const Context& context, const KernelSettings& settings);
 
 /// The contraction mapper's form for sm_90, which splits by itself. Null unless the group is a product for tensor
@@ -50,7 +51,7 @@ std::unique_ptr<Mapping> map_contraction(const Group& group, const Context& cont
 std::unique_ptr<Mapping> map_warpgroup_product(const Group& group, const Context& context,
                                                const KernelSettings& settings);
 
-/// For a group that `as_sweep` takes, on a GPU. It splits by itself.
+/// For a group that `as_sweep` takes. It splits by itself.
 std::unique_ptr<Mapping> map_chain(const Group& group, const Context& context, const KernelSettings& settings);
 
 /// The form that all mappers have on a CPU.
@@ -73,6 +74,6 @@ const Choice* pick_near_best(const std::multimap<double, Choice>& ranked, double
 }
 
 /// Why `map_reduction` does not apply, if it does not.
-std::optional<std::string> reduction_obstacle(const Group& group, const Target& target);
+std::optional<std::string> reduction_obstacle(const Group& group);
 
 }  // namespace tc::map

@@ -15,15 +15,13 @@ constexpr double kMostExpandedBytes = 256 << 20;
 
 double elements_read_by(const Expr& value, const Tensors& tensors) {
   double elements = 0;
-  for (const Expr& read : Definition{.value = value}.reads())
-    elements += static_cast<double>(tensors[read->id].layout.elements());
+  for (const Expr& read : reads_in(value)) elements += elements_of(tensors[read->id]);
   return elements;
 }
 
 /// A copy of `value` over `axes`. The last `inner` of them make a row, and rows are aligned.
 Definition copy_of(const Expr& value, const std::vector<Expr>& axes, std::size_t inner, Tensors& tensors) {
-  const int tensor = add_temporary(tensors, tensors[Definition{.value = value}.reads().back()->id].name, value->type,
-                                   extents_of(axes));
+  const int tensor = add_temporary(tensors, tensors[reads_in(value).back()->id].name, value->type, extents_of(axes));
   std::vector<std::int64_t>& strides = tensors[tensor].layout.strides;
   const auto length = static_cast<std::int64_t>(points_of(std::span(axes).last(inner)));
   const std::int64_t pitch =
@@ -69,7 +67,7 @@ class Packer {
     if (operand.side != 0 || operand.read || !is_16_bit_float(operand.value->type)) return false;
     Operand raw = operand;
     raw.transform = operand.value;
-    raw.set_value(std::ranges::max(Definition{.value = operand.value}.reads(), {},
+    raw.set_value(std::ranges::max(reads_in(operand.value), {},
                                    [&](const Expr& read) { return tensors_[read->id].layout.elements(); }));
     for_each_node(raw.value, [&](const Expr& node) {
       const std::int64_t divisor =
@@ -140,10 +138,7 @@ std::string describe_route(const Operand& operand, const Route& route, std::span
 
 double packing_microseconds(std::span<const Group> groups, const Tensors& tensors, const Target& target) {
   double time = 0;
-  for (const Group& group : groups) {
-    const Layout& layout = tensors[*group.stored.begin()].layout;
-    time += 2 + 2.2 * static_cast<double>(layout.elements()) * size_of(layout.type) / target.bytes_per_microsecond;
-  }
+  for (const Group& group : groups) time += 2 + 2.2 * bytes_of(group.stored, tensors) / target.bytes_per_microsecond;
   return time;
 }
 

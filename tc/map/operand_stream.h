@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tc/map/product.h"
+#include "tc/map/product_tiling.h"
 
 namespace tc::map {
 

@@ -1,7 +1,6 @@
 #include "tc/map/product.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "tc/map/access.h"
 #include "tc/plan/axis_ids.h"
@@ -136,9 +135,9 @@ class OperandFinder {
     const int number = kFirstPlaceholder + static_cast<int>(product_.operands.size());
     Operand operand{.side = side, .placeholder = make_read(number, value->type, {product_.sides[side]})};
     operand.set_value(value);
-    const Definition alone{.value = value};
+
     const std::vector<Access> accesses =
-        describe_reads({&alone, 1}, std::array{product_.sides[side], product_.step}, tensors_);
+        describe_reads({&value, 1}, std::array{product_.sides[side], product_.step}, tensors_);
     const Access& largest = std::ranges::max_element(
         accesses, {}, [&](const Access& access) { return tensors_[access.tensor()].layout.elements(); })[0];
     const auto distance = [&](int loop) { return largest.steps[loop] == 0 ? INFINITY : std::abs(largest.steps[loop]); };
@@ -299,36 +298,6 @@ bool stores_vectors(const Product& product, const Tensors& tensors) {
     return !product.group.stored.contains(definition.tensor) ||
            makes_vector(definition.element(), make_bool(true), product.sides[1], lanes, tensors);
   });
-}
-
-std::int64_t ProductTiling::run_of_steps() const {
-  const bool is_long = steps % 8 == 0 && steps >= 24 && points[0] * points[1] * steps > 1024;
-  return operation == TileOperation::Registers && is_long ? 8 : steps;
-}
-
-std::array<std::int64_t, 2> ProductTiling::lanes() const {
-  for (const std::int64_t columns : {8, 4, 16, 2, 32, 1}) {
-    if (operation == TileOperation::Mma && columns != 4) continue;
-    if (threads[1] % columns == 0 && threads[0] % (kWarpSize / columns) == 0) return {kWarpSize / columns, columns};
-  }
-  return {0, 0};
-}
-
-std::int64_t ProductTiling::neighbouring_columns(const Product& product) const {
-  if (operation == TileOperation::Registers) return std::gcd(points[1], 4);
-  // The instruction gives a thread pairs. Columns that are copied one by one can be staged in any order.
-  const bool any_order = std::ranges::all_of(
-      product.operands, [](const Operand& operand) { return operand.side == 0 || operand.along_steps; });
-  return any_order ? std::gcd(points[1], 8) : 2;
-}
-
-std::int64_t ProductTiling::pitch(const Operand& operand) const {
-  const std::int64_t vector = kVectorBytes / size_of(operand.value->type);
-  // Floats that tensor cores take across lines are loaded one by one, eight neighbours from each of four lines.
-  if (operation == TileOperation::Mma && vector == 4 && !operand.along_steps)
-    return (ceil_div(tile(operand.side), 8) | 1) * 8;
-  const bool is_padded = operand.along_steps || operation == TileOperation::Mma;
-  return (ceil_div(keeps_steps_together(operand) ? steps : tile(operand.side), vector) | (is_padded ? 1 : 0)) * vector;
 }
 
 }  // namespace tc::map

@@ -164,10 +164,9 @@ ProductModel model_of(Product product, const Context& context) {
   ProductModel model{std::move(product)};
   const Product& p = model.product;
   for (const Operand& operand : p.operands) {
-    const Definition alone{.value = operand.value};
     model.copies.push_back(
         {copy_lanes(operand, p, context), operand.read ? 0 : instructions_in(operand.value),
-         describe_reads({&alone, 1}, std::array{p.batch, p.sides[operand.side], p.step}, context.tensors)});
+         describe_reads({&operand.value, 1}, std::array{p.batch, p.sides[operand.side], p.step}, context.tensors)});
   }
   const std::array loops{p.batch, p.sides[0], p.sides[1]};
   model.epilogue = describe_reads(p.stage.pointwise, loops, context.tensors);

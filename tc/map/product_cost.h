@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tc/map/cost.h"
-#include "tc/map/product.h"
+#include "tc/map/product_tiling.h"
 
 namespace tc::map {
 

@@ -19,7 +19,6 @@ constexpr std::int64_t kMostRowsPerThread = 32;
 constexpr std::int64_t kLargestTeam = 512;
 /// A row of up to this many elements is held by one block.
 constexpr std::int64_t kLongRow = 16384;
-/// In instructions. NVRTC takes about 0.25 s for each thousand.
 constexpr double kMostCode = 1900;
 
 bool is_power_of_two(std::int64_t value) { return std::has_single_bit(static_cast<std::uint64_t>(value)); }
@@ -75,7 +74,7 @@ double time_of(const Rows& rows, const RowLayout& layout, const Target& target) 
   const double narrowness =
       1 + 0.01 * std::log2(static_cast<double>(rows.most_lanes) /
                            static_cast<double>(std::min(rows.most_lanes, layout.lanes * layout.run)));
-  return microseconds(demand, target) * crowding * straggling * narrowness * std::max(1.0, demand.code / kMostCode);
+  return microseconds(demand, target) * crowding * straggling * narrowness * penalty_for_code(demand, kMostCode);
 }
 
 /// The rest of a layout: a block of at least four warps, and a row held whole if several stages run along it.

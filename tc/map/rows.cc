@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tc/map/mapper.h"
+#include "tc/plan/axis_ids.h"
 #include "tc/plan/expressions.h"
 #include "tc/program/simplify.h"
 
@@ -10,11 +11,6 @@ namespace tc::map {
 namespace {
 
 constexpr int kMostRecomputedNodes = 1500;
-constexpr int kRowId = 1 << 28;
-
-double bytes_of(const Tensor& tensor) {
-  return static_cast<double>(tensor.layout.elements()) * size_of(tensor.layout.type);
-}
 
 /// The group without reads of pointwise results that have axes of their own; nothing if that takes too much text.
 std::optional<Group> recomputing(Group group) {
@@ -63,7 +59,7 @@ Expr merge_like(std::vector<Expr> axes, int id, const char* name, const Expr& re
 }
 
 void describe_accesses(RowStage& stage, const Rows& rows, const Tensors& tensors, ExprSet& computed) {
-  const std::vector<Expr> loops{rows.row, stage.position ? stage.position : make_axis(kRowId + 1, "", 1)};
+  const std::vector<Expr> loops{rows.row, stage.position ? stage.position : make_axis(axis_ids::kRow + 1, "", 1)};
   const bool pointwise_along = !stage.stage.free.empty();
   stage.accesses = describe_reads(pointwise_along ? stage.stage.pointwise : stage.stage.reductions, loops, tensors);
   if (!pointwise_along) stage.once = describe_reads(stage.stage.pointwise, loops, tensors);
@@ -124,8 +120,7 @@ std::int64_t teams_of(const Rows& rows, const RowLayout& layout, const Target& t
   return ceil_div(rows.count(), ceil_div(rows.count(), most));
 }
 
-std::optional<std::string> reduction_obstacle(const Group& group, const Target& target) {
-  if (!target.is_gpu()) return "it needs a GPU";
+std::optional<std::string> reduction_obstacle(const Group& group) {
   bool reduces = false;
   std::map<int, Expr> once_a_row;
   std::set<int> computed;
@@ -155,14 +150,14 @@ Rows as_rows(const Group& group, const Tensors& tensors) {
   rows.most_lanes = kVectorBytes / (largest ? size_of(largest->type) : 4);
   ExprMap<Expr> by_row;
   ExprSet computed;
-  rows.row = merge_like(flat.shared, kRowId, "row", largest, tensors, by_row);
+  rows.row = merge_like(flat.shared, axis_ids::kRow, "row", largest, tensors, by_row);
   for (const Stage& stage : flat.stages) {
     RowStage& next = rows.stages.emplace_back();
     const std::vector<Expr> own = joined(stage.free, stage.reduced);
     ExprMap<Expr> along = by_row;
     if (!own.empty()) {
       const Expr read = largest_read(stage.free.empty() ? stage.reductions : stage.pointwise, tensors);
-      next.position = merge_like(own, kRowId + 1, "position", read, tensors, along);
+      next.position = merge_like(own, axis_ids::kRow + 1, "position", read, tensors, along);
     }
     next.stage = stage.rewritten(Rewriter(std::move(along)));
     describe_accesses(next, rows, tensors, computed);

@@ -31,9 +31,8 @@ bool shares_operands(const Group& group, const Tensors& tensors) {
   const Stage& stage = group.stages[0];
   if (group.stages.size() > 1 || stage.reductions.empty()) return false;
   const double terms = points_of(group.shared) * points_of(stage.reduced);
-  return std::ranges::all_of(stage.reductions[0].reads(), [&](const Expr& read) {
-    return static_cast<double>(tensors[read->id].layout.elements()) * 2 <= terms;
-  });
+  return std::ranges::all_of(stage.reductions[0].reads(),
+                             [&](const Expr& read) { return elements_of(tensors[read->id]) * 2 <= terms; });
 }
 
 /// A bound that spares the search of the other mappers: they reach half of what tensor cores can do, and of the
@@ -46,11 +45,9 @@ double least_time_without_warpgroups(const Group& group, const Tensors& tensors,
     terms += points_of(reduction.axes) * points_of(reduction.reduced);
     for (const Expr& read : reduction.reads()) moved.insert(read->id);
   }
-  double bytes = 0;
-  for (const int tensor : moved)
-    bytes += static_cast<double>(tensors[tensor].layout.elements()) * size_of(tensors[tensor].layout.type);
+
   return 3 + std::max(terms / (kTermsPerCycle * target.processors * target.cycles_per_microsecond),
-                      1.2 * bytes / target.bytes_per_microsecond);
+                      1.2 * bytes_of(moved, tensors) / target.bytes_per_microsecond);
 }
 
 double longest_reduction(const Group& group) {
@@ -62,7 +59,7 @@ double longest_reduction(const Group& group) {
 std::unique_ptr<Mapping> map_by_name(const Group& group, const Context& context, const KernelSettings& settings,
                                      const Effort& effort) {
   if (settings.mapper == MapperKind::Reduction) {
-    if (const auto obstacle = reduction_obstacle(group, context.target))
+    if (const auto obstacle = reduction_obstacle(group))
       throw OptionsError("the reduction mapper does not apply: " + *obstacle);
     return map_reduction(group, context, settings);
   }
@@ -70,8 +67,8 @@ std::unique_ptr<Mapping> map_by_name(const Group& group, const Context& context,
   std::unique_ptr<Mapping> mapping = map_contraction(group, context, settings);
   if (mapping) return mapping;
   throw OptionsError(
-      "the contraction mapper does not apply: it needs a GPU, and one stage of reductions whose reads each lack the "
-      "rows or lack the columns");
+      "the contraction mapper does not apply: it needs one stage of reductions whose reads each lack the rows or lack "
+      "the columns");
 }
 
 std::unique_ptr<Mapping> map_kernel(const Group& group, const Context& context, const KernelSettings& settings,
@@ -96,7 +93,7 @@ std::unique_ptr<Mapping> map_kernel(const Group& group, const Context& context, 
     if (mapping) notes.add_slower(*mapping, mapping->microseconds());
   };
   const KernelSettings general{.use_readonly_cache = settings.use_readonly_cache};
-  if (const auto obstacle = reduction_obstacle(group, context.target)) {
+  if (const auto obstacle = reduction_obstacle(group)) {
     notes.add("reduction", *obstacle);
   } else {
     consider(map_reduction(group, context, general));

@@ -11,8 +11,6 @@
 namespace tc::map {
 namespace {
 
-// Variables that stand in for others get numbers far above the real ones.
-constexpr int kFirstChunkId = 1 << 29;
 constexpr std::int64_t kMostUnrolledCopies = 16;
 /// Up to this many zeros beyond the edge of a tensor are staged, which spares the reads their predicates.
 constexpr std::int64_t kWidestHalo = 8;
@@ -90,7 +88,7 @@ Stager::Stager(Emitter& emitter, const Context& context, const StageModel& model
   for (int loop = 0; loop < std::ssize(iterations); ++loop) {
     const bool is_parallel = loop < std::ssize(origins);
     if (!is_parallel)
-      chunks_.push_back(make_axis(kFirstChunkId + loop, "chunk", ceil_div(model.extents[loop], iterations[loop])));
+      chunks_.push_back(make_axis(axis_ids::kChunk + loop, "chunk", ceil_div(model.extents[loop], iterations[loop])));
     const Expr origin = is_parallel ? origins[loop] : chunks_.back() * iterations[loop];
     offsets.emplace(model.band.loops[loop], origin + make_axis(axis_ids::kStaging + loop, "offset", iterations[loop]));
   }

@@ -160,11 +160,6 @@ bool normalise(Tiling& tiling, const StageModel& model) {
   return true;
 }
 
-bool states_tiling(const KernelSettings& settings) {
-  return !settings.tile.empty() || !settings.block.empty() || !settings.threads.empty() ||
-         !settings.thread_tile.empty();
-}
-
 Tiling tiling_from(const KernelSettings& settings, const StageModel& model, const Target& target) {
   check_threads(settings.block, target);
   check_threads(settings.threads, target);

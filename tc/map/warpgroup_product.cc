@@ -36,7 +36,7 @@ PipedProduct describe(Product product, Tensors tensors, std::vector<Group> packi
   for (const Operand& operand : p.operands) {
     piped.routes.push_back(route_of(operand, p, piped.tensors));
     const double most = real(extent_of(p.batch)) * real(p.extent(operand.side)) * real(extent_of(p.step));
-    piped.operand_bytes.push_back(std::min(most, real(piped.tensors[operand.read->id].layout.elements())) *
+    piped.operand_bytes.push_back(std::min(most, elements_of(piped.tensors[operand.read->id])) *
                                   size_of(operand.value->type));
     if (operand.transform) piped.transform_work += 1 + instructions_in(operand.transform);
   }
@@ -360,7 +360,7 @@ std::unique_ptr<Mapping> map_warpgroup_product(const Group& group, const Context
        settings.match_library_calls == false || settings.use_shared_memory == false || settings.max_shared_memory)) {
     return nullptr;
   }
-  if (!context.target.is_gpu() || !as_product(group, context.tensors)) return nullptr;
+  if (!as_product(group, context.tensors)) return nullptr;
   std::vector<PipedProduct> forms =
       context.target.has_wgmma() ? forms_of(group, context, settings.pack_operands) : std::vector<PipedProduct>{};
   if (is_asked) {

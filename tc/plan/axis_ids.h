@@ -12,13 +12,18 @@ constexpr int kDigits = 5 * kRange;
 /// The part of a mapping that splits by itself, and the dimensions of a tensor that is packed.
 constexpr int kPart = 6 * kRange;
 constexpr int kPacking = 7 * kRange;
-/// Loops that stand for sets of axes: a product's, a chain's, and those of its second product within a tile.
-constexpr int kProduct = 16 * kRange;
+/// The loops of a CPU's nest, and its lanes.
+constexpr int kCpu = 8 * kRange;
+/// Loops that stand for sets of axes: a product's or a row's, which never meet; a chain's, and those of its second
+/// product within a tile.
+constexpr int kProduct = 16 * kRange, kRow = kProduct;
 constexpr int kChain = 17 * kRange;
 constexpr int kChainTile = 18 * kRange;
-/// Offsets in a tile that a mask is bounded over, elements that serve several steps, and offsets in a staged box.
+/// Offsets in a tile that a mask is bounded over, elements that serve several steps, and a staged box's chunks and
+/// offsets.
 constexpr int kMask = 19 * kRange;
 constexpr int kElement = 20 * kRange;
+constexpr int kChunk = 32 * kRange;
 constexpr int kStaging = 64 * kRange;
 
 }  // namespace tc::axis_ids

@@ -39,8 +39,7 @@ class Closure {
       if (large_.contains(link.tensor) && tensors_[link.tensor].role != Role::Temporary) return false;
       totals += link.is_reduction() && !large_.contains(link.tensor) ? 1 : 0;
       for (const Expr& access : joined(link.reads(), std::array{link.element()})) {
-        if (!large_.contains(access->id))
-          largest_other = std::max(largest_other, static_cast<double>(tensors_[access->id].layout.elements()));
+        if (!large_.contains(access->id)) largest_other = std::max(largest_other, elements_of(tensors_[access->id]));
       }
     }
     const bool saves_passes = totals > 1 && units_[0][0].is_reduction();

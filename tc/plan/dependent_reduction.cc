@@ -15,36 +15,24 @@ struct RateFinder {
   Expr read = extreme.element();
   ExprMap<std::optional<double>> found = {};
 
-  /// An extreme of 16-bit floats is read through a rounding, which changes nothing.
-  bool is_extreme(const Expr& operand) const {
-    if (operand == read) return true;
-    const bool round_trip = operand->op == Op::Cast && operand[0]->op == Op::Cast && operand[0][0] == read;
-    return round_trip && extreme.value->op == Op::Cast && extreme.value[0]->type == operand[0]->type;
-  }
-
   /// The k of an exponent `k * (u - extreme)`.
   std::optional<double> scale_of(const Expr& exponent) const {
-    const auto scaled = [&](const Expr& inner, double factor) {
-      const std::optional<double> scale = scale_of(inner);
-      return scale ? std::optional(*scale * factor) : std::nullopt;
-    };
-    if (exponent->op == Op::Subtract && exponent[0] == extreme.value && is_extreme(exponent[1])) return 1;
-    if (exponent->op == Op::Subtract && exponent[1] == extreme.value && is_extreme(exponent[0])) return -1;
-    if (exponent->op == Op::Negate) return scaled(exponent[0], -1);
-    if (exponent->op == Op::Multiply && exponent[0]->op == Op::Constant)
-      return scaled(exponent[1], exponent[0]->value.real);
-    if (exponent->op == Op::Multiply && exponent[1]->op == Op::Constant)
-      return scaled(exponent[0], exponent[1]->value.real);
-    if (exponent->op == Op::Divide && exponent[1]->op == Op::Constant)
-      return scaled(exponent[0], 1 / exponent[1]->value.real);
+    for (std::size_t i = 0; exponent->op == Op::Subtract && i < 2; ++i) {
+      if (exponent[i] == extreme.value && is_result_of(exponent[1 - i], extreme)) return slope_in(exponent, i);
+    }
+    const bool scales = exponent->op == Op::Negate || exponent->op == Op::Multiply || exponent->op == Op::Divide;
+    for (std::size_t i = 0; scales && i < exponent->operands.size(); ++i) {
+      const double slope = slope_in(exponent, i);
+      if (const std::optional<double> inner = slope != 0 ? scale_of(exponent[i]) : std::nullopt) return *inner * slope;
+    }
     return std::nullopt;
   }
 
   std::optional<double> rate_of_power(const Expr& call) const {
-    if (call->builtin != Builtin::Exp && call->builtin != Builtin::Exp2) return std::nullopt;
+    if (rate_of_exponential(call) == 0) return std::nullopt;
     const std::optional<double> scale = scale_of(call[0]);
     if (!scale || !std::isnormal(*scale) || (*scale > 0) != (extreme.reducer == Reducer::Max)) return std::nullopt;
-    return *scale * (call->builtin == Builtin::Exp ? 1 : std::numbers::ln2);
+    return *scale * rate_of_exponential(call);
   }
 
   std::optional<double> rate_of_operation(const Expr& expr) {
@@ -69,6 +57,30 @@ struct RateFinder {
 };
 
 }  // namespace
+
+bool is_result_of(const Expr& operand, const Definition& extreme) {
+  const Expr& u = extreme.value;
+  const bool is_narrow = u->op == Op::Cast && is_16_bit_float(u[0]->type);
+  return operand == extreme.element() || (is_narrow && operand == cast(u->type, cast(u[0]->type, extreme.element())));
+}
+
+double rate_of_exponential(const Expr& expr) {
+  if (expr->op != Op::Call) return 0;
+  return expr->builtin == Builtin::Exp ? 1 : expr->builtin == Builtin::Exp2 ? std::numbers::ln2 : 0;
+}
+
+double slope_in(const Expr& expr, std::size_t operand) {
+  const auto constant = [&](std::size_t i) { return expr[i]->op == Op::Constant ? expr[i]->value.real : 0; };
+  switch (expr->op) {
+    case Op::Add: return 1;
+    case Op::Subtract: return operand == 0 ? 1 : -1;
+    case Op::Negate: return -1;
+    case Op::Multiply: return constant(1 - operand);
+    case Op::Divide: return operand == 0 && constant(1) != 0 ? 1 / constant(1) : 0;
+    case Op::Call: return expr->builtin != Builtin::Fma ? 0 : operand == 2 ? 1 : constant(1 - operand);
+    default: return 0;
+  }
+}
 
 Expr Repair::finite(const Expr& own) const {
   const Expr infinite = floating(own->type, rate > 0 ? -INFINITY : INFINITY);

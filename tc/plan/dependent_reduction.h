@@ -4,7 +4,19 @@
 
 #include "tc/plan/plan.h"
 
+// A sum that reads the extreme of an earlier reduction can share that one's pass. A split repairs each part's sum once,
+// by `find_repair`; a sweep keeps a running extreme (sweep_totals.h). Both recognise terms by the functions here.
 namespace tc {
+
+/// Whether `operand` is the result of the reduction `extreme`, be it through a rounding to 16 bits that changes
+/// nothing.
+bool is_result_of(const Expr& operand, const Definition& extreme);
+
+/// The r for which `expr` is `exp(r * operand)`; 0 if it is no exponential.
+double rate_of_exponential(const Expr& expr);
+
+/// How fast `expr` grows with its operand `operand`, if that is a constant; else 0.
+double slope_in(const Expr& expr, std::size_t operand);
 
 /// How a sum that was taken with a provisional maximum (or minimum) is put right once the true one is known.
 struct Repair {

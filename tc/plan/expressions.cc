@@ -88,6 +88,13 @@ Expr combine(Reducer reducer, const Expr& a, const Expr& b) {
   return simplified(operation_of(reducer_on(a->type, reducer)), {a, b});
 }
 
+Expr with_term(Reducer reducer, const Expr& running, const Expr& term) {
+  if (reducer == Reducer::Sum && is_floating(term->type) && term->op == Op::Multiply) {
+    return make_call(Builtin::Fma, {term[0], term[1], running});
+  }
+  return combine(reducer, running, term);
+}
+
 Expr identity_for(Reducer reducer, Type type) { return make_constant(identity_of(reducer, type)); }
 
 bool mentions(const Expr& expr, const Expr& part) {

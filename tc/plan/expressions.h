@@ -9,6 +9,8 @@ namespace tc {
 Reducer reducer_on(Type type, Reducer reducer);
 /// `a` and `b` combined by a reducer.
 Expr combine(Reducer reducer, const Expr& a, const Expr& b);
+/// A running result with one more term. A product and a sum are fused.
+Expr with_term(Reducer reducer, const Expr& running, const Expr& term);
 Expr identity_for(Reducer reducer, Type type);
 
 /// Whether `part` occurs in `expr`.

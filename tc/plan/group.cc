@@ -92,6 +92,20 @@ std::vector<Definition> Group::definitions() const {
   return all;
 }
 
+std::set<int> Group::passed_between_stages() const {
+  std::set<int> earlier, passed;
+  for (const Stage& stage : stages) {
+    const std::vector<Definition> definitions = stage.definitions();
+    for (const Definition& definition : definitions) {
+      for (const Expr& read : definition.reads()) {
+        if (earlier.contains(read->id)) passed.insert(read->id);
+      }
+    }
+    for (const Definition& definition : definitions) earlier.insert(definition.tensor);
+  }
+  return passed;
+}
+
 std::string to_string(const Group& group, const Tensors& tensors) {
   const auto name_of = [&](const Expr& leaf) {
     if (leaf->op == Op::Variable) return leaf->name;

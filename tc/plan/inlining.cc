@@ -25,17 +25,13 @@ void write_out_if_short(Definition& definition, const Tensors& tensors) {
   const double terms = points_of(definition.reduced);
   if (terms > kShortReduction || terms * nodes_in(definition.value) > kMostNodes / 4.0) return;
   for (const Expr& read : definition.reads()) {
-    if (static_cast<double>(tensors[read->id].layout.elements()) * 4 > points_of(definition.axes)) return;
+    if (elements_of(tensors[read->id]) * 4 > points_of(definition.axes)) return;
   }
   Expr total;
   for (int step = 0; step < static_cast<int>(terms); ++step) {
     const std::vector<Expr> point = coordinates_of(make_index(step), extents_of(definition.reduced));
     const Expr term = Rewriter(pair_up(definition.reduced, point))(definition.value);
-    const bool fuses =
-        total && definition.reducer == Reducer::Sum && term->op == Op::Multiply && is_floating(term->type);
-    total = fuses   ? make_call(Builtin::Fma, {term[0], term[1], total})
-            : total ? combine(definition.reducer, total, term)
-                    : term;
+    total = total ? with_term(definition.reducer, total, term) : term;
   }
   definition.value = total;
   definition.reduced.clear();
@@ -49,12 +45,10 @@ bool widens_into_product(const Definition& producer, const Definition& reader, c
       instructions_in(producer.value) > kCheapOperand) {
     return false;
   }
-  const auto bytes_of = [&](int tensor) {
-    return static_cast<double>(tensors[tensor].layout.elements()) * size_of(tensors[tensor].layout.type);
-  };
   double bytes = 0;
-  for (const Expr& read : producer.reads()) bytes += bytes_of(read->id);
-  return bytes < bytes_of(producer.tensor) && is_narrow_product(inline_reads(reader.value, producer), reader.reduced);
+  for (const Expr& read : producer.reads()) bytes += bytes_of(tensors[read->id]);
+  return bytes < bytes_of(tensors[producer.tensor]) &&
+         is_narrow_product(inline_reads(reader.value, producer), reader.reduced);
 }
 
 class Inliner {
@@ -70,8 +64,7 @@ class Inliner {
       if (definition.scatter) scattered_[definition.tensor] = true;
       after_reduction_[definition.tensor] = definition.is_reduction();
       for (const Expr& read : definition.reads()) {
-        const bool same_size =
-            static_cast<double>(flow.tensors[read->id].layout.elements()) == points_of(definition.axes);
+        const bool same_size = elements_of(flow.tensors[read->id]) == points_of(definition.axes);
         if (after_reduction_[read->id] && same_size) after_reduction_[definition.tensor] = true;
       }
     }
@@ -138,7 +131,7 @@ class Inliner {
   /// Whether it is a pass over the short rows of an earlier reduction, on a CPU.
   bool stays_in_cache(const Definition& producer) const {
     return !target_.is_gpu() && std::ranges::any_of(producer.reads(), [&](const Expr& read) {
-      const double row = points_of(producer.axes) / static_cast<double>(flow_.tensors[read->id].layout.elements());
+      const double row = points_of(producer.axes) / elements_of(flow_.tensors[read->id]);
       return after_reduction_[read->id] && row > 1 && row <= kLongestCachedRow;
     });
   }

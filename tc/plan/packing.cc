@@ -34,7 +34,7 @@ void pack_operands(Dataflow& flow) {
     std::vector<Expr> reads = definition.reduced.size() < 2 ? std::vector<Expr>{} : definition.reads();
     std::erase_if(reads, [&](const Expr& read) {
       const double uses = points_of(definition.axes) * points_of(definition.reduced);
-      const auto elements = static_cast<double>(flow.tensors[read->id].layout.elements());
+      const auto elements = elements_of(flow.tensors[read->id]);
       return !contiguous_step(read, definition, flow.tensors) || uses < kLeastReuse * elements;
     });
     const auto disagrees = [&](const Expr& read) {

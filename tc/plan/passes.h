@@ -1,7 +1,6 @@
 #pragma once
 
 #include "tc/plan/plan.h"
-#include "tc/plan/separation.h"
 
 // The steps from a program to a plan, in their order.
 namespace tc {

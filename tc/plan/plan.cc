@@ -21,14 +21,13 @@ Chaining chaining_for(const Settings& settings, const Target& target) {
 
 }  // namespace
 
-bool leaves_mapper_open(const KernelSettings& settings) {
-  const bool has_sizes = !settings.tile.empty() || !settings.block.empty() || !settings.grid.empty() ||
-                         !settings.threads.empty() || !settings.thread_tile.empty();
-  return settings.match_library_calls.value_or(!has_sizes);
+bool states_tiling(const KernelSettings& settings) {
+  return !settings.tile.empty() || !settings.block.empty() || !settings.threads.empty() ||
+         !settings.thread_tile.empty();
 }
 
-Plan make_plan(const Program& program, const Settings& settings, const Target& target, const Estimate& estimate) {
-  return make_plan(program, settings, target, estimate, nullptr);
+bool leaves_mapper_open(const KernelSettings& settings) {
+  return settings.match_library_calls.value_or(!states_tiling(settings) && settings.grid.empty());
 }
 
 Plan make_plan(const Program& program, const Settings& settings, const Target& target, const Estimate& estimate,
@@ -47,13 +46,21 @@ Plan make_plan(const Program& program, const Settings& settings, const Target& t
   return {program.name, std::move(flow.tensors), std::move(groups)};
 }
 
-std::vector<Expr> Definition::reads() const {
+double bytes_of(const std::set<int>& some, const Tensors& tensors) {
+  double bytes = 0;
+  for (const int tensor : some) bytes += bytes_of(tensors[tensor]);
+  return bytes;
+}
+
+std::vector<Expr> reads_in(std::span<const Expr> exprs) {
   std::vector<Expr> found;
-  for_each_node(joined({value}, subscripts), [&](const Expr& node) {
+  for_each_node(exprs, [&](const Expr& node) {
     if (node->op == Op::Read) found.push_back(node);
   });
   return found;
 }
+
+std::vector<Expr> Definition::reads() const { return reads_in(joined({value}, subscripts)); }
 
 Definition Definition::rewritten(const std::function<Expr(const Expr&)>& rewrite) const {
   Definition result = *this;

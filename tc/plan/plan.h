@@ -68,6 +68,8 @@ struct Group {
   bool is_chain = false;
 
   std::vector<Definition> definitions() const;
+  /// The tensors that a later stage reads.
+  std::set<int> passed_between_stages() const;
 };
 
 struct Plan {
@@ -76,6 +78,8 @@ struct Plan {
   std::vector<Group> groups;
 };
 
+/// Whether the settings give sizes of tiles or of threads.
+bool states_tiling(const KernelSettings& settings);
 /// Whether settings that name no mapper leave the choice to the cost model, or ask for `affine` by their sizes.
 bool leaves_mapper_open(const KernelSettings& settings);
 
@@ -83,7 +87,15 @@ bool leaves_mapper_open(const KernelSettings& settings);
 /// table as scratch space.
 using Estimate = std::function<double(const Group&, Tensors&)>;
 
-Plan make_plan(const Program& program, const Settings& settings, const Target& target, const Estimate& estimate);
+/// Why the planner left two groups apart, of which the later one reads the other or comes right after it.
+struct Separation {
+  int earlier = 0, later = 0;
+  std::string reason;
+};
+
+/// Asking for the `separations` changes nothing in the plan.
+Plan make_plan(const Program& program, const Settings& settings, const Target& target, const Estimate& estimate,
+               std::vector<Separation>* separations = nullptr);
 
 /// Sorts definitions, given in an order in which they can run, into stages. Their common axes must be the same
 /// variables. With `distribute`, each gets a stage of its own.
@@ -93,6 +105,17 @@ Group make_group(std::span<const Definition> definitions, std::set<int> stored, 
 poly::Nest nest_of(const Definition& definition, const Tensors& tensors);
 
 std::string to_string(const Group& group, const Tensors& tensors);
+
+constexpr double real(std::int64_t count) { return static_cast<double>(count); }
+
+/// For estimates, which multiply them further.
+inline double elements_of(const Tensor& tensor) { return real(tensor.layout.elements()); }
+inline double bytes_of(const Tensor& tensor) { return elements_of(tensor) * size_of(tensor.layout.type); }
+double bytes_of(const std::set<int>& some, const Tensors& tensors);
+
+/// The distinct reads in some expressions, each after those in its subscripts.
+std::vector<Expr> reads_in(std::span<const Expr> exprs);
+inline std::vector<Expr> reads_in(const Expr& expr) { return reads_in({&expr, 1}); }
 
 std::vector<std::int64_t> extents_of(std::span<const Expr> axes);
 /// The product of the extents, which may be beyond any integer.

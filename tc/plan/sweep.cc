@@ -184,8 +184,7 @@ class SweepFinder {
     for_each_node(expr, [&](const Expr& node) {
       const bool guards = node->op == Op::Select || node->op == Op::And || node->op == Op::Or;
       for (std::size_t i = 0; i < (node->op == Op::Read ? node->operands.size() : guards ? 1 : 0); ++i) {
-        for (const Expr& read : Definition{.value = node[i]}.reads())
-          possible = possible && !by_tensor_.contains(read->id);
+        for (const Expr& read : reads_in(node[i])) possible = possible && !by_tensor_.contains(read->id);
       }
     });
     return possible;

@@ -1,8 +1,8 @@
 #include "tc/plan/sweep_totals.h"
 
 #include <cmath>
-#include <numbers>
 
+#include "tc/plan/dependent_reduction.h"
 #include "tc/plan/expressions.h"
 
 namespace tc {
@@ -44,20 +44,6 @@ Scaled unscaled(const Expr& value, Reducer reducer) {
   return scaled;
 }
 
-/// How fast `expr` grows with its operand `operand`, if that is a constant; else 0.
-double slope_in(const Expr& expr, std::size_t operand) {
-  const auto constant = [&](std::size_t i) { return expr[i]->op == Op::Constant ? expr[i]->value.real : 0; };
-  switch (expr->op) {
-    case Op::Add: return 1;
-    case Op::Subtract: return operand == 0 ? 1 : -1;
-    case Op::Negate: return -1;
-    case Op::Multiply: return constant(1 - operand);
-    case Op::Divide: return operand == 0 && constant(1) != 0 ? 1 / constant(1) : 0;
-    case Op::Call: return expr->builtin != Builtin::Fma ? 0 : operand == 2 ? 1 : constant(1 - operand);
-    default: return 0;
-  }
-}
-
 /// Whether `condition` is among those that `conjunction` joins.
 bool is_part_of(const Expr& conjunction, const Expr& condition) {
   if (condition->op == Op::And) return is_part_of(conjunction, condition[0]) && is_part_of(conjunction, condition[1]);
@@ -70,7 +56,7 @@ Expr times(const Expr& a, const Expr& b) { return a && b ? a * b : a ? a : b; }
 }  // namespace
 
 bool TotalFinder::reads_results(const Expr& expr) const {
-  return std::ranges::any_of(Definition{.value = expr}.reads(), [&](const Expr& read) {
+  return std::ranges::any_of(reads_in(expr), [&](const Expr& read) {
     return std::ranges::find(added_, read->id, &Definition::tensor) != added_.end();
   });
 }
@@ -125,15 +111,9 @@ Expr TotalFinder::among_ties(Reducer reducer, const Expr& term) {
     return {};
   for (const Definition& extreme : added_) {
     const Expr& u = extreme.value;
-    // An extreme of 16-bit floats is read through a rounding, which changes nothing.
-    const bool is_narrow = u->op == Op::Cast && is_16_bit_float(u[0]->type);
-    const auto is_result = [&](const Expr& operand) {
-      return operand == extreme.element() ||
-             (is_narrow && operand == cast(u->type, cast(u[0]->type, extreme.element())));
-    };
     const int high = extreme.reducer == Reducer::Max ? 0 : 1;
-    const bool ties = (is_result(test[high]) && test[1 - high] == u) ||
-                      (test->op == Op::Equal && is_result(test[1 - high]) && test[high] == u);
+    const bool ties = (is_result_of(test[high], extreme) && test[1 - high] == u) ||
+                      (test->op == Op::Equal && is_result_of(test[1 - high], extreme) && test[high] == u);
     if (!ties || !is_extreme(extreme.reducer) || reads_results(u) || sweep_.has_columns(extreme)) continue;
     const Expr weight = weight_for(total_of(extreme.reducer, u), 0);
     const Expr result = result_of(reducer, select(weight, value, identity), weight_);
@@ -149,7 +129,7 @@ Expr TotalFinder::among_ties(Reducer reducer, const Expr& term) {
 }
 
 std::optional<TotalFinder::Factors> TotalFinder::factors_of_power(const Expr& power, const Expr& guard) {
-  double rate = power->builtin == Builtin::Exp ? 1 : std::numbers::ln2;
+  double rate = rate_of_exponential(power);
   Expr u = power[0];
   while (reads_results(u)) {
     const auto is_varying = [&](const Expr& operand) { return varies(operand); };
@@ -202,8 +182,7 @@ std::optional<TotalFinder::Factors> TotalFinder::factors_of(const Expr& expr, co
   if (!reads_results(expr)) return Factors{expr};
   if (!varies(expr)) return Factors{{}, cast(wide, expr)};
   if (expr->op == Op::Multiply || expr->op == Op::Divide) return factors_of_product(expr, guard);
-  if (expr->op == Op::Call && (expr->builtin == Builtin::Exp || expr->builtin == Builtin::Exp2))
-    return factors_of_power(expr, guard);
+  if (rate_of_exponential(expr) != 0) return factors_of_power(expr, guard);
   if (expr->op == Op::Cast || expr->op == Op::Negate) {
     const std::optional<Factors> inner = factors_of(expr[0], guard);
     // The range of a half is too narrow for anything but a weight.
