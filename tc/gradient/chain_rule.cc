@@ -219,9 +219,12 @@ class Puller {
     return node->kind == Kind::Builtin && node->builtin == builtin;
   }
 
-  /// Where the power in `1 / (1 + exp(x))` overflows, the gradient that reaches it is 0, and has to stay 0.
+  /// What a rule's `y` stands for.
   Formula value_of(const Formula& node, const Route& route) const {
-    if (node == root_ && result_) return result_;
+    // These rules compare the value with an operand, and an operand that is written again may be rounded another way.
+    const bool is_compared = is(node, Builtin::Fmax) || is(node, Builtin::Fmin) || is(node, Builtin::Copysign);
+    if (node == root_ && result_ && !is_compared) return result_;
+    // Where the power in `1 / (1 + exp(x))` overflows, the gradient that reaches it is 0, and has to stay 0.
     if (!route.in_divisor || !(is(node, Builtin::Exp) || is(node, Builtin::Exp2) || is(node, Builtin::Exp10)))
       return node;
     return call(Builtin::Fmin, {node, real(node->type() == Type::Double ? 1.7e308 : 3.4e38)});
