@@ -18,7 +18,7 @@
 namespace tc {
 namespace {
 
-constexpr int kNullDevice = -1;
+constexpr int kNullDevice = -1, kInherited = -2;
 constexpr int kSignalled = 128;
 
 struct Channel {
@@ -34,8 +34,16 @@ Channel open_channel(const std::vector<std::string>& command) {
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-/// `streams` are the child's standard input, output and error.
-int spawn(const std::vector<std::string>& command, const std::array<int, 3>& streams, int shared = -1) {
+/// `descriptors` are what the child gets as its own from 0 on: standard input, output and error, and then any others.
+int spawn(const std::vector<std::string>& command, std::vector<int> descriptors) {
+  // In a host whose standard streams are closed, ours have the numbers that the child's are about to take.
+  const int count = static_cast<int>(descriptors.size());
+  std::vector<Descriptor> moved;
+  for (int& number : descriptors) {
+    if (number < 0 || number >= count) continue;
+    number = moved.emplace_back(::fcntl(number, F_DUPFD_CLOEXEC, count)).number();
+    if (number < 0) throw_file_error("run", command[0], errno);
+  }
   std::vector<char*> words;
   words.reserve(command.size() + 1);
   for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
@@ -43,14 +51,10 @@ int spawn(const std::vector<std::string>& command, const std::array<int, 3>& str
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
-  for (int i = 0; i < 3; ++i) {
-    if (streams[i] == kNullDevice) {
-      ::posix_spawn_file_actions_addopen(&actions, i, "/dev/null", O_RDWR, 0);
-    } else if (streams[i] != STDERR_FILENO || i != STDERR_FILENO) {
-      ::posix_spawn_file_actions_adddup2(&actions, streams[i], i);
-    }
+  for (int i = 0; i < count; ++i) {
+    if (descriptors[i] == kNullDevice) ::posix_spawn_file_actions_addopen(&actions, i, "/dev/null", O_RDWR, 0);
+    if (descriptors[i] >= 0) ::posix_spawn_file_actions_adddup2(&actions, descriptors[i], i);
   }
-  if (shared >= 0) ::posix_spawn_file_actions_adddup2(&actions, shared, ChildProcess::kSharedDescriptor);
   // The host program's blocked and ignored signals are not the child's business.
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
@@ -116,9 +120,10 @@ ProcessResult run_process(const std::vector<std::string>& command, const std::fu
 ChildProcess::ChildProcess(const std::vector<std::string>& command, Errors errors, const Descriptor& shared) {
   Channel input = open_channel(command);
   Channel output = open_channel(command);
+  static_assert(kSharedDescriptor == STDERR_FILENO + 1);
   id_ = spawn(command,
-              {input.theirs.number(), output.theirs.number(), errors == Errors::Inherit ? STDERR_FILENO : kNullDevice},
-              shared.number());
+              {input.theirs.number(), output.theirs.number(), errors == Errors::Inherit ? kInherited : kNullDevice,
+               shared.number() >= 0 ? shared.number() : kInherited});
   input_ = std::move(input.ours);
   output_ = std::move(output.ours);
 }

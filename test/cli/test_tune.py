@@ -105,3 +105,9 @@ def test_the_command_does_not_wait_for_a_slow_compiler_beyond_its_budget(command
     monkeypatch.setenv("CC", "sh slow")
     done = subprocess.run(command("p.tc X=8x8 --device=cpu --seconds=1"), capture_output=True, text=True, timeout=50)
     assert Path("slept").exists() and "after 0 candidates" in done.stdout and done.stderr == ""
+
+
+@pytest.mark.parametrize("closed", ["<&-", "2>&-", "<&- 2>&-"])
+def test_a_process_without_standard_streams_can_tune(command, closed):
+    words = ["sh", "-c", f'exec "$@" {closed}', "sh", *command("p.tc X=8x8 --candidates=1")]
+    assert "after 1 candidates" in subprocess.run(words, stdout=subprocess.PIPE, text=True, timeout=120).stdout
