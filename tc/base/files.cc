@@ -57,11 +57,6 @@ std::pair<Descriptor, std::string> create_beside(const std::string& target, cons
   }
 }
 
-bool is_directory(const std::string& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
-}
-
 bool is_at(const Descriptor& file, const std::string& path) {
   struct stat held {};
   struct stat named {};
@@ -135,6 +130,11 @@ void write_file_atomically(const std::string& path, std::string_view bytes) {
   }
 }
 
+bool is_directory(const std::string& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
 void make_directories(const std::string& path) {
   if (is_directory(path)) return;
   std::size_t end = 0;
@@ -175,5 +175,8 @@ FileLock::FileLock(const std::string& path) {
     }
   } while (!is_at(file_, path));
 }
+
+// Closing is not enough: a process that another thread has forked meanwhile has the descriptor too.
+FileLock::~FileLock() { ::flock(file_.number(), LOCK_UN); }
 
 }  // namespace tc

@@ -37,6 +37,9 @@ void write_file(const std::string& path, std::string_view bytes);
 /// crash. A symbolic link is followed, and permissions are kept.
 void write_file_atomically(const std::string& path, std::string_view bytes);
 
+/// A symbolic link is followed. It throws nothing.
+bool is_directory(const std::string& path);
+
 /// Makes the directory and its parents, unless they exist.
 void make_directories(const std::string& path);
 
@@ -62,6 +65,7 @@ class TemporaryDirectory {
 class FileLock {
  public:
   explicit FileLock(const std::string& path);
+  ~FileLock();
 
  private:
   Descriptor file_;

@@ -15,6 +15,7 @@
 #include "tc/cache/maintenance.h"
 #include "tc/cli/cache_listing.h"
 #include "tc/cli/flags.h"
+#include "tc/cli/job.h"
 
 DEFINE_bool(options_only, false, "for merge: leave the kernels out");
 
@@ -22,13 +23,6 @@ namespace tc::cli {
 namespace {
 
 using Words = std::span<const std::string>;
-
-void warn(std::string_view message) { fmt::print(stderr, "tensorc: warning: {}\n", message); }
-
-bool is_directory(const std::string& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
-}
 
 /// The file or the cache directory that is there.
 CacheChoice existing_cache(const std::string& path) {

@@ -1,5 +1,8 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -70,6 +73,19 @@ TEST(Files, ALockExcludesOthersEvenIfItsHolderRemovesIt) {
   for (std::thread& thread : threads) thread = std::thread(count);
   for (std::thread& thread : threads) thread.join();
   EXPECT_EQ(read_file(directory / "count").size(), 200);
+}
+
+TEST(Files, ALockEndsWithItsHolderThoughAForkedChildLivesOn) {
+  const TemporaryDirectory directory;
+  std::optional<FileLock> lock(directory / "lock");
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(::pause());
+  ASSERT_GT(child, 0);
+  lock.reset();
+  const Descriptor file(::open((directory / "lock").c_str(), O_RDWR));
+  EXPECT_EQ(::flock(file.number(), LOCK_EX | LOCK_NB), 0);
+  ::kill(child, SIGKILL);
+  ::waitpid(child, nullptr, 0);
 }
 
 TEST(Process, GivesItsStatusAndBothOutputs) {
