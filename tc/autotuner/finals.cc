@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tc/base/median.h"
+
 namespace tc::autotuner {
 namespace {
 
@@ -9,11 +11,6 @@ constexpr int kFewestRounds = 3, kMostRounds = 15;
 /// After n rounds, a contender drops out if it is behind by this share over n.
 constexpr double kLead = 0.15;
 constexpr double kTie = 1.003;
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 }  // namespace
 
@@ -40,7 +37,7 @@ void Finals::end_round_if_due() {
   if (turn_ < runners_.size()) return;
   turn_ = 0;
   if (++rounds_ < kFewestRounds) return;
-  for (Runner& runner : runners_) runner.contender.microseconds = median(runner.times);
+  for (Runner& runner : runners_) runner.contender.microseconds = median_of(runner.times);
   const auto time_of = [](const Runner& runner) { return runner.contender.microseconds; };
   std::ranges::stable_sort(runners_, {}, time_of);
   while (time_of(runners_.back()) > (1 + kLead / rounds_) * time_of(runners_.front())) {

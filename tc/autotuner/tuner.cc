@@ -27,6 +27,8 @@ void check_arguments(const lang::CheckedDef& def, std::span<const void* const> i
   }
 }
 
+Arithmetic arithmetic_of(const TuneConfig& config) { return Arithmetic::of(config.start.value_or(MappingOptions())); }
+
 struct Stored {
   /// The problem's own options with the search's arithmetic, fastest first.
   std::vector<MappingOptions> own;
@@ -35,19 +37,16 @@ struct Stored {
 
 /// A file that the caller named must take the result, and that is best learnt before the time is spent.
 Stored read_stored(CacheStore& store, const CacheChoice& cache, const TuneConfig& config) {
-  const Settings defaults = autotuner::defaults_for(config);
-  const bool tf32 = defaults.allow_tf32.value_or(false);
+  const Arithmetic arithmetic = arithmetic_of(config);
   Stored stored;
   try {
     if (cache.kind == CacheChoice::Kind::File) store.update_options([](OptionsCache&) {});
-    stored.own = store.tuned_options(tf32);
-    stored.neighbours = store.nearest_options(config.restored, tf32);
+    stored.own = store.tuned_options(arithmetic.allow_tf32);
+    stored.neighbours = store.nearest_options(config.restored, arithmetic.allow_tf32);
   } catch (const Error&) {
     if (cache.kind == CacheChoice::Kind::File) throw;
   }
-  std::erase_if(stored.own, [&](const MappingOptions& options) {
-    return options.settings().exact_math.value_or(false) != defaults.exact_math.value_or(false);
-  });
+  std::erase_if(stored.own, [&](const MappingOptions& options) { return Arithmetic::of(options) != arithmetic; });
   stored.own.resize(std::min<std::size_t>(stored.own.size(), config.restored));
   return stored;
 }
@@ -101,7 +100,7 @@ bool is_tuned(const lang::CheckedDef& def, const Signature& signature, const Dev
               const CacheChoice& cache) {
   CacheStore store(cache, problem_of(def, signature, device));
   if (read_stored(store, cache, {.start = config.start}).own.empty()) return false;
-  const SearchEffort effort = store.search_effort();
+  const SearchEffort effort = store.search_effort(arithmetic_of(config));
   return effort.seconds >= config.seconds || (config.max_candidates > 0 && effort.candidates >= config.max_candidates);
 }
 
@@ -121,10 +120,11 @@ TuneResult tune(const lang::CheckedDef& def, const Signature& signature, const s
   const Contender& winner = search.ranking().front();
   try {
     store.update_options([&](OptionsCache& options) {
-      const SearchEffort earlier = options.searchEffort(store.problem());
+      // Recording may make the entry anew.
+      const SearchEffort earlier = options.searchEffort(store.problem(), arithmetic_of(config));
       record(options, store.problem(), stored.own, search.ranking(), config.kept);
-      options.recordSearch(store.problem(), earlier);
-      options.recordSearch(store.problem(), {search.seconds_searched(), result.candidates});
+      options.recordSearch(store.problem(), earlier, arithmetic_of(config));
+      options.recordSearch(store.problem(), {search.seconds_searched(), result.candidates}, arithmetic_of(config));
     });
     store.store_kernels(winner.options, *winner.def);
   } catch (const Error& error) {

@@ -85,7 +85,7 @@ TuneResult tune(const lang::CheckedDef& def, const Signature& signature, const s
                 std::span<const void* const> inputs, const TuneConfig& config = {}, const CacheChoice& cache = {},
                 Stream stream = nullptr);
 
-/// Whether the cache has the result of a search that this compiler ran for the whole of such a budget.
+/// Whether the cache has the result of a search that this compiler ran with such arithmetic, for all of such a budget.
 bool is_tuned(const lang::CheckedDef& def, const Signature& signature, const Device& device, const TuneConfig& config,
               const CacheChoice& cache);
 

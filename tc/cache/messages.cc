@@ -204,6 +204,8 @@ OptionsCache::CachedEntry::CachedEntry(const OptionsCacheEntryProto& proto)
       gitVersion(proto.git_version()),
       imported(proto.imported()),
       effort{proto.searched_seconds(), proto.searched_candidates()} {
+  for (const OptionsCacheEntryProto::Search& search : proto.other_searches())
+    otherEfforts[{search.exact_math(), search.allow_tf32()}] = {search.seconds(), search.candidates()};
   for (const OptionsCacheValuesProto& timed : proto.values()) {
     std::vector<double> runtimes(timed.recorded_microseconds().begin(), timed.recorded_microseconds().end());
     if (runtimes.empty()) runtimes.assign(timed.recorded_runtimes().begin(), timed.recorded_runtimes().end());
@@ -219,6 +221,13 @@ OptionsCacheEntryProto OptionsCache::CachedEntry::toProtobuf() const {
   if (imported) proto.set_imported(true);
   if (effort.seconds > 0) proto.set_searched_seconds(effort.seconds);
   if (effort.candidates > 0) proto.set_searched_candidates(effort.candidates);
+  for (const auto& [arithmetic, most] : otherEfforts) {
+    OptionsCacheEntryProto::Search& search = *proto.add_other_searches();
+    search.set_exact_math(arithmetic.exact_math);
+    search.set_allow_tf32(arithmetic.allow_tf32);
+    search.set_seconds(most.seconds);
+    search.set_candidates(most.candidates);
+  }
   for (const Values& timed : values) {
     OptionsCacheValuesProto& message = *proto.add_values();
     to_protobuf(timed.mappingOptions, *message.mutable_kernel_options());

@@ -3,23 +3,23 @@
 #include <algorithm>
 #include <limits>
 
+#include "tc/base/median.h"
+
 namespace tc {
 
 using Values = OptionsCache::CachedEntry::Values;
 
 namespace {
 
-SearchEffort most_of(const SearchEffort& a, const SearchEffort& b) {
-  return {std::max(a.seconds, b.seconds), std::max(a.candidates, b.candidates)};
+void raise_effort(OptionsCache::CachedEntry& entry, Arithmetic arithmetic, const SearchEffort& effort) {
+  SearchEffort& most = arithmetic == Arithmetic{} ? entry.effort : entry.otherEfforts[arithmetic];
+  most = {std::max(most.seconds, effort.seconds), std::max(most.candidates, effort.candidates)};
 }
 
 }  // namespace
 
 double Values::median() const {
-  if (recordedRuntimes.empty()) return std::numeric_limits<double>::infinity();
-  std::vector<double> sorted = recordedRuntimes;
-  std::ranges::sort(sorted);
-  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+  return recordedRuntimes.empty() ? std::numeric_limits<double>::infinity() : median_of(recordedRuntimes);
 }
 
 void OptionsCache::recordRuntime(const Problem& problem, const MappingOptions& options, double microseconds) {
@@ -33,15 +33,17 @@ void OptionsCache::recordRuntime(const Problem& problem, const MappingOptions& o
   values->recordedRuntimes.push_back(microseconds);
 }
 
-void OptionsCache::recordSearch(const Problem& problem, const SearchEffort& effort) {
+void OptionsCache::recordSearch(const Problem& problem, const SearchEffort& effort, Arithmetic arithmetic) {
   for (CachedEntry& entry : entries_) {
-    if (entry.key == problem && entry.gitVersion == compiler_version()) entry.effort = most_of(entry.effort, effort);
+    if (entry.key == problem && entry.gitVersion == compiler_version()) raise_effort(entry, arithmetic, effort);
   }
 }
 
-SearchEffort OptionsCache::searchEffort(const Problem& problem) const {
+SearchEffort OptionsCache::searchEffort(const Problem& problem, Arithmetic arithmetic) const {
   for (const CachedEntry& entry : entries_) {
-    if (entry.key == problem && entry.gitVersion == compiler_version()) return entry.effort;
+    if (entry.key != problem || entry.gitVersion != compiler_version()) continue;
+    if (arithmetic == Arithmetic{}) return entry.effort;
+    if (entry.otherEfforts.contains(arithmetic)) return entry.otherEfforts.at(arithmetic);
   }
   return {};
 }
@@ -85,7 +87,8 @@ int OptionsCache::merge(const CachedEntry& other) {
     entries_.push_back(other);
     return static_cast<int>(other.values.size());
   }
-  entry->effort = most_of(entry->effort, other.effort);
+  raise_effort(*entry, {}, other.effort);
+  for (const auto& [arithmetic, effort] : other.otherEfforts) raise_effort(*entry, arithmetic, effort);
   const std::size_t before = entry->values.size();
   for (const Values& timed : other.values) {
     auto own = std::ranges::find(entry->values, timed.mappingOptions, &Values::mappingOptions);

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,6 +17,16 @@ class OptionsCacheEntryProto;
 class OptionsCacheProto;
 
 inline bool allows_tf32(const MappingOptions& options) { return options.settings().allow_tf32.value_or(false); }
+
+/// The options that change results. A search keeps to one choice of them.
+struct Arithmetic {
+  bool exact_math = false, allow_tf32 = false;
+
+  static Arithmetic of(const MappingOptions& options) {
+    return {options.settings().exact_math.value_or(false), allows_tf32(options)};
+  }
+  auto operator<=>(const Arithmetic&) const = default;  // NOLINT(modernize-use-nullptr)
+};
 
 /// The best options of a problem that is like another.
 struct Neighbour {
@@ -62,7 +73,9 @@ class __attribute__((visibility("default"))) OptionsCache : public ProcessCache<
     std::vector<Values> values;
     /// From a file of 2018. It serves only as a `Neighbour`.
     bool imported = false;
+    /// Of the searches with the default arithmetic, and of the others.
     SearchEffort effort;
+    std::map<Arithmetic, SearchEffort> otherEfforts;
   };
 
   OptionsCache() = default;
@@ -72,8 +85,8 @@ class __attribute__((visibility("default"))) OptionsCache : public ProcessCache<
   /// Adds to the runtimes of these options under this compiler's version.
   void recordRuntime(const Problem& problem, const MappingOptions& options, double microseconds);
   /// Both are about this compiler's version. Nothing is recorded for a problem that has no options.
-  void recordSearch(const Problem& problem, const SearchEffort& effort);
-  SearchEffort searchEffort(const Problem& problem) const;
+  void recordSearch(const Problem& problem, const SearchEffort& effort, Arithmetic arithmetic = {});
+  SearchEffort searchEffort(const Problem& problem, Arithmetic arithmetic = {}) const;
   /// Removes these options from what any version measured for the problem.
   void forget(const Problem& problem, const MappingOptions& options);
 

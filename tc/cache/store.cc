@@ -61,8 +61,8 @@ std::vector<OptionsCache::CachedEntry> CacheStore::history() {
   return entries;
 }
 
-SearchEffort CacheStore::search_effort() {
-  return on_disk() ? read(options_path()).options.searchEffort(problem_) : SearchEffort{};
+SearchEffort CacheStore::search_effort(Arithmetic arithmetic) {
+  return on_disk() ? read(options_path()).options.searchEffort(problem_, arithmetic) : SearchEffort{};
 }
 
 std::vector<Neighbour> CacheStore::nearest_options(std::size_t count, bool tf32) {

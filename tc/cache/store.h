@@ -24,7 +24,7 @@ class CacheStore {
   /// What is on disk of each version's measurements, oldest first.
   std::vector<OptionsCache::CachedEntry> history();
   /// What is on disk of it.
-  SearchEffort search_effort();
+  SearchEffort search_effort(Arithmetic arithmetic);
   /// As `OptionsCache::nearest`. In a directory it reads a file for each tuned signature of the def.
   std::vector<Neighbour> nearest_options(std::size_t count, bool tf32 = false);
   /// `change` may be applied to more than one cache.

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "tc/base/error.h"
+#include "tc/base/median.h"
 #include "tc/report/survey.h"
 #include "tc/report/work.h"
 
@@ -12,11 +13,6 @@ namespace {
 
 /// The microseconds that are spent on timing calls, and again on timing their kernels.
 constexpr double kBudget = 500'000;
-
-double median_of(std::vector<double> times) {
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
 
 /// A kernel is never repeated by itself: it needs the workspace, and meets the caches, as the one before left them.
 class Stopwatch {

@@ -172,10 +172,13 @@ std::string search_table(const OptionsCache::CachedEntry& entry) {
   std::vector<Timed> ranked = entry.values;
   std::erase_if(ranked, [](const Timed& timed) { return !std::isfinite(timed.median()); });
   std::ranges::stable_sort(ranked, {}, &Timed::median);
+  SearchEffort longest = entry.effort;
+  for (const auto& [arithmetic, effort] : entry.otherEfforts)
+    longest = std::ranges::max(longest, effort, {}, &SearchEffort::seconds);
   std::string html =
       fmt::format("<p>By {} of the compiler. The longest search had {:.1f} s and {} candidates.</p>\n",
                   entry.gitVersion == compiler_version() ? "this version" : "version " + escaped(entry.gitVersion),
-                  entry.effort.seconds, entry.effort.candidates);
+                  longest.seconds, longest.candidates);
   html += R"(<table><tr><th class="number">Time<th class="track"><th>Options)"
           "\n";
   for (const Timed& timed : ranked) {

@@ -269,6 +269,23 @@ TEST_F(Tuner, AProblemIsTunedOnceASearchHasHadItsWholeBudget) {
   EXPECT_FALSE(is_done());
 }
 
+TEST_F(Tuner, ASearchCountsOnlyForItsOwnArithmetic) {
+  const std::vector<MappingOptions> kinds{{}, MappingOptions().allowTf32(true), MappingOptions().exactMath(true)};
+  const auto is_done = [&](const MappingOptions& start, int candidates) {
+    return is_tuned(*def_of(source), signature, *device, {.seconds = 120, .max_candidates = candidates, .start = start},
+                    cache);
+  };
+  for (int i = 0; i < 3; ++i) {
+    config.start = kinds[i];
+    config.max_candidates = 3 - i;
+    run("favour");
+  }
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_TRUE(is_done(kinds[i], 3 - i)) << i;
+    EXPECT_FALSE(is_done(kinds[i], 4 - i)) << i;
+  }
+}
+
 TEST_F(Tuner, CudaCompilesInWorkersWhoseFailuresAreErrors) {
   if (!cuda::can_compile()) GTEST_SKIP() << "there is no NVRTC";
   const std::string kernel = R"(extern "C" __global__ void f(float* x) { x[threadIdx.x] *= 2; })";
