@@ -7,9 +7,11 @@
 #include <cstdio>
 
 #include "tc/base/files.h"
+#include "tc/cache/store.h"
 #include "tc/cli/arrays.h"
 #include "tc/cli/flags.h"
 #include "tc/cli/job.h"
+#include "tc/core/build.h"
 #include "tc/core/compile.h"
 #include "tc/exporter/exporter.h"
 #include "tc/report/report.h"
@@ -48,6 +50,16 @@ class Call {
 
 report::Subject subject_of(const Job& job, const Device& device) {
   return {*job.def, job.arguments.signature, device, job.options, job.cache};
+}
+
+/// Says what the cache would make a call say.
+void consult_cache(const Job& job, const Device& device) {
+  const Signature& signature = job.arguments.signature;
+  const Provenance chosen = choose_options(*job.def, signature, device, job.options, job.cache);
+  std::ranges::for_each(chosen.warnings, warn);
+  if (!job.cache.cache_only) return;
+  if (!CacheStore(job.cache, problem_of(*job.def, signature, device)).find_kernels(chosen.options))
+    throw Error(fmt::format("the cache has no kernel of '{}' for these arguments, options and device", job.def->name));
 }
 
 std::string_view text_or_json() { return FLAGS_json ? "json" : "text"; }
@@ -89,6 +101,7 @@ void explain_command(std::span<const std::string> words) {
   const std::string_view format = format_to_explain_in();
   const Job job = read_job(words, Shapes::Accepted);
   const auto device = open_device(FLAGS_device, FLAGS_target);
+  consult_cache(job, *device);
   const std::string text = report::explain(subject_of(job, *device), FLAGS_stage, format);
   if (!FLAGS_html.empty()) return write_file(FLAGS_html, text);
   fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");

@@ -3,9 +3,8 @@
 #include <fmt/core.h>
 #include <gflags/gflags.h>
 
-#include "tc/base/files.h"
-#include "tc/base/source.h"
 #include "tc/cli/flags.h"
+#include "tc/cli/job.h"
 #include "tc/gradient/gradient.h"
 
 DEFINE_string(wrt, "", "the inputs whose gradients are wanted, with commas (default: all floating ones)");
@@ -33,7 +32,7 @@ void grad_command(std::span<const std::string> words) {
   if (words.empty()) throw UsageError("the program's file is missing");
   if (words.size() > 1)
     throw UsageError(fmt::format("'{}' is one word too many: a gradient needs no shapes", words[1]));
-  const auto def = lang::check(lang::parse(read_file(words[0], kMaxSourceBytes + 1), words[0]), FLAGS_entry);
+  const auto def = read_def(words[0]);
   fmt::print("{}", gradient::differentiate(*def, {names_in(FLAGS_wrt), names_in(FLAGS_of), FLAGS_save}).source);
 }
 

@@ -8,13 +8,17 @@
 
 namespace tc::cli {
 
+std::shared_ptr<const lang::CheckedDef> read_def(const std::string& path) {
+  return lang::check(lang::parse(read_file(path, kMaxSourceBytes + 1), path), FLAGS_entry);
+}
+
 Job read_job(std::span<const std::string> words, Shapes shapes) {
   if (words.empty()) throw UsageError("the program's file is missing");
   for (const std::string& word : words.subspan(1)) {
     if (word.find('=') == std::string::npos) throw UsageError(fmt::format("'{}' is not of the form NAME=VALUE", word));
   }
   Job job;
-  job.def = lang::check(lang::parse(read_file(words[0], kMaxSourceBytes + 1), words[0]), FLAGS_entry);
+  job.def = read_def(words[0]);
   job.arguments = read_arguments(*job.def, words.subspan(1), shapes);
   if (!FLAGS_options.empty()) job.options = MappingOptions::fromPresetOrFile(FLAGS_options);
   if (!FLAGS_cache.empty()) job.cache = CacheChoice::file(FLAGS_cache);

@@ -192,3 +192,13 @@ def test_bench_tells_the_kernels_of_a_gpu_apart(tensorc, timing_driver, monkeypa
     expected = [100 + (math.prod(kernel["grid"]) * 31 + math.prod(kernel["block"]) * 7) % 101 for kernel in planned]
     timed = json.loads(tensorc(f"bench p.tc {arguments}"))["kernels"]
     assert len(timed) > 1 and [kernel["microseconds"] for kernel in timed] == pytest.approx(expected, abs=0.01)
+
+
+def test_the_cache_has_the_same_say_as_in_a_call(root, tensorc):
+    problem = "p.tc --entry=total X=64 --device=emulator"
+    Path("junk").write_text("no cache")
+    command = [root / "build/bin/tensorc", "explain", *problem.split(), "--cache=junk"]
+    assert "'junk' is not a cache file" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "has no kernel of 'total'" in tensorc(f"explain {problem} --cache-only", status=1)
+    tensorc(f"bench {problem}")
+    assert tensorc(f"explain {problem} --cache-only") == tensorc(f"explain {problem}")
