@@ -242,7 +242,15 @@ void Builder::when(const Expr& condition, const std::function<void()>& then, con
   if (!first.empty() || !second.empty()) append({If{condition, std::move(first), std::move(second)}});
 }
 
-bool Builder::in_scope(const Expr& expr) const { return expr->newest < 0 || alive_[expr->newest]; }
+bool Builder::in_scope(const Expr& expr) const {
+  if (expr->newest < 0) return true;
+  // Older variables outlive the newest, unless that was loaded at the entry.
+  if (std::ranges::binary_search(open_variables_, expr->newest)) return true;
+  if (!alive_[expr->newest]) return false;
+  bool alive = true;
+  for_each_node(expr, [&](const Expr& node) { alive = alive && (node->op != Op::Variable || alive_[node->id]); });
+  return alive;
+}
 
 Kernel Builder::finish(int min_blocks) && {
   kernel_.min_blocks = min_blocks;

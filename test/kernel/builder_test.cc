@@ -67,6 +67,7 @@ TEST(Builder, EndsAScopeWithItsBlockExceptForLoadsAtEntry) {
     draft.write(inner);
   });
   EXPECT_FALSE(draft.in_scope(inner));
+  EXPECT_FALSE(draft.in_scope(inner + first));
   EXPECT_TRUE(draft.in_scope(first));
   EXPECT_EQ(draft.load_at_entry(draft.input, 0), first);
   draft.write(first);
