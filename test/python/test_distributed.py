@@ -94,3 +94,11 @@ def test_a_file_that_is_no_cache_is_refused_and_left_alone():
     with pytest.raises(tc.Error, match="p.tc"):
         distributed.tune("jobs", "p.tc")
     assert Path("p.tc").read_text() == ROWS
+
+
+def test_only_the_words_that_name_files_are_sent_as_files():
+    for name in ("rows", "x.npy", "fast"):
+        Path(name).touch()
+    words, files = distributed._pack("p.tc --entry rows X=x.npy --options fast --entry=rows --options=fast".split())
+    assert words == "0/p.tc --entry rows X=1/x.npy --options 2/fast --entry=rows --options=3/fast".split()
+    assert len(files) == 4

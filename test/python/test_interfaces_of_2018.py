@@ -112,6 +112,8 @@ def test_make_autograd_uses_the_given_backward(torch):
     a, b = torch.tensor(A, requires_grad=True), torch.tensor(B)
     tc.make_autograd(ops.matmul, ops.matmul_grad)(a, b).sum().backward()
     assert_array_equal(a.grad, 2 * np.ones((5, 3)) @ B.T)
+    tc.make_autograd(lambda x, bias, y: x @ y, lambda x, bias, y, g: g @ y.T)(a, None, b).sum().backward()
+    assert_array_equal(a.grad, 3 * np.ones((5, 3)) @ B.T)
     with pytest.raises(tc.Error, match="3 gradients for 2 inputs"):
         tc.make_autograd(ops.matmul, lambda *all_three: all_three)(a, b).sum().backward()
 

@@ -11,7 +11,7 @@ from ._native import Error
 class GivenBackward(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, forward: Callable[..., Any], backward: Callable[..., Any], *inputs: Any) -> Any:
-        context.save_for_backward(*(value for value in inputs if isinstance(value, torch.Tensor)))
+        context.save_for_backward(*(value if isinstance(value, torch.Tensor) else None for value in inputs))
         context.others = [None if isinstance(value, torch.Tensor) else value for value in inputs]
         context.given = backward
         outputs = forward(*inputs)
@@ -19,8 +19,7 @@ class GivenBackward(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, *output_gradients: torch.Tensor) -> tuple[Any, ...]:
-        tensors = iter(context.saved_tensors)
-        inputs = [next(tensors) if value is None else value for value in context.others]
+        inputs = [other if tensor is None else tensor for tensor, other in zip(context.saved_tensors, context.others)]
         result = context.given(*inputs, *(gradient.contiguous() for gradient in output_gradients))
         gradients = [result] if isinstance(result, torch.Tensor) else list(result)
         # A def cannot return None, so it may stop short of the inputs that need no gradient.

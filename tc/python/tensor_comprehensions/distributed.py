@@ -188,10 +188,11 @@ def _pack(words: list[str]) -> tuple[list[str], dict[str, bytes]]:
     """The job with the names that its files have on a worker, and their contents."""
     packed = []
     files: dict[str, bytes] = {}
-    for word in words:
+    for before, word in zip(["", *words], words):
         name, equals, value = word.partition("=")
+        flag = before if before.startswith("-") and "=" not in before else name
         prefix, path = (name + equals, value) if equals else ("", word)
-        may_be_file = not word.startswith("-") or name.lstrip("-") == "options"
+        may_be_file = not flag.startswith("-") or flag.lstrip("-") == "options"
         with contextlib.suppress(OSError):  # then it is a shape, a number or a preset, or else the job will say so
             if may_be_file and Path(path).is_file():
                 copy = f"{len(files)}/{Path(path).name}"
