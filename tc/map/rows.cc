@@ -126,7 +126,7 @@ std::optional<std::string> reduction_obstacle(const Group& group) {
   std::set<int> computed;
   for (const Stage& stage : group.stages) {
     if (!stage.reductions.empty() && !stage.free.empty()) return "a reduction has several results for each row";
-    if (points_of(group.shared) > 0x1p31 || points_of(stage.reduced) * points_of(stage.free) > 0x1p60)
+    if (points_of(group.shared) >= 0x1p31 || points_of(stage.reduced) * points_of(stage.free) > 0x1p60)
       return "it has too many points";
     reduces = reduces || !stage.reductions.empty();
     for (const Definition& definition : stage.definitions()) {
