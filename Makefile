@@ -5,7 +5,7 @@ PRODUCT := tensorc tensor_comprehensions python_package
 GPU_TESTS ?= cuda_test map_test api_test core_test cache_hit_benchmark
 CONFORM_ON_TENSOR_CORES := $(PYTHON) test/conformance/run build/bin/tensorc --device=emulator
 
-.PHONY: build test lint demo wheel bundle setup
+.PHONY: build test test-threads lint demo wheel bundle setup
 .NOTPARALLEL:
 
 build: build/CMakeCache.txt
@@ -18,6 +18,11 @@ test: build/CMakeCache.txt .venv/frameworks.txt
 	$(PYTHON) test/conformance/run build/bin/tensorc --device=cpu,emulator
 	$(CONFORM_ON_TENSOR_CORES) --flags="--options=$(CURDIR)/test/conformance/options/mma.txt --target=sm_80"
 	$(CONFORM_ON_TENSOR_CORES) --flags="--options=$(CURDIR)/test/conformance/options/wgmma.txt"
+
+test-threads: .venv/requirements.txt
+	cmake -S . -B build-threads -G Ninja -DTC_SANITIZE=thread -DCMAKE_CXX_FLAGS_RELEASE=-O1
+	cmake --build build-threads --target threads_test
+	build-threads/bin/threads_test
 
 lint: build/CMakeCache.txt
 	.ci/lint

@@ -47,6 +47,9 @@ add_dependencies(autotuner_test autotuner_test_worker)
 if(TC_HAS_PYTHON)
   tc_layer_test(api)
   add_dependencies(api_test tensorc)
+  # A part of api_test, which needs less to be built with ThreadSanitizer.
+  add_executable(threads_test EXCLUDE_FROM_ALL api/threads_test.cc)
+  target_link_libraries(threads_test PRIVATE tc_api GTest::gmock GTest::gtest_main)
 endif()
 
 add_executable(architectures_test architectures/architectures_test.cc)

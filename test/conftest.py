@@ -32,3 +32,8 @@ def mock_driver(root, tmp_path_factory):
 @pytest.fixture(scope="session")
 def timing_driver(root, tmp_path_factory):
     return build_driver(root, tmp_path_factory.mktemp("driver"), "timing_driver.c")
+
+
+@pytest.fixture(scope="session")
+def module_driver(root, tmp_path_factory):
+    return build_driver(root, tmp_path_factory.mktemp("driver"), "module_driver.c")

@@ -7,15 +7,15 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tc/api/recompilation.h"
 #include "tc/base/error.h"
 
 namespace tc::api {
 namespace {
 
 DLDevice place_of(const Device& device) {
-  if (device.on_host()) return kHost;
-  const std::string name = name_of(device).name;
-  return {kDLCUDA, std::stoi(name.substr(name.find(':') + 1))};
+  const std::optional<int> ordinal = ordinal_in(name_of(device).name);
+  return ordinal ? DLDevice{kDLCUDA, *ordinal} : kHost;
 }
 
 [[noreturn]] void mismatch(const lang::CheckedDef& def, std::string_view name, std::string_view given,
@@ -28,15 +28,20 @@ DLDevice place_of(const Device& device) {
 BoundDef BoundDef::compile(std::shared_ptr<const lang::CheckedDef> def, const Binding& binding, std::string_view device,
                            const std::optional<MappingOptions>& options, const CacheChoice& cache) {
   auto executable = tc::compile(*def, binding.signature, device_for(binding, device), options, cache);
-  return {std::move(def), binding, std::move(executable)};
+  std::vector<std::string> warnings = executable->provenance().warnings;
+  if (!executable->provenance().cache_hit) {
+    if (const std::optional<std::string> warning = note_compilation(*def, binding)) warnings.push_back(*warning);
+  }
+  return {std::move(def), binding, std::move(executable), std::move(warnings)};
 }
 
 BoundDef::BoundDef(std::shared_ptr<const lang::CheckedDef> def, Binding binding,
-                   std::shared_ptr<const Executable> executable)
+                   std::shared_ptr<const Executable> executable, std::vector<std::string> warnings)
     : def_(std::move(def)),
       inputs_(std::move(binding.signature.inputs)),
       executable_(std::move(executable)),
-      place_(place_of(*executable_->device())) {}
+      place_(place_of(*executable_->device())),
+      warnings_(std::move(warnings)) {}
 
 void BoundDef::check_inputs(const Binding& binding) const {
   for (std::size_t i = 0; i < inputs_.size(); ++i) {

@@ -21,11 +21,14 @@ class BoundDef {
                           const std::optional<MappingOptions>& options, const CacheChoice& cache);
 
   /// `executable` was made for `binding`.
-  BoundDef(std::shared_ptr<const lang::CheckedDef> def, Binding binding, std::shared_ptr<const Executable> executable);
+  BoundDef(std::shared_ptr<const lang::CheckedDef> def, Binding binding, std::shared_ptr<const Executable> executable,
+           std::vector<std::string> warnings = {});
 
   const lang::CheckedDef& def() const { return *def_; }
   const Executable& executable() const { return *executable_; }
   const DLDevice& place() const { return place_; }
+  /// What cost time while it was made, for the interface to pass on.
+  const std::vector<std::string>& warnings() const { return warnings_; }
 
   /// Each throws an `Error` that says how they differ from what was compiled for.
   void check_inputs(const Binding& binding) const;
@@ -39,6 +42,7 @@ class BoundDef {
   std::vector<Argument> inputs_;
   std::shared_ptr<const Executable> executable_;
   DLDevice place_;
+  std::vector<std::string> warnings_;
 };
 
 /// The device called `name`, or if that is empty the one of the binding's arrays. Throws if it cannot reach them.

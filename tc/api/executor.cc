@@ -10,7 +10,7 @@
 namespace tc {
 
 struct Executor::State {
-  State(api::BoundDef def, std::vector<std::string> warnings) : bound(std::move(def)), warnings(std::move(warnings)) {
+  explicit State(api::BoundDef def) : bound(std::move(def)) {
     for (const BufferSlot& slot : bound.executable().outputs()) {
       outputs.push_back(
           {slot.name, api::to_dlpack(slot.layout.type), slot.layout.shape, slot.accumulator != Reducer::None});
@@ -30,14 +30,12 @@ struct Executor::State {
   }
 
   const api::BoundDef bound;
-  const std::vector<std::string> warnings;
   std::vector<OutputInfo> outputs;
   std::mutex mutex;
   std::map<std::pair<std::thread::id, Stream>, Memory> workspaces;
 };
 
-Executor::Executor(api::BoundDef def, std::vector<std::string> warnings)
-    : state_(std::make_shared<State>(std::move(def), std::move(warnings))) {}
+Executor::Executor(api::BoundDef def) : state_(std::make_shared<State>(std::move(def))) {}
 
 void Executor::run(const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs, void* stream,
                    void* workspace) const {
@@ -62,14 +60,13 @@ const std::vector<std::string>& Executor::sources() const { return state_->bound
 
 bool Executor::cache_hit() const { return state_->bound.executable().provenance().cache_hit; }
 
-const std::vector<std::string>& Executor::warnings() const { return state_->warnings; }
+const std::vector<std::string>& Executor::warnings() const { return state_->bound.warnings(); }
 
 Executor compile(std::string_view source, std::string_view entry, const std::vector<DLTensor>& inputs,
                  const CompileConfig& config) {
   const auto def = lang::check(lang::parse(source, config.file_name), entry);
   const api::Binding binding = api::bind(*def, inputs, config.outputs);
-  const auto bound = api::BoundDef::compile(def, binding, config.device, config.options, config.cache);
-  return {bound, bound.executable().provenance().warnings};
+  return Executor(api::BoundDef::compile(def, binding, config.device, config.options, config.cache));
 }
 
 Executor tune(std::string_view source, std::string_view entry, const std::vector<DLTensor>& inputs,
@@ -79,7 +76,7 @@ Executor tune(std::string_view source, std::string_view entry, const std::vector
   const TuneResult result =
       tune(*def, binding.signature, api::device_for(binding, config.device), api::addresses_of(inputs),
            api::tune_config(budget, config.options), config.cache, stream);
-  return {{def, binding, result.executable}, api::warnings_of(result)};
+  return Executor(api::BoundDef(def, binding, result.executable, api::warnings_of(result)));
 }
 
 }  // namespace tc

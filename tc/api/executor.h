@@ -58,17 +58,19 @@ struct OutputInfo {
 };
 
 /// A def, compiled for the types, shapes, strides and alignment of some tensors, and for their device.
-/// Copies share one set of kernels, which many threads may run at once.
+/// Copies share one set of kernels, which many threads may run at once. The last copy unloads them, so it must outlive
+/// the work that it has put on streams, and any CUDA graph that has captured it.
 class __attribute__((visibility("default"))) Executor {
  public:
   /// For the library's own use.
-  Executor(api::BoundDef def, std::vector<std::string> warnings);
+  explicit Executor(api::BoundDef def);
 
   /// Runs the def on tensors like those that it was compiled for. On a GPU it puts the kernels on `stream`, a
   /// `cudaStream_t`, and does not wait for them.
   ///
   /// `workspace` is `workspace_bytes()` of the device's memory, aligned to 16, that no other call uses meanwhile.
-  /// Without it, a thread's first call on a stream allocates one, and so cannot be captured in a CUDA graph.
+  /// Without it, a thread's first call on a stream allocates one, which the executor keeps, and so cannot be captured
+  /// in a CUDA graph.
   void run(const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs, void* stream = nullptr,
            void* workspace = nullptr) const;
 
@@ -85,7 +87,8 @@ class __attribute__((visibility("default"))) Executor {
   const std::vector<std::string>& sources() const;
   /// Whether the kernels came from the cache.
   bool cache_hit() const;
-  /// What went wrong without affecting results, such as a cache that could not be written.
+  /// What went wrong without affecting results, such as a cache that could not be written. Once in a process, it
+  /// also says that the def keeps being compiled for new arguments.
   const std::vector<std::string>& warnings() const;
 
  private:

@@ -108,9 +108,11 @@ TcExecutor::TcExecutor(const std::string& device, const std::string& tc, const s
                        const Inputs& inputs, const MappingOptions& options, const CompilerOptions& compilerOptions) {
   const api::Request request(tc, entryPoint, inputs);
   const auto bound = api::BoundDef::compile(request.def, request.binding, device, options, {});
-  warn(*request.def, bound.executable().provenance().warnings, compilerOptions);
+  // Compiling a def for many shapes was no warning in 2018, and must not make such a program throw.
+  warn(*request.def, compilerOptions.throwWarnings ? bound.executable().provenance().warnings : bound.warnings(),
+       compilerOptions);
   compiledSource = fmt::format("{}", fmt::join(bound.executable().sources(), "\n"));
-  state_ = std::make_shared<const State>(bound, Executor(bound, {}));
+  state_ = std::make_shared<const State>(bound, Executor(bound));
 }
 
 void TcExecutor::run(const Inputs& inputs, const Outputs& outputs, RuntimeInformation info) const {

@@ -38,6 +38,19 @@ Program specialise_def(const lang::CheckedDef& def, const Signature& signature) 
   return program;
 }
 
+std::vector<BufferSlot> parameters_of(const lang::CheckedDef& def, const Signature& signature) {
+  lang::check_signature(def, signature);
+  std::vector<BufferSlot> slots;
+  // Even the destruction of a program recurses.
+  with_large_stack([&] {
+    const Program program = specialise_def(def, signature);
+    for (const Tensor& tensor : program.tensors) {
+      if (tensor.role != Role::Temporary) slots.push_back(slot_of(tensor));
+    }
+  });
+  return slots;
+}
+
 PrintedDef print_def(const Program& program, const Settings& settings, const Device& device, Trace* trace) {
   PrintedDef def;
   with_large_stack([&] {

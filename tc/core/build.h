@@ -20,6 +20,9 @@ Problem problem_of(const lang::CheckedDef& def, const Signature& signature, cons
 
 Program specialise_def(const lang::CheckedDef& def, const Signature& signature);
 
+/// The rows of the def's inputs and outputs in its table of tensors.
+std::vector<BufferSlot> parameters_of(const lang::CheckedDef& def, const Signature& signature);
+
 /// A def that is lowered and printed, but not compiled.
 struct PrintedDef {
   Lowered lowered;

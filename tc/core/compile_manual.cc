@@ -5,7 +5,6 @@
 #include <cctype>
 
 #include "tc/base/arithmetic.h"
-#include "tc/base/stack.h"
 #include "tc/cache/process_cache.h"
 #include "tc/core/build.h"
 #include "tc/core/compile.h"
@@ -58,20 +57,7 @@ class KernelWithConstants final : public LoadedKernel {
   std::vector<Constant> constants_;
 };
 
-LaunchList tensors_of(const lang::CheckedDef& def, const Signature& signature) {
-  lang::check_signature(def, signature);
-  LaunchList list{.name = def.name};
-  with_large_stack([&] {
-    const Program program = specialise_def(def, signature);
-    for (const Tensor& tensor : program.tensors) {
-      if (tensor.role == Role::Temporary) break;
-      list.buffers.push_back({tensor.name, tensor.role, tensor.layout, tensor.by_value, tensor.accumulator});
-    }
-  });
-  return list;
-}
-
-Parameters parameters_of(const SourceKernel& kernel, const LaunchList& list, const Signature& signature) {
+Parameters kernel_parameters(const SourceKernel& kernel, const LaunchList& list, const Signature& signature) {
   Parameters parameters;
   for (std::size_t i = 0; i < kernel.parameters.size(); ++i) {
     parameters.add_constant({Type::Int32, kernel.parameters[i]}, fmt::format("parameter{}", i));
@@ -94,7 +80,7 @@ void check_launch(const SourceKernel& kernel, const Device& device) {
   if (name.empty() || !std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; })) {
     throw Error(fmt::format("'{}' is not the name of a kernel", name));
   }
-  constexpr std::array<std::int64_t, 3> kLargestGrid{INT32_MAX, 65535, 65535}, kLargestBlock{1024, 1024, 64};
+  constexpr std::array<std::int64_t, 3> kLargestBlock{1024, 1024, 64};
   const auto& [grid, block] = std::tie(kernel.grid, kernel.block);
   bool fits = true;
   for (int d = 0; d < 3; ++d) {
@@ -131,8 +117,8 @@ std::shared_ptr<const Executable> compile_manual(const lang::CheckedDef& def, co
                                                  const std::shared_ptr<const Device>& device,
                                                  const SourceKernel& kernel) {
   check_launch(kernel, *device);
-  LaunchList list = tensors_of(def, signature);
-  Parameters parameters = parameters_of(kernel, list, signature);
+  LaunchList list{.name = def.name, .buffers = parameters_of(def, signature)};
+  Parameters parameters = kernel_parameters(kernel, list, signature);
   list.launches.push_back(
       {.name = kernel.specializedName, .grid = kernel.grid, .block = kernel.block, .arguments = parameters.rows});
   const std::string binary = device->compile({}, with_check_of_parameters(kernel, parameters));

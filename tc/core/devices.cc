@@ -25,14 +25,6 @@ Registry& registry() {
   return *instance;
 }
 
-std::optional<int> ordinal_in(std::string_view name) {
-  if (!name.starts_with("cuda:")) return {};
-  int ordinal = 0;
-  const auto [end, error] = std::from_chars(name.begin() + 5, name.end(), ordinal);
-  if (error != std::errc{} || end != name.end() || ordinal < 0) return {};
-  return ordinal;
-}
-
 /// The one spelling of the device that is meant.
 DeviceName resolve(std::string_view name, std::string_view target) {
   if (name.empty()) name = target == "cpu" || (target.empty() && cuda::device_count() == 0) ? "cpu" : "cuda";
@@ -72,6 +64,14 @@ DeviceName name_of(const Device& device) {
     if (opened.get() == &device) return {name.first, name.second};
   }
   internal_error("a device was not made by open_device");
+}
+
+std::optional<int> ordinal_in(std::string_view name) {
+  if (!name.starts_with("cuda:")) return {};
+  int ordinal = 0;
+  const auto [end, error] = std::from_chars(name.begin() + 5, name.end(), ordinal);
+  if (error != std::errc{} || end != name.end() || ordinal < 0) return {};
+  return ordinal;
 }
 
 }  // namespace tc

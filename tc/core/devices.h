@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,5 +22,8 @@ struct DeviceName {
 
 /// The arguments with which `open_device`, which made `device`, gives the same one in another process.
 DeviceName name_of(const Device& device);
+
+/// The N of "cuda:N"; nothing for other names.
+std::optional<int> ordinal_in(std::string_view name);
 
 }  // namespace tc

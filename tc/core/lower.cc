@@ -110,6 +110,10 @@ Plan plan_program(const Program& program, const Settings& settings, const Target
   return plan_with(program, settings, target, nullptr);
 }
 
+BufferSlot slot_of(const Tensor& tensor) {
+  return {tensor.name, tensor.role, tensor.layout, tensor.by_value, tensor.accumulator};
+}
+
 Lowered lower(const Program& program, const Settings& settings, const Target& target, Trace* trace) {
   Decisions* const decisions = trace != nullptr ? trace->decisions : nullptr;
   Plan plan = plan_with(program, settings, target, decisions != nullptr ? &decisions->separations : nullptr);
@@ -140,11 +144,11 @@ Lowered lower(const Program& program, const Settings& settings, const Target& ta
   if (target.is_gpu()) {
     if (settings.outer_schedule.fusion_strategy != FusionStrategy::Min) share_launches(lowered.kernels, times, trace);
     alternate_directions(lowered.kernels, target);
+    for (const kernel::Kernel& kernel : lowered.kernels)
+      ensure(std::ranges::equal(kernel.grid, kLargestGrid, std::less_equal{}), "a grid is beyond CUDA's limits");
   }
   for (const kernel::Kernel& kernel : lowered.kernels) lowered.list.launches.push_back(launch_of(kernel));
-  for (const Tensor& tensor : plan.tensors) {
-    lowered.list.buffers.push_back({tensor.name, tensor.role, tensor.layout, tensor.by_value, tensor.accumulator});
-  }
+  for (const Tensor& tensor : plan.tensors) lowered.list.buffers.push_back(slot_of(tensor));
   plan_workspace(lowered.list);
   if (trace != nullptr) trace->plan += describe_buffers(lowered.list);
   if (decisions != nullptr) decisions->plan = std::move(plan);

@@ -29,6 +29,9 @@ struct Trace {
   Decisions* decisions = nullptr;
 };
 
+/// It has no place in the workspace yet.
+BufferSlot slot_of(const Tensor& tensor);
+
 /// From a program to its kernels. Throws `OptionsError` for settings that cannot work.
 /// It recurses as deep as the program's expressions go, and may run on many threads at once.
 Lowered lower(const Program& program, const Settings& settings, const Target& target, Trace* trace = nullptr);

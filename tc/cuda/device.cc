@@ -112,6 +112,18 @@ class CudaDevice final : public Device {
     check(driver().stream_synchronize(stream), "finish the GPU's work");
   }
 
+  void synchronize_all() const override {
+    const ContextScope scope(context());
+    check(driver().context_synchronize(), "finish the GPU's work");
+  }
+
+  bool is_capturing(Stream stream) const override {
+    if (stream == nullptr) return false;  // the default stream cannot be captured
+    const ContextScope scope(context());
+    int status = 0;
+    return driver().capture_status(stream, &status) == 0 && status != 0;
+  }
+
   std::vector<double> time(const std::function<void(Stream)>& work, int samples) const override {
     const ContextScope scope(context());
     return time_as_graph(work, samples);

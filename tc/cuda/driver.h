@@ -94,6 +94,7 @@ struct Driver {
   Result (*stream_synchronize)(void*) = Symbol(library, "cuStreamSynchronize");
   Result (*begin_capture)(void*, int) = Symbol(library, "cuStreamBeginCapture_v2");
   Result (*end_capture)(void*, Graph*) = Symbol(library, "cuStreamEndCapture");
+  Result (*capture_status)(void*, int*) = Symbol(library, "cuStreamIsCapturing");
   Result (*exchange_capture_mode)(int*) = Symbol(library, "cuThreadExchangeStreamCaptureMode");
 
   Result (*graph_instantiate)(GraphExec*, Graph, unsigned long long) = Symbol(library, "cuGraphInstantiateWithFlags");

@@ -34,7 +34,7 @@ void check_limits(const Bytecode& code, const Launch& launch, const Target& targ
   const auto require = [&](bool holds, std::string_view what) {
     if (!holds) internal_error(fmt::format("the kernel '{}' has {} for {}", launch.name, what, target.name));
   };
-  constexpr kernel::Extents kLargestGrid{0x7fffffff, 0xffff, 0xffff};
+
   constexpr kernel::Extents kLargestBlock{1024, 1024, 64};
   for (int d = 0; d < 3; ++d) {
     require(launch.grid[d] <= kLargestGrid[d], "too large a grid");

@@ -50,16 +50,23 @@ void* ArrayKind::stream(const DLDevice& place) const {
   return current;
 }
 
-nb::handle ArrayKind::allocator(const std::string& name, Type type, const std::vector<std::int64_t>& shape,
+nb::object ArrayKind::allocator(const std::string& name, Type type, const std::vector<std::int64_t>& shape,
                                 const DLDevice& place) const {
-  static std::map<std::tuple<PyObject*, int, Type, std::vector<std::int64_t>>, nb::handle, std::less<>> allocators;
+  using Allocators = std::map<std::tuple<PyObject*, int, Type, std::vector<std::int64_t>>, nb::object, std::less<>>;
+  constexpr std::size_t kMostAllocators = 4096;
+  // Never destroyed, since the interpreter may be gone by then.
+  static auto& allocators = *new Allocators;
   PyObject* const owner = framework.ptr();
   const int gpu = place.device_type == kDLCPU ? -1 : place.device_id;
   const auto key = std::tie(owner, gpu, type, shape);
   if (const auto found = allocators.find(key); found != allocators.end()) return found->second;
   nb::object made = framework.attr("allocator")(name, framework_name_of(type), nb::tuple(nb::cast(shape)),
                                                 gpu < 0 ? nb::none() : nb::cast(gpu));
-  return allocators[key] = made.release();
+  // Freeing one may let another thread in, so the old ones leave the table before they go.
+  Allocators old;
+  if (allocators.size() >= kMostAllocators) old.swap(allocators);
+  allocators.emplace(key, made);
+  return made;
 }
 
 const ArrayKind& kind_of(nb::handle object) {

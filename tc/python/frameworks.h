@@ -9,7 +9,7 @@
 
 #include "tc/base/type.h"
 
-// The native side of `_frameworks.py`. It is used under the GIL, and what it returns lives as long as the process.
+// The native side of `_frameworks.py`. It is used under the GIL.
 namespace tc::python {
 
 namespace nb = nanobind;
@@ -34,10 +34,11 @@ struct ArrayKind {
   /// The `CUstream` that is current on that GPU.
   void* stream(const DLDevice& place) const;
   /// A Python callable that makes such row-major arrays. Throws with `name` if the framework has none.
-  nb::handle allocator(const std::string& name, Type type, const std::vector<std::int64_t>& shape,
+  nb::object allocator(const std::string& name, Type type, const std::vector<std::int64_t>& shape,
                        const DLDevice& place) const;
 };
 
+/// It lives as long as the process.
 const ArrayKind& kind_of(nb::handle object);
 
 nb::object framework_function(const char* name);

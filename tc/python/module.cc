@@ -7,14 +7,14 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <unordered_map>
-
 #include "tc/api/bound_def.h"
 #include "tc/api/reports.h"
 #include "tc/autotuner/progress.h"
 #include "tc/base/source.h"
 #include "tc/cache/process_cache.h"
+#include "tc/core/explain.h"
 #include "tc/cuda/nvrtc.h"
+#include "tc/python/executor_table.h"
 #include "tc/python/operands.h"
 #include "tc/python/options.h"
 #include "tc/python/outline.h"
@@ -50,6 +50,7 @@ nb::object run(const BoundDef& bound, Operands& operands) {
     workspace = operands.allocate_workspace(bytes, place);
     if (!workspace) throw Error(describe_workspace_shortage(executable.list()));
   }
+  if (executable.device()->is_capturing(stream)) keep_for_good(bound);
   const bool waits = operands.must_wait(place, stream);
   const auto launch = [&] {
     bound.run(operands.inputs(), operands.outputs(), workspace, stream);
@@ -203,36 +204,28 @@ class Def {
       if (operands.outputs().empty()) return nb::none();
       operands.refuse_gradient();
     }
-    return run(find(operands, inputs, outputs, function), operands);
+    return run(*find(operands, inputs, outputs, function), operands);
   }
 
   BoundDef executor(const nb::tuple& inputs, nb::handle outputs, nb::handle function) {
-    return find(Operands(*def_, inputs, outputs), inputs, outputs, function);
+    return *find(Operands(*def_, inputs, outputs), inputs, outputs, function);
   }
 
  private:
   api::Binding bind(const Operands& operands) const { return api::bind(*def_, operands.inputs(), operands.outputs()); }
 
-  /// For a new signature, the executor is `function._compile(inputs, outputs)`. The GIL guards the tables.
-  const BoundDef& find(const Operands& operands, const nb::tuple& inputs, nb::handle outputs, nb::handle function) {
-    api::take_fingerprint(operands.inputs(), operands.outputs(), fingerprint_);
-    if (const auto seen = short_cuts_.find(fingerprint_); seen != short_cuts_.end()) return *seen->second;
-    std::string fingerprint = fingerprint_;  // other threads may call meanwhile
-    api::Binding binding = bind(operands);
-    auto found = executors_.find(binding);
-    if (found == executors_.end()) {
-      const nb::object made = function.attr("_compile")(inputs, outputs);
-      found = executors_.emplace(std::move(binding), nb::cast<const BoundDef&>(made)).first;
-    }
-    if (short_cuts_.size() > 64 * executors_.size()) short_cuts_.clear();
-    return *(short_cuts_[std::move(fingerprint)] = &found->second);
+  /// For a new signature, the executor is `function._compile(inputs, outputs)`.
+  ExecutorTable::Executor find(const Operands& operands, const nb::tuple& inputs, nb::handle outputs,
+                               nb::handle function) {
+    if (auto found = executors_.find(*def_, operands.inputs(), operands.outputs())) return found;
+    const nb::object made = function.attr("_compile")(inputs, outputs);
+    auto added = executors_.add(bind(operands), nb::cast<const BoundDef&>(made));
+    if (!added->executable().device()->is_capturing(operands.stream(added->place()))) ExecutorTable::trim();
+    return added;
   }
 
   std::shared_ptr<const lang::CheckedDef> def_;
-  /// It only grows, so its elements may be used without the GIL.
-  std::unordered_map<api::Binding, BoundDef, api::BindingHash> executors_;
-  std::unordered_map<std::string, const BoundDef*> short_cuts_;
-  std::string fingerprint_;
+  ExecutorTable executors_;
 };
 
 void bind_errors(nb::module_& module) {
@@ -259,7 +252,7 @@ void bind_executor(nb::module_& module) {
           "cache_hit", [](const BoundDef& self) { return self.executable().provenance().cache_hit; },
           "Whether the kernels came from the cache.")
       .def_prop_ro("_ptx", ptx_of)
-      .def_prop_ro("_warnings", [](const BoundDef& self) { return self.executable().provenance().warnings; });
+      .def_prop_ro("_warnings", &BoundDef::warnings);
 }
 
 void bind_def(nb::module_& module) {

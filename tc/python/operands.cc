@@ -143,7 +143,7 @@ DLTensor Operands::view_memory(const std::string& name, const ArrayKind& kind, n
 
 Operands::Array Operands::allocate(const std::string& name, Type type, const std::vector<std::int64_t>& shape,
                                    const DLDevice& place) {
-  const nb::handle allocator = model_->allocator(name, type, shape, place);
+  const nb::object allocator = model_->allocator(name, type, shape, place);
   Array array;
   try {
     array.object = allocator();

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "tc/base/error.h"
+#include "tc/core/explain.h"
 #include "tc/cuda/device.h"
 #include "tc/cuda/nvrtc.h"
 #include "tc/report/survey.h"

@@ -12,6 +12,9 @@
 
 namespace tc {
 
+/// The most blocks that CUDA launches along x, y and z.
+constexpr kernel::Extents kLargestGrid{0x7fffffff, 0xffff, 0xffff};
+
 /// A `CUstream`. Devices that compute on the host ignore it, and finish their work before they return.
 using Stream = void*;
 
@@ -63,6 +66,10 @@ class Device {
   /// Sets consecutive elements to `value`, without waiting.
   virtual void fill(void* to, const Scalar& value, std::int64_t elements, Stream stream) const = 0;
   virtual void synchronize(Stream stream) const = 0;
+  /// Waits for every stream, which spoils a capture that is under way.
+  virtual void synchronize_all() const {}
+  /// Whether what is put on the stream goes into a CUDA graph.
+  virtual bool is_capturing(Stream /*stream*/) const { return false; }
 
   /// The microseconds that the device spends on what `work` puts on the stream, once for each of `samples` runs.
   /// On a GPU it is captured once and replayed as a graph, so the host's time does not count.

@@ -8,6 +8,7 @@
 #include "tc/core/devices.h"
 #include "tc/cuda/device.h"
 #include "tc/tc.h"
+#include "test/api/view.h"
 
 namespace tc {
 namespace {
@@ -22,19 +23,6 @@ constexpr const char* kSource = R"(
 )";
 
 const CompileConfig kUncached{.cache = CacheChoice::none()};
-
-/// Owns the sizes that a `DLTensor` points at.
-struct View {
-  void* data;
-  std::vector<std::int64_t> shape, strides;
-  Type type = Type::Float;
-  DLDevice device = api::kHost;
-
-  operator DLTensor() {
-    std::int64_t* steps = strides.empty() ? nullptr : strides.data();
-    return {data, device, static_cast<int>(shape.size()), api::to_dlpack(type), shape.data(), steps};
-  }
-};
 
 auto refuses(const std::string& mention) { return ThrowsMessage<Error>(HasSubstr(mention)); }
 
@@ -102,6 +90,27 @@ TEST_F(Api, AStridedOutputAndTheCallersWorkspaceServeOnEachHostDevice) {
     executor.run({x}, {backwards}, nullptr, workspace.data());
     EXPECT_THAT(y_values_, ElementsAre(0, 4, 4, 4)) << device;
   }
+}
+
+TEST_F(Api, AWorkspaceThatDoesNotFitIsAnErrorAfterWhichCallsWork) {
+  constexpr const char* kThrough = "def f(float(N) X) -> (Y) { T(i,j) = X(i) * X(j)  Y(i) +=! T(i,j) }";
+  constexpr std::int64_t kVast = 1 << 24;
+  const CompileConfig unfused{MappingOptions().scheduleFusionStrategy(FusionStrategy::Min), CacheChoice::none()};
+  // The GPU if there is one.
+  const auto device = open_device();
+  const DLDevice place = device->on_host() ? api::kHost : DLDevice{kDLCUDA, 0};
+  const Memory x = device->allocate(4 * kVast), y = device->allocate(4 * kVast);
+  device->upload(x.get(), x_values_.data(), 16, nullptr);
+  const auto run = [&](std::int64_t size) {
+    View input{.data = x.get(), .shape = {size}, .device = place}, output = input;
+    output.data = y.get();
+    const Executor executor = compile(kThrough, "", {input}, unfused);
+    executor.run({input}, {output});
+    device->download(y_values_.data(), y.get(), 16, nullptr);
+  };
+  EXPECT_THAT([&] { run(kVast); }, refuses("the temporary 'T', a float(16777216,16777216), does not fit in memory"));
+  run(4);
+  EXPECT_THAT(y_values_, ElementsAre(10, 20, 30, 40));
 }
 
 TEST_F(Api, CompileFindsWhatWasTuned) {

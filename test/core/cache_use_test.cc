@@ -14,6 +14,7 @@
 #include "tc/cache/file_of_2018.h"
 #include "tc/cache/maintenance.h"
 #include "tc/cache/store.h"
+#include "tc/core/explain.h"
 #include "tc/cuda/device.h"
 #include "test/core/support.h"
 

@@ -7,6 +7,7 @@
 #include "tc/base/files.h"
 #include "tc/cache/store.h"
 #include "tc/core/build.h"
+#include "tc/core/explain.h"
 #include "tc/core/overlap.h"
 #include "test/core/support.h"
 

@@ -169,7 +169,6 @@ def _function(subscripts: str, dtypes: tuple[Any, ...], shapes: tuple[Shape, ...
     return _function_of(_source(subscripts, dtypes, shapes))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _function_of(source: str) -> Function:
-    """Never dropped, since a captured CUDA graph may hold its kernels."""
     return Function(source, "einsum", None, None)
