@@ -1,3 +1,6 @@
+# The time of the tests goes into the product, so optimising their own code further would only slow the build.
+string(REPLACE "-O3" "-O1" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
 find_package(GTest REQUIRED)
 tc_precompiled_header(tc_test_headers <gtest/gtest.h> <gmock/gmock.h>)
 target_link_libraries(tc_test_headers PRIVATE GTest::gmock)
