@@ -93,6 +93,18 @@ def test_a_tangent_is_refused_and_not_dropped(ops, requires_grad):
         torch.func.jvp(ops.grow, (x,), (x,))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_compiled_graph_refuses_a_tangent_and_takes_other_tensors_meanwhile(ops):
+    x, forward = torch.ones(3), torch.autograd.forward_ad
+    compiled = torch.compile(lambda x: ops.grow(x), backend="aot_eager", fullgraph=True)
+    with forward.dual_level():
+        assert torch.equal(compiled(x), x)
+        with torch.inference_mode():
+            assert torch.equal(ops.grow(x), ops.grow(torch.ones(3)))
+        with pytest.raises(tc.Error, match="'X' has a tangent"):
+            compiled(forward.make_dual(x, x))
+
+
 @needs_gpu
 def test_a_kernel_may_have_more_than_4_kb_of_parameters_before_its_tensor_maps():
     count, a = 1100, bits(128, 128, device="cuda", dtype=torch.bfloat16)

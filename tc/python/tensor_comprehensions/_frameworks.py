@@ -84,7 +84,11 @@ class Torch(Framework):
         return vars(sys.modules["torch"].autograd.forward_ad)
 
     def refuse_tangent(self, array: Any, name: str) -> None:
-        if sys.modules["torch"].autograd.forward_ad.unpack_dual(array).tangent is not None:
+        torch = sys.modules["torch"]
+        # Inside an operator torch tracks no views, and then fails to make the one that it needs for this answer.
+        with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
+            tangent = torch.autograd.forward_ad.unpack_dual(array).tangent
+        if tangent is not None:
             raise Error(f"'{name}' has a tangent, but a def has no forward-mode derivative; use the backward mode")
 
 
