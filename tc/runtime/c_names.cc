@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kLongestName = 40;
 constexpr std::size_t kLongestComment = 400;
 
-// Keywords, the macros that compilers predefine, and what the printers' statements name.
+// Keywords, the macros that compilers predefine or include, and what the printers' statements name.
 constexpr std::string_view kReserved =
     " alignas alignof and and_eq asm assert atomicAdd atomicMax atomicMin auto bitand bitor blockDim blockIdx break"
     " case catch char char16_t char32_t char8_t class co_await co_return co_yield compl concept const const_cast"
@@ -22,14 +22,16 @@ constexpr std::string_view kReserved =
     " reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct switch"
     " template this threadIdx thread_local throw true try typedef typeid typename typeof typeof_unqual uint2 uint4"
     " ulonglong2 union unix unsigned using va_arg va_copy va_end va_start virtual void volatile warpSize wchar_t"
-    " while xor xor_eq ";
+    " while xor xor_eq L_ctermid L_cuserid L_tmpnam P_tmpdir math_errhandling ";
 
 /// Macros cannot be listed, but they can be told by their looks.
 bool may_be_a_macro(const std::string& name) {
   const auto lower = [](char c) { return c >= 'a' && c <= 'z'; };
   const auto upper = [](char c) { return c >= 'A' && c <= 'Z'; };
+  const auto capitals = std::ranges::count_if(name, upper);
+  // nvcc includes the constants of <math.h>, such as M_E and M_PIf, in every file.
   return name.starts_with("cuda") || name.starts_with("CU") || name.starts_with("NV") ||
-         (std::ranges::none_of(name, lower) && std::ranges::count_if(name, upper) > 2);
+         (name.starts_with("M_") && capitals > 1) || (std::ranges::none_of(name, lower) && capitals > 2);
 }
 
 bool is_reserved(const std::string& name) {

@@ -34,7 +34,8 @@ def attention(bfloat16(H,S,D) Q, bfloat16(H,S,D) K, bfloat16(H,S,D) V) -> (O) {
   Mix(h,i,d) +=! float(bfloat16(E(h,i,j))) * float(V(h,j,d))
   O(h,i,d) = Mix(h,i,d) / Z(h,i)
 }
-def lookup(float(V,D) Table, int32(B) Index) -> (Y) { Y(b,d) = Table(Index(b), d) }
+# These names are macros of headers that nvcc includes unasked.
+def lookup(float(V,D) M_E, int32(B) L_tmpnam) -> (M_PIf) { M_PIf(b,d) = M_E(L_tmpnam(b), d) }
 """
 # For each name: the arguments, the options, and what the file has to exercise.
 CASES = {
@@ -46,7 +47,7 @@ CASES = {
         ["wgmma.mma_async", "tc_encode(", "__cluster_dims__", "tc_kernel1::"],
     ),
     "attention": ("--entry=attention Q=16x1024x64 K=16x1024x64 V=16x1024x64", "", ["wgmma.mma_async", "tc_encode("]),
-    "lookup": ("--entry=lookup Table=10x64 Index=32", "", ["&status"]),
+    "lookup": ("--entry=lookup M_E=10x64 L_tmpnam=32", "", ["&status"]),
 }
 
 
