@@ -8,6 +8,7 @@
 
 #include "tc/base/arithmetic.h"
 #include "tc/base/error.h"
+#include "tc/cache/key.h"
 
 namespace tc::api {
 namespace {
@@ -92,10 +93,7 @@ std::string to_string(const DLDevice& place) {
 }
 
 DLDataType to_dlpack(Type type) {
-  DLDataTypeCode code = is_floating(type) ? kDLFloat : is_unsigned(type) ? kDLUInt : kDLInt;
-  if (type == Type::Bool) code = kDLBool;
-  if (type == Type::BFloat16) code = kDLBfloat;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(type)), 1};
+  return {static_cast<std::uint8_t>(dlpack_code_of(type)), static_cast<std::uint8_t>(8 * size_of(type)), 1};
 }
 
 Layout layout_of(const DLTensor& tensor, std::string_view name) {
