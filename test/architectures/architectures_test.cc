@@ -138,6 +138,7 @@ class Gpu : public testing::TestWithParam<Architecture> {};
 TEST_P(Gpu, EveryMapperAndTileOperationCompilesWithinItsLimits) {
   const Architecture& gpu = GetParam();
   const auto device = cuda::offline_device(gpu.target());
+  bool trades_registers = false;
   for (const Workload& workload : workloads()) {
     if (!workload.runs_on(gpu)) continue;
     SCOPED_TRACE(workload.source);
@@ -148,9 +149,16 @@ TEST_P(Gpu, EveryMapperAndTileOperationCompilesWithinItsLimits) {
     EXPECT_THAT(trace.schedule, testing::HasSubstr(fmt::format("mapper {}", workload.mapping)));
     const std::vector<Launch>& launches = def.lowered.list.launches;
     EXPECT_EQ(launches.back().cooperative, !workload.settings.grid.empty());
-    for (std::size_t k = 0; k < launches.size(); ++k)
-      expect_within_limits(launches[k], gpu, assemble(def.sources[k], gpu));
+    for (std::size_t k = 0; k < launches.size(); ++k) {
+      const Usage usage = assemble(def.sources[k], gpu);
+      expect_within_limits(launches[k], gpu, usage);
+      if (def.sources[k].find("setmaxnreg.inc") == std::string::npos) continue;
+      // A warpgroup waits for ever for registers that the block did not start with.
+      EXPECT_EQ(usage.registers, 65536 / launches[k].block[0] / 8 * 8);
+      trades_registers = true;
+    }
   }
+  EXPECT_EQ(trades_registers, gpu.capability == 90);
 }
 
 TEST_P(Gpu, ARingIsAsDeepAsSharedMemoryAllowsAndNoDeeper) {
