@@ -86,6 +86,13 @@ std::vector<Access> describe_reads(std::span<const Expr> exprs, std::span<const 
   return accesses;
 }
 
+std::vector<Access> without_results(std::vector<Access> accesses, std::span<const Definition> definitions) {
+  std::erase_if(accesses, [&](const Access& access) {
+    return std::ranges::find(definitions, access.tensor(), &Definition::tensor) != definitions.end();
+  });
+  return accesses;
+}
+
 Access describe_write(const Definition& definition, std::span<const Expr> loops, const Tensors& tensors) {
   Access access = describe({definition.element()}, loops, tensors);
   access.is_write = true;

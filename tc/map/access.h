@@ -49,6 +49,9 @@ std::vector<Access> describe_reads(std::span<const Definition> definitions, std:
 std::vector<Access> describe_reads(std::span<const Expr> exprs, std::span<const Expr> loops, const Tensors& tensors);
 Access describe_write(const Definition& definition, std::span<const Expr> loops, const Tensors& tensors);
 
+/// Leaves out the accesses to what these definitions compute, which is at hand.
+std::vector<Access> without_results(std::vector<Access> accesses, std::span<const Definition> definitions);
+
 /// What an access touches while each loop makes a given number of consecutive iterations.
 struct Footprint {
   double elements = 1;

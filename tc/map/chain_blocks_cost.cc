@@ -39,7 +39,7 @@ std::int64_t shared_bytes(const Chain& chain, const ChainTiling& tiling) {
 std::int64_t results_of(const Product& product, const ProductTiling& tiling) {
   std::int64_t count = 0;
   for (const Definition& reduction : product.stage.reductions)
-    count += tiling.points[0] * tiling.points[1] * std::max(1, size_of(reduction.value->type) / 4);
+    count += tiling.points[0] * tiling.points[1] * registers_for(reduction.value);
   return count;
 }
 

@@ -131,8 +131,6 @@ struct CpuStage {
   double share = 1;
 };
 
-std::int64_t largest_divisor_up_to(std::int64_t number, std::int64_t limit);
-
 /// The best tiling that agrees with the settings, for so many cores. Throws `OptionsError`.
 CpuStage tile_for_cpu(CpuNest nest, const CpuSetting& setting, const KernelSettings& settings, int cores);
 

@@ -91,7 +91,7 @@ class Tiler {
   void set_points(std::size_t loop, std::int64_t points) {
     Cut& cut = tiling_.cuts[loop];
     cut.points = std::clamp<std::int64_t>(points, 1, ceil_div(nest_.extents[loop], cut.lanes));
-    if (loop >= nest_.parallel && cut.lanes == 1) cut.points = largest_divisor_up_to(nest_.extents[loop], cut.points);
+    if (loop >= nest_.parallel && cut.lanes == 1) cut.points = largest_divisor(nest_.extents[loop], cut.points);
     cut.per_tile = cut.count = ceil_div(nest_.extents[loop], cut.span());
   }
 
@@ -313,11 +313,6 @@ class Tiler {
 };
 
 }  // namespace
-
-std::int64_t largest_divisor_up_to(std::int64_t number, std::int64_t limit) {
-  while (number % limit != 0) --limit;
-  return limit;
-}
 
 CpuStage tile_for_cpu(CpuNest nest, const CpuSetting& setting, const KernelSettings& settings, int cores) {
   Tiler tiler(nest, setting, settings, cores);

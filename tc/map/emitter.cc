@@ -23,6 +23,12 @@ std::vector<Point> all_pairs(std::span<const Point> outer, std::span<const Point
   return pairs;
 }
 
+std::int64_t largest_divisor(std::int64_t number, std::int64_t limit) {
+  std::int64_t divisor = std::min(number, limit);
+  while (number % divisor != 0) --divisor;
+  return divisor;
+}
+
 Emitter::Emitter(kernel::Builder& builder, const Group& group, const Context& context, const KernelSettings& settings)
     : builder_(builder),
       context_(context),

@@ -15,6 +15,12 @@ struct Point {
 /// Each of `outer` with the axes of each of `inner`, which run fastest.
 std::vector<Point> all_pairs(std::span<const Point> outer, std::span<const Point> inner);
 
+/// The largest divisor of `number` that is at most `limit`.
+std::int64_t largest_divisor(std::int64_t number, std::int64_t limit);
+
+/// The registers of a GPU that a value takes.
+inline int registers_for(const Expr& value) { return std::max(1, size_of(value->type) / 4); }
+
 /// What every mapper needs to know.
 struct Context {
   /// A mapper may add temporaries for its own use.

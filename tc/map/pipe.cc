@@ -45,6 +45,13 @@ std::int64_t PipeShape::chunk_bytes(const Operand& operand) const {
   return panels(operand) * lines(operand) * kSwizzleBytes;
 }
 
+std::int64_t PipeShape::slot_bytes(const Product& product, std::optional<int> side) const {
+  std::int64_t bytes = 0;
+  for (const Operand& operand : product.operands)
+    bytes += side.value_or(operand.side) == operand.side ? chunk_bytes(operand) : 0;
+  return bytes;
+}
+
 Pipe::Pipe(Emitter& emitter, const Product& product, const PipeShape& shape, const Tensors& tensors,
            std::optional<int> side)
     : emitter_(emitter), builder_(emitter.builder()), product_(product), shape_(shape) {

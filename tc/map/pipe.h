@@ -32,6 +32,8 @@ struct PipeShape {
   }
   std::int64_t panels(const Operand& operand) const;
   std::int64_t chunk_bytes(const Operand& operand) const;
+  /// Of a chunk of each operand, or of each on one side.
+  std::int64_t slot_bytes(const Product& product, std::optional<int> side = {}) const;
 };
 
 /// Where a chunk comes from.

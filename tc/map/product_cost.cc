@@ -169,13 +169,12 @@ ProductModel model_of(Product product, const Context& context) {
          describe_reads({&operand.value, 1}, std::array{p.batch, p.sides[operand.side], p.step}, context.tensors)});
   }
   const std::array loops{p.batch, p.sides[0], p.sides[1]};
-  model.epilogue = describe_reads(p.stage.pointwise, loops, context.tensors);
+  model.epilogue = without_results(describe_reads(p.stage.pointwise, loops, context.tensors), p.stage.definitions());
   for (const Definition& definition : p.stage.definitions()) {
-    std::erase_if(model.epilogue, [&](const Access& access) { return access.tensor() == definition.tensor; });
     if (p.group.stored.contains(definition.tensor))
       model.epilogue.push_back(describe_write(definition, loops, context.tensors));
     (definition.is_reduction() ? model.inner_work : model.outer_work) += instructions_for(definition);
-    if (definition.is_reduction()) model.accumulators += std::max(1, size_of(definition.value->type) / 4);
+    if (definition.is_reduction()) model.accumulators += registers_for(definition.value);
   }
   model.stores_vectors = stores_vectors(p, context.tensors);
   if (p.operation == TileOperation::Mma) {

@@ -61,13 +61,11 @@ Expr merge_like(std::vector<Expr> axes, int id, const char* name, const Expr& re
 void describe_accesses(RowStage& stage, const Rows& rows, const Tensors& tensors, ExprSet& computed) {
   const std::vector<Expr> loops{rows.row, stage.position ? stage.position : make_axis(axis_ids::kRow + 1, "", 1)};
   const bool pointwise_along = !stage.stage.free.empty();
-  stage.accesses = describe_reads(pointwise_along ? stage.stage.pointwise : stage.stage.reductions, loops, tensors);
-  if (!pointwise_along) stage.once = describe_reads(stage.stage.pointwise, loops, tensors);
-  for (const Definition& definition : rows.group.definitions()) {
-    const auto is_internal = [&](const Access& access) { return access.tensor() == definition.tensor; };
-    std::erase_if(stage.accesses, is_internal);
-    std::erase_if(stage.once, is_internal);
-  }
+  const auto reads_of = [&](std::span<const Definition> definitions) {
+    return without_results(describe_reads(definitions, loops, tensors), rows.group.definitions());
+  };
+  stage.accesses = reads_of(pointwise_along ? stage.stage.pointwise : stage.stage.reductions);
+  if (!pointwise_along) stage.once = reads_of(stage.stage.pointwise);
   for (const Definition& definition : stage.stage.definitions()) {
     if (pointwise_along || definition.is_reduction()) {
       stage.work += instructions_for(definition);

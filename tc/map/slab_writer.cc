@@ -15,9 +15,7 @@ constexpr double kRegistersForLoads = 36;
 
 Exits::Exits(Stage stage_in_loops, std::array<Expr, 2> loops, const std::set<int>& stored, const Tensors& tensors)
     : stage(std::move(stage_in_loops)), sides(std::move(loops)) {
-  std::vector<Access> reads = describe_reads(stage.pointwise, sides, tensors);
   for (const Definition& definition : stage.definitions()) {
-    std::erase_if(reads, [&](const Access& read) { return read.tensor() == definition.tensor; });
     if (!stored.contains(definition.tensor)) continue;
     const Expr element = definition.element();
     Exit& exit = exits.emplace_back(definition);
@@ -34,7 +32,7 @@ Exits::Exits(Stage stage_in_loops, std::array<Expr, 2> loops, const std::set<int
     as_boxes = as_boxes && exit.box;
   }
   as_boxes = as_boxes && type;
-  for (const Access& read : reads) {
+  for (const Access& read : without_results(describe_reads(stage.pointwise, sides, tensors), stage.definitions())) {
     loaded_registers += static_cast<double>(read.sites.size()) * (read.uses[0] ? 2 : 1) *
                         (read.uses[1] ? 4.0 * (read.steps[1] == 1 ? read.bytes : std::max(4, read.bytes)) : 1);
   }

@@ -16,12 +16,6 @@ constexpr std::int64_t kMostThreadTile = 256;
 constexpr double kMostUnrolledWork = 6144;
 constexpr std::int64_t kUsualThreads = 256;
 
-std::int64_t largest_divisor(std::int64_t number, std::int64_t limit) {
-  std::int64_t divisor = std::min(number, limit);
-  while (number % divisor != 0) --divisor;
-  return divisor;
-}
-
 /// A scatter's points are all independent. The loop that moves its write least goes last.
 poly::Band scatter_band(const Definition& scatter, const Tensors& tensors) {
   const Expr index = flat_index(scatter.subscripts, tensors[scatter.tensor].layout.strides);
@@ -119,15 +113,13 @@ StageModel model_stage(const Group& group, const Stage& stage, const Context& co
   for (const Definition& definition : group.definitions()) model.internal.insert(definition.tensor);
 
   const bool reduces = !stage.reductions.empty();
-  model.inner = describe_reads(reduces ? stage.reductions : stage.pointwise, loops, context.tensors);
-  if (reduces) model.outer = describe_reads(stage.pointwise, loops, context.tensors);
+  model.inner = without_results(describe_reads(reduces ? stage.reductions : stage.pointwise, loops, context.tensors),
+                                definitions);
+  if (reduces) model.outer = without_results(describe_reads(stage.pointwise, loops, context.tensors), definitions);
   for (const Definition& definition : definitions) {
-    const auto is_own = [&](const Access& access) { return access.tensor() == definition.tensor; };
-    std::erase_if(model.inner, is_own);
-    std::erase_if(model.outer, is_own);
     if (group.stored.contains(definition.tensor))
       model.outer.push_back(describe_write(definition, loops, context.tensors));
-    if (definition.is_reduction()) model.accumulators += std::max(1, size_of(definition.value->type) / 4);
+    if (definition.is_reduction()) model.accumulators += registers_for(definition.value);
     const bool is_inner = definition.is_reduction() || !reduces;
     (is_inner ? model.inner_work : model.outer_work) += instructions_for(definition);
     if (is_inner) find_shared_work(definition.value, model);

@@ -65,6 +65,7 @@ bool normalise(Tiling& tiling, const StageModel& model);
 
 /// The tiling that settings with a tile, a block, threads or a thread tile ask for. Throws `OptionsError`.
 Tiling tiling_from(const KernelSettings& settings, const StageModel& model, const Target& target);
+
 /// The settings from which `tiling_from` makes this tiling.
 KernelSettings settings_for(const Tiling& tiling);
 

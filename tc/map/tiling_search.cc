@@ -10,10 +10,9 @@ namespace tc::map {
 namespace {
 
 constexpr std::int64_t kMostPoints = 128;
-/// In instructions. NVRTC takes about 0.25 s for each thousand.
+/// In instructions, as for `penalty_for_code`.
 constexpr double kMostCode = 1400;
 constexpr double kMostCodeWhenTuning = 4500;
-constexpr std::int64_t kCpuPointsPerBlock = 4096;
 
 /// A size up to `limit`: a power of two, or one that cuts `extent` into a few equal pieces.
 std::int64_t random_size(Random& random, std::int64_t extent, std::int64_t limit) {

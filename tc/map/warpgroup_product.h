@@ -28,6 +28,9 @@ struct PipedProduct {
   bool has_copies() const;
 };
 
+/// Either side as the rows; and each with all that is not a box packed, where that makes a difference.
+std::vector<PipedProduct> piped_forms(const Group& group, const Context& context, std::optional<bool> eagerly);
+
 struct WarpgroupTiling {
   /// A tile's rows go to so many warpgroups, each of which has so many products of 64 rows.
   std::int64_t warpgroups = 2, slabs = 1;

@@ -126,32 +126,6 @@ double memory_bytes(const PipedProduct& piped, const WarpgroupTiling& tiling, co
 
 }  // namespace
 
-bool PipedProduct::has_copies() const {
-  return std::ranges::any_of(routes, [](const Route& route) { return !route.box; });
-}
-
-double WarpgroupTiling::jobs(const Product& product) const {
-  const auto [down, across] = counts(product);
-  return real(extent_of(product.batch)) * real(parts) * real(down) * real(across);
-}
-
-std::int64_t WarpgroupTiling::clusters(const Product& product, const Target& target) const {
-  return static_cast<std::int64_t>(
-      std::min(jobs(product), real(std::max<std::int64_t>(1, target.processors / cluster))));
-}
-
-std::int64_t WarpgroupTiling::shared_bytes(const PipedProduct& piped) const {
-  std::int64_t bytes = parts > 1 ? 0 : crew(piped).consumers * kWarpsInGroup * piped.exits.shared_bytes();
-  for (const Operand& operand : piped.product.operands) bytes += depth * pipe().chunk_bytes(operand);
-  return bytes + 2 * round_up(8 * depth, kVectorBytes);
-}
-
-std::int64_t WarpgroupTiling::held_registers(const PipedProduct& piped) const {
-  std::int64_t registers = slabs * columns / 2 * std::ssize(piped.product.stage.reductions);
-  for (const Operand& operand : piped.product.operands) registers += operand.transform ? slabs * steps / 4 : 0;
-  return registers;
-}
-
 double microseconds(const PipedProduct& piped, const WarpgroupTiling& tiling, const Target& target) {
   const Product& product = piped.product;
   const double waves = std::ceil(tiling.jobs(product) / real(tiling.clusters(product, target)));
