@@ -38,7 +38,6 @@ ArrayKind examine(nb::handle object) {
 
 bool ArrayKind::may_have_tangents() const {
   static const nb::handle current_level = PyUnicode_InternFromString("_current_level");
-  if (!forward_mode) return false;
   PyObject* const level = PyDict_GetItemWithError(forward_mode.ptr(), current_level.ptr());
   return !level || !PyLong_CheckExact(level) || PyLong_AsLong(level) >= 0;
 }

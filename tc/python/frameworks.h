@@ -29,7 +29,7 @@ struct ArrayKind {
   /// The globals of torch's module for forward-mode differentiation, if this is a class of torch.
   nb::handle forward_mode;
 
-  /// Whether its objects can have tangents just now. It takes far less time than asking one of them.
+  /// Whether tensors can have tangents just now, given `forward_mode`. It takes far less time than asking one of them.
   bool may_have_tangents() const;
   /// The `CUstream` that is current on that GPU.
   void* stream(const DLDevice& place) const;

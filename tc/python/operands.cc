@@ -108,7 +108,10 @@ DLTensor Operands::view_array(const std::string& name, nb::handle object, Access
   const ArrayKind& kind = kind_of(object);
   if (!kind.is_array) throw Error(fmt::format("'{}' must be an array or a tensor, not {}", name, class_name(object)));
   if (kind.has_gradients && !wants_gradient_ && nb::cast<bool>(object.attr(requires_grad))) wants_gradient_ = &name;
-  if (kind.may_have_tangents()) kind.framework.attr("refuse_tangent")(object, name);
+  if (kind.forward_mode && may_see_tangents_) {
+    may_see_tangents_ = kind.may_have_tangents();
+    if (may_see_tangents_) kind.framework.attr("refuse_tangent")(object, name);
+  }
   const DLTensor tensor = view_memory(name, kind, object, access);
   if (kind.may_be_negated && (purpose_ != Purpose::Call || may_be_imaginary_part(tensor)) &&
       nb::cast<bool>(object.attr(is_neg)())) {

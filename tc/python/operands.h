@@ -79,6 +79,8 @@ class Operands {
   bool model_is_final_ = false;
   /// Of the arrays on a GPU that belong to other frameworks.
   std::vector<const ArrayKind*> strangers_;
+  /// Until a tensor has shown that forward-mode differentiation is off.
+  bool may_see_tangents_ = true;
   /// The name of the first tensor that requires a gradient.
   const std::string* wants_gradient_ = nullptr;
 };
