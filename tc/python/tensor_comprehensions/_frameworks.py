@@ -81,7 +81,8 @@ class Torch(Framework):
             sys.modules["torch"].autograd.graph.increment_version(array)
 
     def forward_mode(self) -> dict[str, Any]:
-        return vars(sys.modules["torch"].autograd.forward_ad)
+        variables: dict[str, Any] = vars(sys.modules["torch"].autograd.forward_ad)
+        return variables
 
     def refuse_tangent(self, array: Any, name: str) -> None:
         torch = sys.modules["torch"]
