@@ -99,7 +99,8 @@ TEST_P(Threads, CompileAndRunWhileTheCacheDropsWhatOthersAreReading) {
     for (const std::int64_t size : {3, 4 + thread, 3}) {
       Call call(thread % 3, size);
       const Executor executor = call.compiled(config);
-      EXPECT_THAT(executor.warnings(), testing::IsEmpty());
+      // None is about the cache. Only when the test is repeated is there one at all.
+      EXPECT_THAT(executor.warnings(), testing::Each(testing::HasSubstr("has been compiled")));
       call.expect_right(executor);
     }
   });
