@@ -105,16 +105,16 @@ def test_memory_stops_growing_with_thousands_of_shapes(device):
         assert [worker.wait() for worker in workers] == [0] * cores
 
     function, x, used = tc.define(SOURCE).twice, torch.arange(float(count), device=device), []
-    expected = 2 * x
+    expected, before = 2 * x, loaded_kernels()
     for size in range(1, count + 1):
         assert torch.equal(function(x[:size]), expected[:size])
-        # The number of executors rises and falls with a period that this divides.
+        # The number of executors rises and falls with about this period.
         if size % (KEPT // 4) == 0:
             free = torch.cuda.mem_get_info()[0] / 1e6 if device == "cuda" else 0
             used.append((size, round(resident_megabytes()), round(-free), loaded_kernels()))
     print("shapes, MB on the host, MB on the GPU less its size, shared objects:", *used, sep="\n")
     settled, last = next(row for row in used if row[0] >= 2 * KEPT), used[-1]
-    assert last[1] - settled[1] < 16 and last[2] - settled[2] < 16 and last[3] <= settled[3]
+    assert last[1] - settled[1] < 16 and last[2] - settled[2] < 16 and last[3] <= before + KEPT
 
 
 if __name__ == "__main__":
