@@ -2,7 +2,7 @@
 PYTHON := .venv/bin/python
 PRODUCT := tensorc tensor_comprehensions python_package
 # The test programs and benchmarks that do more when they find a GPU.
-GPU_TESTS ?= cuda_test map_test api_test core_test cache_hit_benchmark
+GPU_TESTS ?= random_programs cuda_test map_test api_test core_test cache_hit_benchmark
 CONFORM_ON_TENSOR_CORES := $(PYTHON) test/conformance/run build/bin/tensorc --device=emulator
 
 .PHONY: build test test-threads lint demo wheel bundle setup

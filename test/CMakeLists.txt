@@ -28,7 +28,17 @@ tc_layer_test(options)
 tc_layer_test(plan tc_core)
 target_sources(plan_test PRIVATE map/trial.cc)
 tc_layer_test(kernel)
-tc_layer_test(map tc_core)
+
+# Random programs: map_test runs a few hundred, and random_programs any number.
+file(GLOB sources CONFIGURE_DEPENDS map/random/*.cc)
+list(FILTER sources EXCLUDE REGEX "/main.cc$")
+add_library(random_program_parts STATIC ${sources} map/trial.cc)
+target_link_libraries(random_program_parts PUBLIC tc_core)
+target_precompile_headers(random_program_parts REUSE_FROM tc_standard_headers)
+add_executable(random_programs map/random/main.cc)
+target_link_libraries(random_programs PRIVATE random_program_parts gflags)
+tc_layer_test(map random_program_parts)
+add_dependencies(map_test random_programs)
 
 # What every back end promises; each one's program runs it.
 add_library(back_end_tests OBJECT back_ends/harness.cc back_ends/expressions.cc back_ends/statements.cc

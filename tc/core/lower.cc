@@ -116,7 +116,12 @@ BufferSlot slot_of(const Tensor& tensor) {
 
 Lowered lower(const Program& program, const Settings& settings, const Target& target, Trace* trace) {
   Decisions* const decisions = trace != nullptr ? trace->decisions : nullptr;
-  Plan plan = plan_with(program, settings, target, decisions != nullptr ? &decisions->separations : nullptr);
+  return lower_plan(plan_with(program, settings, target, decisions != nullptr ? &decisions->separations : nullptr),
+                    settings, target, trace);
+}
+
+Lowered lower_plan(Plan plan, const Settings& settings, const Target& target, Trace* trace) {
+  Decisions* const decisions = trace != nullptr ? trace->decisions : nullptr;
   Lowered lowered{{.name = plan.name, .in_place = in_place_pairs(plan)}, {}};
   std::vector<double> times;
   for (int number = 0; number < std::ssize(plan.groups); ++number) {

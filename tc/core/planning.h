@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tc/core/lower.h"
 #include "tc/plan/plan.h"
 
 namespace tc {
@@ -7,5 +8,8 @@ namespace tc {
 /// The plan whose fusions the mappers' estimates favour. It does not depend on the settings of single kernels, so
 /// overrides can name its groups by position.
 Plan plan_program(const Program& program, const Settings& settings, const Target& target);
+
+/// The rest of `lower`.
+Lowered lower_plan(Plan plan, const Settings& settings, const Target& target, Trace* trace = nullptr);
 
 }  // namespace tc

@@ -14,33 +14,29 @@ struct Content {
   Interval range{-3, 3};
   /// A few values that take the place of random elements.
   std::vector<double> outliers;
+  /// What the integers are multiples of.
+  double unit = 1;
+  /// In place of all that: the type's extremes, its special values, ties of rounding, and anything between.
+  bool has_edges = false;
+
+  bool operator==(const Content&) const = default;
 };
 
 /// An element is right if it is within `relative * (|expected| + floor)`. Infinities and NaNs have to be the same.
 struct Tolerance {
   double relative = 0;
   double floor = 0;
+  bool tells_zeros_apart = false;
 };
 
 /// A def, with all that is needed to run and judge it.
 struct Example {
+  /// The def is the last one in it.
   std::string source;
   Signature signature;
   /// For each input and each output; those beyond the end have the defaults.
   std::vector<Content> contents;
   std::vector<Tolerance> tolerances;
 };
-
-enum class Scale {
-  Small,  ///< The evaluator takes moments.
-  Large,  ///< Millions to trillions of points, as only a compiler can take.
-};
-
-/// The same example for the same seed. A run-time check fails in it only where an output depends on the access.
-Example random_example(std::uint64_t seed, Scale scale);
-/// The same, of products whose factors are exact in 16 bits, or else in TF32.
-Example random_product(std::uint64_t seed, Scale scale);
-/// The same, of a large intermediate that is reduced again.
-Example random_chain(std::uint64_t seed, Scale scale);
 
 }  // namespace tc::test

@@ -1,7 +1,10 @@
 #include "test/map/trial.h"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 
@@ -39,13 +42,41 @@ Image poisoned_image(const Layout& layout) {
   return {layout, std::string(start + span.high + 1 + kMargin, kPoison), start};
 }
 
+Scalar edge_of(Type type, Random& random) {
+  const int sign = random.pick({1, -1});
+  if (!is_floating(type)) {
+    const auto power =
+        std::uint64_t{1} << random.pick({8 * size_of(type) - 1, 8 * size_of(type) - 1, 7, 8, 15, 16, 24, 31, 32, 53});
+    const auto bits =
+        random.pick<std::uint64_t>({0, 1, random.engine() % 9, random.engine(), power - 1, power, power + 1});
+    return {Type::Int64, static_cast<std::int64_t>(type == Type::Bool ? random.engine() % 2 : sign * bits)};
+  }
+  const auto [least, normal, most] = type == Type::Half       ? std::array{0x1p-24, 0x1p-14, 65504.0}
+                                     : type == Type::BFloat16 ? std::array{0x1p-133, 0x1p-126, 0x1.fep127}
+                                     : type == Type::Float    ? std::array{0x1p-149, 0x1p-126, 0x1.fffffep127}
+                                                              : std::array{0x1p-1074, 0x1p-1022, DBL_MAX};
+  const double fraction = static_cast<double>(random.between(1, 400)) / 37;
+  const double special = random.pick<double>({0, 0, least, 3 * least, normal, most, INFINITY, NAN, 1, 2});
+  const double tie = random.pick({0.5, 1.5, 2.5, 1 + 0x1p-8, 1 + 0x3p-11, 1 + 0x1p-24, 127.5, 255.5, 32768.0, 65520.0,
+                                  0x1p31, 0x1p32, 0x1p63, 0x1p64});
+  return {Type::Double, 0,
+          sign * random.pick({fraction, std::ldexp(fraction, static_cast<int>(random.between(-40, 40))), special,
+                              special, tie})};
+}
+
+Scalar element_of(const Content& content, Type type, Random& random) {
+  if (content.has_edges) return edge_of(type, random);
+  const std::int64_t integer = random.between(content.range.low, content.range.high);
+  return content.unit == 1 ? Scalar{Type::Int64, integer}
+                           : Scalar{Type::Double, 0, static_cast<double>(integer) * content.unit};
+}
+
 void fill(Image& image, const Content& content, Random& random) {
   const std::vector<std::int64_t> places = places_in(image);
   const auto store = [&](std::int64_t place, const Scalar& value) {
     store_scalar(convert(value, image.layout.type), &image.bytes[place]);
   };
-  for (const std::int64_t place : places)
-    store(place, {Type::Int64, random.between(content.range.low, content.range.high)});
+  for (const std::int64_t place : places) store(place, element_of(content, image.layout.type, random));
   if (places.empty()) return;
   for (const double outlier : content.outliers) store(random.pick(places), {Type::Double, 0, outlier});
 }
@@ -54,10 +85,13 @@ bool agree(const Scalar& actual, const Scalar& expected, const Tolerance& tolera
   if (!is_floating(expected.type)) return actual.integer == expected.integer;
   if (std::isnan(expected.real)) return std::isnan(actual.real);
   if (std::isinf(expected.real)) return actual.real == expected.real;
+  if (std::isinf(actual.real))
+    return actual.real == convert({Type::Double, 0, expected.real * (1 + tolerance.relative)}, expected.type).real;
+  if (tolerance.tells_zeros_apart && std::signbit(actual.real) != std::signbit(expected.real)) return false;
   return std::abs(actual.real - expected.real) <= tolerance.relative * (std::abs(expected.real) + tolerance.floor);
 }
 
-std::string difference_of(const std::string& name, std::string actual, const Image& expected,
+std::string difference_in(const std::string& name, std::string actual, const Image& expected,
                           const Tolerance& tolerance) {
   const Type type = expected.layout.type;
   const std::vector<std::int64_t> places = places_in(expected);
@@ -80,11 +114,47 @@ Item item_or_default(const std::vector<Item>& items, std::size_t index) {
   return index < items.size() ? items[index] : Item{};
 }
 
-std::shared_ptr<const lang::CheckedDef> def_of(const Example& example) {
-  return lang::check(lang::parse(example.source, "f.tc"));
+std::string describe(const Content& content) {
+  if (content.has_edges) return "extremes and special values";
+  return fmt::format("{} to {}{}{}{}", content.range.low, content.range.high,
+                     content.unit == 1 ? "" : fmt::format(" times {}", content.unit),
+                     content.outliers.empty() ? "" : ", and ", fmt::join(content.outliers, ", "));
 }
 
 bool is_emulator(const Device& device) { return device.on_host() && device.target().is_gpu(); }
+
+/// An image in a device's memory. The bytes from `begin` to `end` of it are there.
+struct Placed {
+  Memory memory;
+  char* origin = nullptr;
+  std::int64_t begin = 0, end = 0;
+};
+
+/// On a CPU, one margin of the array gives way to a page that faults, since nothing else would tell of a stray read.
+Placed fenced(const Image& image, bool at_end) {
+  const Interval span = byte_span(image.layout);
+  const std::int64_t begin = at_end ? 0 : (image.start + span.low) / kVectorBytes * kVectorBytes;
+  const std::int64_t end = at_end ? round_up(image.start + span.high + 1, kVectorBytes) : std::ssize(image.bytes);
+  const std::int64_t page = ::sysconf(_SC_PAGESIZE), room = round_up(end - begin, page);
+  void* const pages = ::mmap(nullptr, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char* const first = static_cast<char*>(pages) + page;
+  ensure(pages != MAP_FAILED && ::mprotect(first, room, PROT_READ | PROT_WRITE) == 0,
+         "there is no memory for an array");
+  return {Memory(pages, [=](void* own) { ::munmap(own, room + 2 * page); }),
+          at_end ? first + room - end : first - begin, begin, end};
+}
+
+Placed place(const Image& image, const Device& device, bool fences_end) {
+  Placed placed{.end = std::ssize(image.bytes)};
+  if (device.target().is_gpu()) {
+    placed.memory = device.allocate(placed.end);
+    placed.origin = static_cast<char*>(placed.memory.get());
+  } else {
+    placed = fenced(image, fences_end);
+  }
+  device.upload(placed.origin + placed.begin, &image.bytes[placed.begin], placed.end - placed.begin, nullptr);
+  return placed;
+}
 
 /// Returns whether a run-time check failed.
 template <class Run>
@@ -101,6 +171,11 @@ bool fails_a_check(const Run& run) {
 }
 
 }  // namespace
+
+std::shared_ptr<const lang::CheckedDef> def_of(const Example& example) {
+  const auto module = lang::parse(example.source, "f.tc");
+  return lang::check(module, lang::def_names(*module).back());
+}
 
 Trial::Trial(Example example, std::uint64_t seed)
     : example_(std::move(example)), seed_(seed), program_(specialise_def(*def_of(example_), example_.signature)) {}
@@ -123,8 +198,12 @@ void Trial::evaluate_once() {
 }
 
 std::string Trial::difference_on(const std::shared_ptr<const Device>& device, const Settings& settings, Trace* trace) {
+  return difference_of(print_def(program_, settings, *device, trace), device);
+}
+
+std::string Trial::difference_of(const PrintedDef& def, const std::shared_ptr<const Device>& device) {
   evaluate_once();
-  CompiledDef built = Builder(*device).build(print_def(program_, settings, *device, trace), 1);
+  CompiledDef built = Builder(*device).build(def, 1);
   const Executable executable(device, std::move(built.list), std::move(built.code));
   std::vector<std::size_t> homes(before_.size());
   std::iota(homes.begin(), homes.end(), 0);
@@ -144,14 +223,12 @@ std::string Trial::difference_on(const std::shared_ptr<const Device>& device, co
 
 std::string Trial::difference_in_run(const Executable& executable, const std::vector<std::size_t>& homes) const {
   const Device& device = *executable.device();
-  std::vector<Memory> memories;
+  std::vector<Placed> arrays;
   std::vector<void*> addresses;
   for (std::size_t row = 0; row < homes.size(); ++row) {
     const Image& image = before_[homes[row]];
-    memories.push_back(homes[row] == row ? device.allocate(std::ssize(image.bytes)) : memories[homes[row]]);
-    char* const memory = static_cast<char*>(memories[row].get());
-    device.upload(memory, image.bytes.data(), std::ssize(image.bytes), nullptr);
-    addresses.push_back((program_.tensors[row].by_value ? const_cast<char*>(image.bytes.data()) : memory) +
+    arrays.push_back(homes[row] == row ? place(image, device, seed_ % 3 != 1) : arrays[homes[row]]);
+    addresses.push_back((program_.tensors[row].by_value ? const_cast<char*>(image.bytes.data()) : arrays[row].origin) +
                         image.start);
   }
   const Memory workspace = executable.allocate_workspace();
@@ -172,10 +249,11 @@ std::string Trial::difference_in_run(const Executable& executable, const std::ve
   for (std::size_t row = 0; row < expected_.size() && !fails; ++row) {
     if (std::ranges::count(homes, row) > 1) continue;
     std::string actual = before_[row].bytes;
-    device.download(actual.data(), memories[row].get(), std::ssize(actual), nullptr);
+    const auto& [memory, origin, begin, end] = arrays[row];
+    device.download(&actual[begin], origin + begin, end - begin, nullptr);
     if (actual == expected_[row].bytes) continue;
     const Tolerance tolerance = row < inputs ? Tolerance{} : item_or_default(example_.tolerances, row - inputs);
-    difference += difference_of(program_.tensors[row].name, std::move(actual), expected_[row], tolerance);
+    difference += difference_in(program_.tensors[row].name, std::move(actual), expected_[row], tolerance);
   }
   return difference;
 }
@@ -191,13 +269,15 @@ std::string replay_script(const Example& example, const Settings& settings, cons
   const Target& target = device.target();
   std::string command = "tensorc bench f.tc --options=f.options --device=";
   command += is_emulator(device) ? "emulator --target=" + target.name : target.is_gpu() ? "cuda" : "cpu";
-  if (target.is_gpu()) {
-    script += fmt::format("# {} with {} processors and {} bytes of cache\n", target.name, target.processors,
-                          target.last_level_cache);
-  }
+  if (lang::def_names(*def->module).size() > 1) command += " --entry=" + def->name;
+  script += fmt::format("# {} with {} processors and {} bytes of cache\n",
+                        target.is_gpu() ? target.name : name_of(target.instructions), target.processors,
+                        target.last_level_cache);
   for (std::size_t i = 0; i < def->inputs.size(); ++i) {
     const Argument& input = example.signature.inputs[i];
     note_layout(def->inputs[i].name, input.layout);
+    const Content content = item_or_default(example.contents, i);
+    if (content != Content{}) script += fmt::format("# {} holds {}\n", def->inputs[i].name, describe(content));
     const std::string shape = fmt::format("{}", fmt::join(input.layout.shape, "x"));
     command += fmt::format(" {}={}", def->inputs[i].name,
                            shape.empty() ? std::to_string(input.constant ? input.constant->integer : 1) : shape);

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "tc/core/build.h"
 #include "tc/core/executable.h"
-#include "tc/core/lower.h"
 #include "tc/options/settings.h"
 #include "tc/program/program.h"
 #include "tc/runtime/device.h"
@@ -21,6 +21,8 @@ struct Image {
   std::int64_t start = 0;
 };
 
+std::shared_ptr<const lang::CheckedDef> def_of(const Example& example);
+
 /// An example that is run on random data, and judged by the reference evaluator.
 class Trial {
  public:
@@ -32,6 +34,8 @@ class Trial {
   /// Throws what lowering, compiling or the emulator's checks throw.
   std::string difference_on(const std::shared_ptr<const Device>& device, const Settings& settings,
                             Trace* trace = nullptr);
+  /// The same for kernels that the caller has made of the program.
+  std::string difference_of(const PrintedDef& def, const std::shared_ptr<const Device>& device);
 
  private:
   void evaluate_once();
@@ -46,7 +50,8 @@ class Trial {
   bool fails_ = false;
 };
 
-/// Shell commands that give the example to `tensorc`. It makes dense arrays of its own, so layouts are comments.
+/// Shell commands that give the example to `tensorc`. It makes dense arrays of its own, so layouts and contents
+/// are comments.
 std::string replay_script(const Example& example, const Settings& settings, const Device& device);
 
 }  // namespace tc::test

@@ -1,4 +1,4 @@
-#include "test/map/draft.h"
+#include "test/map/random/draft.h"
 
 #include <fmt/format.h>
 
@@ -9,8 +9,6 @@
 
 namespace tc::test {
 namespace {
-
-Type any_type(Random& random) { return static_cast<Type>(random.between(0, static_cast<int>(Type::Double))); }
 
 /// Near `wanted`, and of a kind that mappers treat apart.
 std::int64_t random_extent(Random& random, std::int64_t wanted) {
@@ -28,63 +26,29 @@ Axes random_axes(Random& random, Scale scale) {
   Axes axes;
   double points = random.one_in(30) ? 200000 : random.pick({40, 400, 2000, 6000, 20000});
   if (scale == Scale::Large) points = random.pick({1e6, 3e7, 1e9, 1e10, 1e12});
-  for (int left = random.pick({1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5}); left > 0; --left) {
+  for (int left = random.pick({1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 3, 3, 4, 4, 4, 4, 5, 5, 7}); left > 0; --left) {
     const double share = left == 1 ? 1 : random.pick({0.5, 1.0, 1.0, 1.4}) / left;
     const std::int64_t wanted = std::clamp<std::int64_t>(std::llround(std::pow(points, share)), 2, 500'000'000);
     // Equal extents let one index stand for another, which is what can make a fusion illegal.
     const bool repeats = !axes.empty() && axes.back().extent <= 2 * wanted && random.one_in(4);
     const std::int64_t extent = repeats ? axes.back().extent : random_extent(random, wanted);
-    axes.push_back({std::string(1, "ijklm"[axes.size()]), extent});
+    axes.push_back({std::string(1, "ijklmpq"[axes.size()]), extent});
     points = std::max(1.0, points / static_cast<double>(std::max<std::int64_t>(1, extent)));
   }
   return random.shuffled(axes);
 }
 
-std::vector<std::int64_t> shape_of(const Array& array) {
-  std::vector<std::int64_t> shape;
-  for (const Axis& axis : array.axes) shape.push_back(axis.extent);
-  return shape;
-}
-
-std::string declaration_of(const Array& array) {
-  return fmt::format("{}({}) {}", name_of(array.type), fmt::join(shape_of(array), ","), array.name);
-}
-
 }  // namespace
 
-std::int64_t points_in(const Axes& axes) {
-  std::int64_t points = 1;
-  for (const Axis& axis : axes) points *= axis.extent;
-  return points;
-}
-
-Axes concatenated(Axes first, const Axes& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Axes without(Axes axes, const Axes& unwanted) {
-  for (const Axis& axis : unwanted) std::erase(axes, axis);
-  return axes;
-}
-
-std::string Array::element() const {
-  std::vector<std::string> names;
-  for (const Axis& axis : axes) names.push_back(axis.name);
-  return at(names);
-}
-
-std::string Array::at(const std::vector<std::string>& subscripts) const {
-  return fmt::format("{}({})", name, fmt::join(subscripts, ", "));
-}
-
 Draft::Draft(std::uint64_t seed, Scale scale)
-    : random(seed),
+    : seed(seed),
+      random(seed),
       axes_(random_axes(random, scale)),
-      usual_type_(random.one_in(2) ? Type::Float : random.pick({Type::Half, Type::BFloat16, any_type(random)})),
+      usual_type_(random.one_in(2) ? Type::Float : random.pick({Type::Half, Type::BFloat16, any_type()})),
       oddness_(random.pick({0, 12, 6, 3})),
       has_odd_layouts_(random.one_in(2)),
-      has_outliers_(random.one_in(8)) {}
+      has_outliers_(random.one_in(6)),
+      speller_(random.engine(), arrays_) {}
 
 Axes Draft::some_of(const Axes& axes) {
   Axes some;
@@ -100,7 +64,9 @@ Axes Draft::next_scope() {
   return random.one_in(6) ? random.shuffled(scope) : scope;
 }
 
-Type Draft::next_type() { return be_odd() ? any_type(random) : usual_type_; }
+Type Draft::any_type() { return static_cast<Type>(random.between(0, static_cast<int>(Type::Double))); }
+
+Type Draft::next_type() { return be_odd() ? any_type() : usual_type_; }
 
 Type Draft::next_floating_type() {
   const Type type = next_type();
@@ -125,7 +91,8 @@ Array& Draft::add_input(Type type, Axes axes) {
     content.range = is_unsigned(type) ? Interval{0, 2 * half - 1} : Interval{-half, half - 1};
   }
   if (is_floating(type) && has_outliers_ && points_in(axes) > 8) {
-    content.outliers = {random.pick<double>({INFINITY, -INFINITY, NAN})};
+    content.outliers = random.pick<std::vector<double>>(
+        {{INFINITY}, {-INFINITY}, {NAN}, {INFINITY, -INFINITY}, {-0.0, -0.0, -0.0}, {NAN, INFINITY, -0.0}});
   }
   return add_input(type, std::move(axes), std::move(content));
 }
@@ -136,10 +103,12 @@ Array& Draft::add_tensor(Type type, Axes axes) {
 
 void Draft::write(Array& target, const std::string& left, std::string_view assign, const std::string& right,
                   const Axes& scope) {
-  std::vector<std::string> clauses;
-  for (const Axis& axis : scope) clauses.push_back(fmt::format("{} in 0:{}", axis.name, axis.extent));
-  body_ +=
-      fmt::format("  {} {} {}{}{}\n", left, assign, right, scope.empty() ? "" : " where ", fmt::join(clauses, ", "));
+  const bool is_new = !target.is_declared && std::ranges::count(written_, &target) == 0;
+  write_verbatim(target, speller_.statement({is_new ? &target : nullptr, left, assign, right, scope}));
+}
+
+void Draft::write_verbatim(Array& target, const std::string& statement) {
+  body_ += fmt::format("  {}\n", statement);
   std::erase(written_, &target);
   written_.push_back(&target);
   target.is_read = false;
@@ -160,7 +129,7 @@ std::vector<Array*> Draft::written() const {
 }
 
 Layout Draft::random_layout(const Array& array) {
-  Layout layout = Layout::dense(array.type, shape_of(array));
+  Layout layout = Layout::dense(array.type, array.shape());
   if (!has_odd_layouts_ || layout.elements() == 0 || layout.rank() == 0 || random.one_in(array.is_input ? 3 : 2)) {
     return layout;
   }
@@ -189,17 +158,17 @@ Example Draft::finish() {
       if (array.axes.empty() && !is_floating(array.type)) {
         argument.constant = Scalar{array.type, random.between(array.content.range.low, array.content.range.high)};
       }
-      inputs.push_back(declaration_of(array));
+      inputs.push_back(speller_.declaration(array));
       example.signature.inputs.push_back(argument);
       example.contents.push_back(array.content);
     } else if (array.is_declared || !array.is_read || (!array.stays_inside && random.one_in(6))) {
-      outputs.push_back(array.is_declared ? declaration_of(array) : array.name);
+      outputs.push_back(speller_.declaration(array));
       example.signature.outputs.push_back(random_layout(array));
       example.tolerances.push_back(array.tolerance);
     }
   }
-  example.source =
-      fmt::format("def f({}) -> ({}) {{\n{}}}\n", fmt::join(inputs, ", "), fmt::join(outputs, ", "), body_);
+  example.source = fmt::format("{}def f({}) -> ({}) {{\n{}}}\n", speller_.callees(), fmt::join(inputs, ", "),
+                               fmt::join(outputs, ", "), body_);
   return example;
 }
 

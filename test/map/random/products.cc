@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "test/map/random_values.h"
+#include "test/map/random/statements.h"
+#include "test/map/random/values.h"
 
 namespace tc::test {
 namespace {
@@ -70,6 +71,41 @@ Value difference_of_neighbours(Draft& draft, Type type, const Axes& axes) {
   return {fmt::format("{}({} - {})", name_of(type), input.at(there), input.at(here)), 2 * input.bound};
 }
 
+void add_epilogues(Draft& draft, Type type, const Axes& kept) {
+  Random& random = draft.random;
+  for (int epilogues = random.pick({0, 0, 1, 1, 2}); epilogues > 0; --epilogues) {
+    const Value value = random_value(draft, kept, Type::Float, random.pick({1, 2}));
+    const Type own = random.pick({type, type, Type::Float, draft.next_type()});
+    Array& result = draft.add_tensor(own, random.one_in(6) ? random.shuffled(kept) : kept);
+    const Value stored = converted(random, value, Type::Float, own);
+    result.bound = stored.bound;
+    draft.write(result, result.element(), "=", stored.text, kept);
+  }
+}
+
+/// The indices of a convolution.
+struct Window {
+  Axes images, groups, places, taps;
+  Axis channel, filter;
+
+  Axes scope() const {
+    return concatenated(concatenated(images, groups), concatenated(concatenated(places, taps), {channel, filter}));
+  }
+};
+
+Window random_window(Random& random, Scale scale) {
+  const std::int64_t more = scale == Scale::Large ? 8 : 1;
+  Window window{.channel = {"c", more * random.pick({1, 3, 4, 8, 8, 16, 16, 24, 64})},
+                .filter = {"o", more * random.pick({1, 4, 7, 8, 16, 16, 24, 40})}};
+  if (random.one_in(2)) window.images = {{"n", more * random.between(1, 3)}};
+  if (random.one_in(4)) window.groups = {{"g", more * random.between(2, 3)}};
+  for (int d = random.pick({1, 2, 2, 2, 3}); d > 0; --d) {
+    window.places.push_back({{"xyz"[d - 1]}, more * random.pick({1, 2, 4, 5, 7, 8, 9, 16, 17, 33, 64})});
+    window.taps.push_back({{"uvw"[d - 1]}, random.pick({1, 2, 3, 3, 3, 5})});
+  }
+  return window;
+}
+
 }  // namespace
 
 std::vector<Axes> axes_around_tiles(Random& random, std::span<const std::string_view> names, double most_points) {
@@ -78,7 +114,7 @@ std::vector<Axes> axes_around_tiles(Random& random, std::span<const std::string_
   for (double points = INFINITY; points > most_points;) {
     points = 1;
     for (std::int64_t& extent : extents) {
-      extent = random.one_in(5) ? random.pick({1, 2, 3, 7, 19, 63, 65, 127, 129})
+      extent = random.one_in(5) ? random.pick({1, 2, 3, 7, 9, 15, 17, 19, 31, 33, 63, 65, 127, 129, 255, 257})
                                 : random.pick({8, 16, 16, 24, 32, 40, 64, 64, 72, 128, 136, 200, 264});
       if (is_large && random.one_in(2)) extent = extent * random.pick({16, 128, 4096}) + random.pick({0, 0, 0, 1});
       points *= static_cast<double>(extent);
@@ -130,14 +166,18 @@ Value narrow_factor(Draft& draft, Type type, const Axes& scope) {
   }
 }
 
-Example random_product(std::uint64_t seed, Scale scale) {
-  Draft draft(seed, scale);
+void write_product(Draft& draft, Scale scale) {
   Random& random = draft.random;
   const Axes batch = random.one_in(3) ? Axes{{"b", random.between(2, 3)}} : Axes{};
-  const std::vector<Axes> sets = axes_around_tiles(random, std::array<std::string_view, 3>{"m", "n", "k"},
-                                                   scale == Scale::Large ? 1e12
-                                                   : batch.empty()       ? 3e5
-                                                                         : 1e5);
+  std::vector<Axes> sets = axes_around_tiles(random, std::array<std::string_view, 3>{"m", "n", "k"},
+                                             scale == Scale::Large ? 1e12
+                                             : batch.empty()       ? 3e5
+                                                                   : 1e5);
+  if (scale == Scale::Small && random.one_in(6)) {
+    // So many steps go round any ring, and are more than a CPU's chunk.
+    sets = axes_around_tiles(random, std::array<std::string_view, 2>{"m", "n"}, batch.empty() ? 700 : 250);
+    sets.push_back({{"k", random.pick({385, 400, 512, 520, 777})}});
+  }
   const auto with = [&](const Axes& side) {
     return concatenated(random.one_in(5) ? Axes{} : batch,
                         random.one_in(3) ? concatenated(sets[2], side) : concatenated(side, sets[2]));
@@ -160,15 +200,45 @@ Example random_product(std::uint64_t seed, Scale scale) {
     const std::size_t side = random.between(0, 1);
     if (siblings > 1) (side == 0 ? left : right) = narrow_factor(draft, type, with(sets[side]));
   }
-  for (int epilogues = random.pick({0, 0, 1, 1, 2}); epilogues > 0; --epilogues) {
-    const Value value = random_value(draft, kept, Type::Float, random.pick({1, 2}));
-    const Type own = random.pick({type, type, Type::Float, draft.next_type()});
-    Array& result = draft.add_tensor(own, random.one_in(6) ? random.shuffled(kept) : kept);
-    const Value stored = converted(random, value, Type::Float, own);
-    result.bound = stored.bound;
-    draft.write(result, result.element(), "=", stored.text, kept);
+  add_epilogues(draft, type, kept);
+}
+
+void write_convolution(Draft& draft, Scale scale) {
+  Random& random = draft.random;
+  const Type type = random.pick({Type::Half, Type::BFloat16, Type::Float});
+  Window window;
+  do {
+    window = random_window(random, scale);
+  } while (points_in(window.scope()) > (scale == Scale::Large ? 1'000'000'000'000 : 300'000));
+  const bool channels_last = random.one_in(2);
+  const auto laid_out = [&](const Axes& outer, const Axis& channel, const Axes& space) {
+    return concatenated(outer, channels_last ? concatenated(space, {channel}) : concatenated({channel}, space));
+  };
+  Axes sizes = window.places;
+  std::vector<std::string> guards;
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    const std::int64_t stride = random.pick({1, 1, 2}), dilation = random.pick({1, 1, 1, 2});
+    const Axis& tap = window.taps[d];
+    const std::int64_t padding = random.one_in(2) ? (tap.extent - 1) / 2 : 0;
+    sizes[d] = {fmt::format("{} * {} + {} * {} - {}", stride, sizes[d].name, dilation, tap.name, padding),
+                stride * (sizes[d].extent - 1) + dilation * (tap.extent - 1) + 1 - 2 * padding};
+    if (padding > 0) guards.push_back(fmt::format("{0} >= 0 && {0} < {1}", sizes[d].name, sizes[d].extent));
   }
-  return draft.finish();
+  const Axes outer = concatenated(window.images, window.groups);
+  Array& image = draft.add_input(type, laid_out(outer, window.channel, sizes), {});
+  image.is_open = false;
+  const Axes filters = laid_out(concatenated(window.groups, {window.filter}), window.channel, window.taps);
+  const std::string weight =
+      random.one_in(4) ? narrow_factor(draft, type, filters).text : draft.add_input(type, filters, {}).element();
+  const std::string_view form =
+      guards.empty() ? "float({1}) * {2}" : random.pick({"float({0} ? {1} : 0) * {2}", "{0} ? float({1}) * {2} : 0"});
+  const Axes kept = laid_out(outer, window.filter, window.places);
+  Array& sum = draft.add_tensor(Type::Float, kept);
+  sum.bound = 21 * static_cast<double>(points_in(window.taps) * window.channel.extent);
+  draft.write(sum, sum.element(), "+=!",
+              fmt::format(fmt::runtime(form), fmt::format("{}", fmt::join(guards, " && ")), image.element(), weight),
+              window.scope());
+  add_epilogues(draft, type, kept);
 }
 
 }  // namespace tc::test

@@ -1,4 +1,4 @@
-#include "test/map/random_values.h"
+#include "test/map/random/values.h"
 
 #include <fmt/format.h>
 
@@ -32,8 +32,11 @@ std::string subscript_for(Draft& draft, const Axes& scope, const Axis& dimension
   const std::string index = random.pick(fitting.empty() ? scope : fitting).name;
   const std::string subscript = random.one_in(4)
                                     ? read_of_subscripts(draft, draft.some_of(scope), {{-2, dimension.extent + 1}})
-                                    : fmt::format("{} + {}", index, random.pick({-4, -2, -1, 1, 1, 3}));
-  guards.push_back(fmt::format("{0} >= 0 && {0} < {1}", subscript, dimension.extent));
+                                : random.one_in(4) ? random_affine(draft, scope, 2)
+                                                   : fmt::format("{} + {}", index, random.pick({-4, -2, -1, 1, 1, 3}));
+  const std::string_view form = random.pick(
+      {"{0} >= 0 && {0} < {1}", "{0} >= 0 && {0} < {1}", "-1 < {0} && {1} > {0}", "!({0} < 0 || {0} >= {1})"});
+  guards.push_back(fmt::format(fmt::runtime(form), subscript, draft.size(dimension.extent)));
   return subscript;
 }
 
@@ -44,10 +47,19 @@ Value read_of(Draft& draft, Array& array, const Axes& scope, Type type) {
   Value value = converted(draft.random, {array.at(subscripts), array.bound}, array.type, type);
   if (guards.empty()) return value;
   const std::string padding = fmt::format("{}({})", name_of(type), draft.random.between(0, 1));
-  return {fmt::format("({} ? {} : {})", fmt::join(guards, " && "), value.text, padding), std::max(1.0, value.bound)};
+  const std::string_view form = draft.random.pick({"({0} ? {1} : {2})", "({0} ? {1} : {2})", "(!({0}) ? {2} : {1})",
+                                                   "{3}({0} && {1} > 0)", "{3}(!({0}) || {1} != 1)"});
+  return {
+      fmt::format(fmt::runtime(form), fmt::format("{}", fmt::join(guards, " && ")), value.text, padding, name_of(type)),
+      std::max(1.0, value.bound)};
 }
 
-std::string affine_condition(Random& random, const Axes& scope) {
+std::string affine_condition(Draft& draft, const Axes& scope) {
+  Random& random = draft.random;
+  if (random.one_in(4)) {
+    const std::string left = random_affine(draft, scope, 2);
+    return fmt::format("{} {} {}", left, random_comparison(random), random_affine(draft, scope, random.pick({0, 1})));
+  }
   const Axis a = random.pick(scope), b = random.pick(scope);
   switch (random.between(0, 4)) {
     case 0: return fmt::format("{} <= {} + {}", a.name, b.name, random.between(-1, 2));
@@ -64,7 +76,10 @@ Value random_leaf(Draft& draft, const Axes& scope, Type type) {
   if (scope.empty() || random.one_in(2))
     return converted(random, {fmt::format("{}", random.between(0, 3)), 3}, Type::Int32, type);
   const Axis axis = random.pick(scope);
-  return converted(random, {axis.name, static_cast<double>(axis.extent)}, Type::Int32, type);
+  if (random.one_in(4))
+    return converted(random, {fmt::format("int32({})", random_affine(draft, scope, 2)), INFINITY}, Type::Int32, type);
+  const std::string text = random.one_in(4) ? draft.size(axis.extent) : axis.name;
+  return converted(random, {text, static_cast<double>(axis.extent)}, Type::Int32, type);
 }
 
 /// Its type is floating if `type` is, and else an integer type.
@@ -77,9 +92,10 @@ Value random_operation(Draft& draft, const Axes& scope, Type type, int depth) {
   };
   const Value a = operand();
   if (random.one_in(6)) {
-    const std::string_view form = is_floating(type)
-                                      ? random.pick({"(-{})", "fabs({})", "floor({} * 0.5)", "max({}, 0)"})
-                                      : random.pick({"(-{})", "({} / 2)", "({} % -3)", "max({}, 0)"});
+    const std::string_view form =
+        is_floating(type) ? random.pick({"(-{})", "fabs({})", "floor({} * 0.5)", "max({}, 0)", "ceil({} * .25)",
+                                         "round({} * 5e-1)", "trunc({} * 0.75)"})
+                          : random.pick({"(-{})", "({} / 2)", "({} % -3)", "max({}, 0)", "({} / -0x4)", "({} % 8)"});
     return {fmt::format(fmt::runtime(form), a.text), a.bound};
   }
   const Value b = operand();
@@ -90,7 +106,12 @@ Value random_operation(Draft& draft, const Axes& scope, Type type, int depth) {
     case 2: return {fmt::format("({} {} {})", a.text, random.pick({'+', '+', '-'}), b.text), a.bound + b.bound};
     case 3:
     case 4: return {fmt::format("({} * {})", a.text, b.text), a.bound * b.bound};
-    case 5: return {fmt::format("{}({}, {})", random.pick({"min", "max"}), a.text, b.text), larger};
+    case 5:
+      return {fmt::format("{}({}, {})",
+                          is_floating(type) ? random.pick({"min", "max", "min", "max", "fmin", "fmax"})
+                                            : random.pick({"min", "max"}),
+                          a.text, b.text),
+              larger};
     case 6: return {fmt::format("({} ? {} : {})", random_condition(draft, scope), a.text, b.text), larger};
     default: return {fmt::format("({} {} {})", a.text, random.pick({'/', '%'}), b.text), larger};
   }
@@ -111,13 +132,37 @@ Value converted(Random& random, Value value, Type from, Type to) {
   return {fmt::format("{}({})", name_of(to), value.text), bound};
 }
 
+Content subnormals_of(Type type) {
+  return {.unit = type == Type::Half ? 0x1p-24 : type == Type::Double ? 0x1p-1074 : 0x1p-133};
+}
+
 std::string read_of_subscripts(Draft& draft, const Axes& axes, const Content& content) {
   Type type = draft.random.pick({Type::Int32, Type::Int32, Type::Int64});
-  if (content.outliers.empty() && Interval{0, 255}.contains(content.range) && draft.random.one_in(4))
-    type = Type::UInt8;
+  if (content.outliers.empty() && Interval{-128, 127}.contains(content.range) && draft.random.one_in(3)) {
+    type = content.range.low < 0
+               ? draft.random.pick({Type::Int8, Type::Int16})
+               : draft.random.pick({Type::UInt8, Type::UInt8, Type::UInt16, Type::UInt32, Type::UInt64});
+  }
   Array& subscripts = draft.add_input(type, axes, content);
   subscripts.is_open = false;
   return subscripts.element();
+}
+
+std::string_view random_comparison(Random& random) { return random.pick({"<", "<=", ">", ">=", "==", "!="}); }
+
+std::string random_affine(Draft& draft, const Axes& scope, int depth) {
+  Random& random = draft.random;
+  if (depth == 0 && !scope.empty() && !random.one_in(8)) return random.pick(scope).name;
+  if (depth == 0) return draft.add_input(random.pick({Type::Int32, Type::Int64, Type::Int8, Type::UInt8}), {}).name;
+  const std::string a = random_affine(draft, scope, depth - 1);
+  const std::string_view form =
+      random.pick({"({0} + {1})", "({0} - {1})", "({2} * {0} + {1})", "({0} * {2} + {3})", "({3} - {0})", "({0} / {2})",
+                   "(({0} - {3}) / {2})", "({0} % {2})", "(({0} + {3}) % {2})", "min({0}, {1})", "max({0}, {3})",
+                   "({0} < {3} ? {1} : -{0})", "({0} + ({1} > {3}))"});
+  const bool has_two = form.find("{1}") != std::string_view::npos;
+  const std::string b = has_two ? random_affine(draft, scope, static_cast<int>(random.between(0, depth - 1))) : "";
+  const int factor = random.pick({2, 2, 3, 4, 4, 7, 8, 32, -1, -2, -3});
+  return fmt::format(fmt::runtime(form), a, b, factor, random.pick({1, 2, 3, 5, 8, 31, 33}));
 }
 
 std::string random_subscript(Draft& draft, const Axes& scope, std::int64_t extent) {
@@ -126,7 +171,7 @@ std::string random_subscript(Draft& draft, const Axes& scope, std::int64_t exten
   const Axis a = random.pick(scope), b = random.pick(scope);
   if (a.extent + b.extent - 1 <= extent && random.one_in(2)) return fmt::format("{} + {}", a.name, b.name);
   const std::int64_t ratio = std::max<std::int64_t>(1, ceil_div(a.extent, extent));
-  switch (random.between(0, 8)) {
+  switch (random.between(0, 10)) {
     case 0: return fmt::format("({} + {}) % {}", a.name, random.between(0, 4), extent);
     case 1: return fmt::format("min(max({} + {}, 0), {})", a.name, random.between(-2, 2), extent - 1);
     case 2: return fmt::format("{} / {}", a.name, ratio * random.pick({1, 1, 2, 3, 4}));
@@ -134,6 +179,8 @@ std::string random_subscript(Draft& draft, const Axes& scope, std::int64_t exten
     case 4: return fmt::format("({} * {} + {}) % {}", a.name, b.extent, b.name, extent);
     case 5: return fmt::format("({} * {}) % {}", a.name, b.name, extent);
     case 6: return fmt::format("{} % {}", full_read(draft, draft.some_of(scope), Type::Int32).text, extent);
+    case 7: return fmt::format("{} % {}", random_affine(draft, scope, 2), draft.size(extent));
+    case 8: return fmt::format("min(max({}, 0), {} - 1)", random_affine(draft, scope, 2), draft.size(extent));
     default: return read_of_subscripts(draft, random.one_in(2) ? Axes{a} : draft.some_of(scope), {{0, extent - 1}});
   }
 }
@@ -165,8 +212,11 @@ std::string random_condition(Draft& draft, const Axes& scope) {
     const std::string first = random_condition(draft, scope), second = random_condition(draft, scope);
     return fmt::format(fmt::runtime(random.pick({"({} && {})", "({} || {})", "(!({}) || {})"})), first, second);
   }
-  if (!scope.empty() && random.one_in(2)) return affine_condition(random, scope);
-  const Value value = random_read(draft, scope, draft.next_type());
+  if (!scope.empty() && random.one_in(2)) return affine_condition(draft, scope);
+  const Type type = draft.next_type();
+  const Value value = random_read(draft, scope, type);
+  if (random.one_in(4))
+    return fmt::format("{} {} {}", value.text, random_comparison(random), random_read(draft, scope, type).text);
   return fmt::format("{} {}", value.text, random.pick({"> 0", "<= 0", "== 1", "!= 0"}));
 }
 

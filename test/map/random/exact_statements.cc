@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "tc/base/operators.h"
-#include "test/map/random_statements.h"
-#include "test/map/random_values.h"
+#include "test/map/random/statements.h"
+#include "test/map/random/values.h"
 
 namespace tc::test {
 namespace {

@@ -19,9 +19,11 @@ struct SettingsSource {
   Settings (*draw)(Random&, const Program&, const Target&) = nullptr;
 };
 
-/// For any def, for `random_product` and for `random_chain`.
-std::span<const SettingsSource> settings_sources();
-std::span<const SettingsSource> settings_for_products();
-std::span<const SettingsSource> settings_for_chains();
+/// The mapper that a def is shaped for.
+enum class Aim { Any, Reduction, Contraction, TensorCores, Chain };
+
+std::span<const SettingsSource> settings_sources(Aim aim, const Target& target);
+/// The `most_refused` of the sources of that name.
+double most_refused_of(std::string_view name);
 
 }  // namespace tc::test

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "test/map/draft.h"
+#include "test/map/random/draft.h"
 
 // Random expressions whose value does not depend on how a compiler may round or reorder: integer arithmetic wraps, and
 // floating values are integers that stay small enough to be exact.
@@ -20,6 +20,11 @@ Value tamed(Random& random, Value value, double limit);
 
 /// A value of type `from`, as one of type `to`.
 Value converted(Random& random, Value value, Type from, Type to);
+
+std::string_view random_comparison(Random& random);
+
+/// Of indices and integer scalars, with any value.
+std::string random_affine(Draft& draft, const Axes& scope, int depth);
 
 /// Any subscript within `0:extent`, which is not empty. It may be data-dependent.
 std::string random_subscript(Draft& draft, const Axes& scope, std::int64_t extent);
@@ -40,6 +45,9 @@ Value random_value(Draft& draft, const Axes& scope, Type type, int depth);
 
 /// For each name one axis, or two, with extents around those of tiles.
 std::vector<Axes> axes_around_tiles(Random& random, std::span<const std::string_view> names, double most_points);
+
+/// Small multiples of a subnormal of `type`, which TF32 holds too.
+Content subnormals_of(Type type);
 
 /// A value of at most 7 that `type` holds exactly, however it comes about.
 Value narrow_factor(Draft& draft, Type type, const Axes& scope);

@@ -1,4 +1,4 @@
-#include "test/map/random_settings.h"
+#include "test/map/random/settings.h"
 
 #include "tc/base/error.h"
 #include "tc/core/lower.h"
@@ -174,6 +174,7 @@ KernelSettings chain_options(Random& random, KernelSettings kernel, TileOperatio
   kernel.mapper = MapperKind::Chain;
   kernel.tile_operation = operation;
   maybe(random, 2, kernel.pipeline_depth, {2, 3});
+  if (operation == TileOperation::Wgmma) maybe(random, 3, kernel.ping_pong, {false, true});
   if (random.one_in(4)) return kernel;
   if (operation == TileOperation::Wgmma) {
     kernel.threads = {random.pick({32, 64, 96}), 4};
@@ -196,6 +197,31 @@ Settings chain_mapper(Random& random, const Program& program, const Target& targ
   const std::array operations{TileOperation::Wgmma, TileOperation::Mma, TileOperation::Registers};
   for (const TileOperation operation : std::span(operations).subspan(random.pick({0, 0, 0, 1, 2})))
     settings = where_possible(settings, chain_options(random, settings.kernel, operation), program, target);
+  return settings;
+}
+
+/// Lists of sizes follow loops that it does not know, so some are too short and some too long.
+KernelSettings cpu_options(Random& random, KernelSettings kernel) {
+  maybe(
+      random, 2, kernel.mapper,
+      {MapperKind::Affine, MapperKind::Reduction, MapperKind::Contraction, MapperKind::Contraction, MapperKind::Chain});
+  const std::int64_t loops = kernel.mapper == MapperKind::Contraction ? 4 : random.between(1, 5);
+  if (random.one_in(2)) {
+    kernel.threads.assign(loops, 1);
+    if (!random.one_in(8)) kernel.threads[random.between(0, loops - 1)] = 16;
+  }
+  if (random.one_in(2)) kernel.thread_tile = random_sizes(random, loops, {1, 1, 1, 2, 2, 3, 4});
+  if (!random.one_in(3)) kernel.tile = random_sizes(random, loops, {0, 1, 3, 5, 8, 16, 20, 48});
+  maybe(random, 2, kernel.pack_operands, {false, true, true});
+  maybe(random, 3, kernel.unroll, {1, 2, 3, 8});
+  maybe(random, 3, kernel.flatten, {false, true});
+  return kernel;
+}
+
+Settings cpu_nests(Random& random, const Program& program, const Target& target) {
+  Settings settings = common_settings(random);
+  for (int attempt = 0; attempt < 2; ++attempt)
+    settings = where_possible(settings, cpu_options(random, settings.kernel), program, target);
   return settings;
 }
 
@@ -242,6 +268,20 @@ constexpr SettingsSource kSources[] = {
     {"the search space", 3, 0.05, proposal_of_search},
 };
 
+constexpr SettingsSource kForRows[] = {
+    {"the defaults", 2, 0, defaults},
+    {"steered defaults", 2, 0, steered_defaults},
+    {"the reduction mapper", 8, 0, reduction_mapper},
+    {"the search space", 2, 0.05, proposal_of_search},
+};
+
+constexpr SettingsSource kForTiles[] = {
+    {"the defaults", 2, 0, defaults},
+    {"the contraction mapper", 6, 0, contraction_mapper},
+    {"the affine mapper", 3, 0.3, with_short_kernels<affine_mapper>},
+    {"the search space", 2, 0.05, proposal_of_search},
+};
+
 constexpr SettingsSource kForProducts[] = {
     {"the defaults", 1, 0, defaults},
     {"the tensor cores", 3, 0, tensor_cores<false>},
@@ -255,10 +295,26 @@ constexpr SettingsSource kForChains[] = {
     {"the search space", 1, 0.05, proposal_of_search},
 };
 
+constexpr SettingsSource kForCpus[] = {
+    {"the defaults", 5, 0, defaults},
+    {"steered defaults", 4, 0, steered_defaults},
+    {"a preset", 1, 0, preset},
+    {"options of 2018", 1, 0.3, with_short_kernels<options_of_2018>},
+    {"a CPU's options", 8, 0, with_short_kernels<cpu_nests>},
+    {"the search space", 3, 0.05, proposal_of_search},
+};
+
+constexpr std::span<const SettingsSource> kByAim[] = {kSources, kForRows, kForTiles, kForProducts, kForChains};
+
 }  // namespace
 
-std::span<const SettingsSource> settings_sources() { return kSources; }
-std::span<const SettingsSource> settings_for_products() { return kForProducts; }
-std::span<const SettingsSource> settings_for_chains() { return kForChains; }
+std::span<const SettingsSource> settings_sources(Aim aim, const Target& target) {
+  return target.is_gpu() ? kByAim[static_cast<int>(aim)] : kForCpus;
+}
+
+double most_refused_of(std::string_view name) {
+  const auto* const source = std::ranges::find(kSources, name, &SettingsSource::name);
+  return source == std::end(kSources) ? 0 : source->most_refused;
+}
 
 }  // namespace tc::test

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "test/map/random_values.h"
+#include "test/map/random/statements.h"
+#include "test/map/random/values.h"
 
 namespace tc::test {
 namespace {
@@ -230,10 +231,6 @@ class ChainWriter {
 
 }  // namespace
 
-Example random_chain(std::uint64_t seed, Scale scale) {
-  Draft draft(seed, scale);
-  ChainWriter(draft, scale).write();
-  return draft.finish();
-}
+void write_chain(Draft& draft, Scale scale) { ChainWriter(draft, scale).write(); }
 
 }  // namespace tc::test

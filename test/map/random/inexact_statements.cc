@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "test/map/random_statements.h"
-#include "test/map/random_values.h"
+#include "test/map/random/statements.h"
+#include "test/map/random/values.h"
 
 namespace tc::test {
 namespace {

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tc/runtime/device.h"
+
+namespace tc::test {
+
+struct NamedDevice {
+  std::string name;
+  std::shared_ptr<const Device> device;
+};
+
+/// The variants of "emulator", "cpu" or "cuda", which are the same on any host. Some claim to be so small that small
+/// programs get the kernels that large ones get in earnest. One that is listed twice is twice as likely.
+std::vector<NamedDevice> devices_of_kind(std::string_view kind);
+
+}  // namespace tc::test

@@ -1,0 +1,107 @@
+#include "test/map/random/families.h"
+
+#include "test/map/random/statements.h"
+#include "test/map/random/values.h"
+
+namespace tc::test {
+namespace {
+
+struct Step {
+  int weight;
+  void (*add)(Draft&);
+};
+
+constexpr Step kSteps[] = {
+    {10, add_pointwise},
+    {12, add_reductions},
+    {12, add_contraction},
+    {6, add_convolution},
+    {6, add_partial_write},
+    {8, add_update},
+    {4, add_position_of_extreme},
+    {6, add_sum_of_exponentials},
+    {4, add_normalisation},
+    {2, add_activation},
+    {3, add_stencil},
+    {2, add_concatenation},
+    {4, add_spreading_write},
+    {3, add_edge_arithmetic},
+    {1, add_sum_of_subnormals},
+};
+
+constexpr Step kStepsAlongRows[] = {
+    {6, add_reductions}, {2, add_position_of_extreme}, {4, add_sum_of_exponentials}, {3, add_normalisation},
+    {1, add_update},     {1, add_edge_arithmetic},
+};
+
+constexpr Step kStepsOnTiles[] = {{10, add_contraction}, {1, add_sum_of_subnormals}};
+
+void write_anything(Draft& draft, Scale) {
+  // Some rules apply only to a def that is all of one kind.
+  if (draft.random.one_in(6)) return kSteps[draft.random.between(0, std::ssize(kSteps) - 1)].add(draft);
+  for (int steps = draft.random.pick({1, 2, 2, 2, 3, 3, 4, 7}); steps > 0; --steps)
+    draft.random.pick_weighted(kSteps).add(draft);
+  if (draft.random.one_in(14)) add_failing_access(draft);
+}
+
+template <auto add>
+void write_pointwise(Draft& draft, Scale scale) {
+  Random& random = draft.random;
+  if (scale == Scale::Small)
+    draft.set_axes({{"i", random.pick({1, 3, 8, 21})}, {"j", random.pick({5, 16, 33, 64, 100})}});
+  add(draft);
+}
+
+/// Rows as long as a vector, a warp, a block or several blocks take, or nearly.
+void write_rows(Draft& draft, Scale scale) {
+  Random& random = draft.random;
+  const std::int64_t length = random.pick({4, 8, 32, 64, 96, 128, 256, 512, 1024, 2048, 4096, 16384, 20000}) +
+                              random.pick({-1, 0, 0, 0, 1, 2, 4});
+  std::int64_t rows = INT32_MAX;
+  while (rows * length > 50'000) rows = random.pick({1, 2, 3, 4, 7, 8, 9, 16, 31, 32, 33, 64, 65, 132, 257});
+  const std::int64_t more = scale == Scale::Large ? random.pick({64, 4096}) : 1;
+  Axes axes{{"i", rows * more}, {"j", length * random.pick<std::int64_t>({1, more})}};
+  if (rows * length < 10'000 && random.one_in(3))
+    axes.insert(axes.begin() + random.between(0, 1), {"k", random.between(2, 4)});
+  draft.set_axes(random.one_in(4) ? random.shuffled(axes) : axes);
+  for (int steps = random.pick({1, 1, 2}); steps > 0; --steps) random.pick_weighted(kStepsAlongRows).add(draft);
+}
+
+/// Products of any type and by any operators.
+void write_tiles(Draft& draft, Scale scale) {
+  Random& random = draft.random;
+  Axes axes;
+  for (const Axes& set :
+       axes_around_tiles(random, std::array<std::string_view, 3>{"m", "n", "k"}, scale == Scale::Large ? 1e12 : 1e5))
+    axes = concatenated(axes, set);
+  draft.set_axes(axes);
+  random.pick_weighted(kStepsOnTiles).add(draft);
+  if (random.one_in(3)) add_pointwise(draft);
+}
+
+constexpr Family kFamilies[] = {
+    {"anything", 9, Aim::Any, write_anything},
+    {"edge values", 3, Aim::Any, write_pointwise<add_edge_arithmetic>},
+    {"builtins", 1, Aim::Any, write_pointwise<add_builtins>},
+    {"rows", 2, Aim::Reduction, write_rows},
+    {"tiles", 1, Aim::Contraction, write_tiles},
+    {"products", 3, Aim::TensorCores, write_product},
+    {"convolutions", 1, Aim::TensorCores, write_convolution},
+    {"chains", 3, Aim::Chain, write_chain},
+};
+
+}  // namespace
+
+const Family& family_of(std::uint64_t seed) {
+  std::vector<const Family*> turns;
+  for (const Family& family : kFamilies) turns.insert(turns.end(), family.weight, &family);
+  return *turns[seed % turns.size()];
+}
+
+Example random_example(std::uint64_t seed, Scale scale) {
+  Draft draft(seed, scale);
+  family_of(seed).write(draft, scale);
+  return draft.finish();
+}
+
+}  // namespace tc::test

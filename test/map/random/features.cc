@@ -1,0 +1,135 @@
+#include "test/map/random/features.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <sstream>
+
+#include "tc/kernel/walk.h"
+#include "test/map/random/sketch.h"
+#include "test/map/trial.h"
+
+namespace tc::test {
+namespace {
+
+struct Features {
+  void note(bool is_there, std::string_view name) {
+    if (is_there) names.emplace(name);
+  }
+
+  std::set<std::string> names;
+};
+
+void note_syntax(const lang::Def& def, Features& features) {
+  for (const lang::Declaration& input : def.inputs) {
+    for (const lang::Term* size : input.sizes) features.note(size->form == lang::Term::Form::Name, "size symbol");
+  }
+  for (const lang::Declaration& output : def.outputs) features.note(output.type.has_value(), "declared output");
+  for (const lang::Sentence& sentence : def.sentences) {
+    features.names.insert(fmt::format("statement {}{}", symbol_of(sentence.reducer), sentence.resets ? "!" : ""));
+    features.note(sentence.subscripts && !sentence.subscripts->empty() && sentence.clauses.empty(), "inferred range");
+    for (const lang::Clause& clause : sentence.clauses)
+      features.names.insert(std::array{"where in", "where name", "where exists"}[static_cast<int>(clause.form)]);
+    for (const lang::Term* term : terms_of(sentence)) {
+      const std::string name(term->token.text);
+      features.note(term->form == lang::Term::Form::Operator,
+                    (term->operands.size() == 1 ? "unary " : "operator ") + name);
+      features.note(builtin_named(name).has_value(), "builtin " + name);
+      features.note(type_named(name).has_value(), "cast to " + name);
+    }
+  }
+}
+
+void note_tensor(const Tensor& tensor, Features& features) {
+  const Layout& layout = tensor.layout;
+  features.note(std::ranges::any_of(tensor.origin, std::identity{}), "range not from 0");
+  if (tensor.role == Role::Temporary) return;
+  const auto note = [&](bool is_there, std::string_view kind) {
+    features.note(is_there, fmt::format("{} {}", kind, tensor.role == Role::Input ? "input" : "output"));
+  };
+  note(true, name_of(layout.type));
+  note(layout.rank() == 0, "scalar");
+  note(layout.elements() == 0, "empty");
+  note(layout.misalignment != 0, "unaligned");
+  note(layout.span().size() > layout.elements(), "strided");
+  for (int d = 0; d < layout.rank() && layout.elements() > 0; ++d) {
+    note(layout.shape[d] == 1, "size-1");
+    note(layout.strides[d] < 0, "reversed");
+    note(layout.strides[d] == 0 && layout.shape[d] > 1, "broadcast");
+    note(d > 0 && layout.strides[d - 1] > 0 && layout.strides[d - 1] < layout.strides[d], "transposed");
+  }
+  features.note(tensor.by_value, "scalar by value");
+  features.note(tensor.accumulator != Reducer::None, "accumulator");
+}
+
+void note_statement(const Statement& statement, Features& features) {
+  features.note(!statement.resets, "update");
+  for (const Expr& subscript : statement.subscripts) features.note(subscript->has_reads, "scatter");
+  for_each_node(statement.value, [&](const Expr& node) {
+    if (node->op != Op::Read) return;
+    features.note(node->id == statement.target, "read of the target");
+    features.note(node->checked != 0, "run-time check");
+    for (const Expr& subscript : node->operands) features.note(subscript->has_reads, "gather");
+  });
+}
+
+void note_kernel(const kernel::Kernel& kernel, Features& features) {
+  features.note(kernel.team > 1, "kernel with teams");
+  features.note(kernel.cluster > 1, "kernel with clusters");
+  features.note(kernel.grid[0] > 1, "kernel with several blocks");
+  features.note(kernel.can_fail, "kernel with checks");
+  kernel::for_each_statement(kernel.body, [&](const kernel::Stmt& stmt) {
+    features.note(std::holds_alternative<kernel::Atomic>(stmt.form), "kernel with atomics");
+    features.note(std::holds_alternative<kernel::AsyncCopy>(stmt.form), "kernel with asynchronous copies");
+    features.note(std::holds_alternative<kernel::LoadBox>(stmt.form), "kernel that loads boxes");
+    features.note(std::holds_alternative<kernel::StoreBox>(stmt.form), "kernel that stores boxes");
+  });
+}
+
+/// The number after `words`, or -1 if the line lacks them.
+std::int64_t number_after(const std::string& line, std::string_view words) {
+  const std::size_t at = line.find(words);
+  return at == std::string::npos ? -1 : std::strtoll(&line[at + words.size()], nullptr, 10);
+}
+
+}  // namespace
+
+std::set<std::string> features_of(const Example& example, const Program& program) {
+  Features features;
+  const auto def = def_of(example);
+  features.note(def->module->defs.size() > 1, "call");
+  for (const lang::Def& each : def->module->defs) note_syntax(each, features);
+  for (const Tensor& tensor : program.tensors) note_tensor(tensor, features);
+  for (const Statement& statement : program.statements) note_statement(statement, features);
+  for (const Content& content : example.contents) {
+    features.note(content.has_edges, "extremes and special values");
+    features.note(content.unit < 0x1p-20, "sum of subnormals");
+    for (const double outlier : content.outliers)
+      features.note(!std::isfinite(outlier), "infinity or NaN among integers");
+  }
+  return features.names;
+}
+
+std::set<std::string> features_of(const Lowered& lowered, const Trace& trace) {
+  Features features;
+  features.note(!lowered.list.in_place.empty(), "kernel that may run in place");
+  for (const kernel::Kernel& kernel : lowered.kernels) note_kernel(kernel, features);
+  std::istringstream lines(trace.schedule);
+  std::string last;
+  int stages = 0;
+  for (std::string line; std::getline(lines, line); last = line) {
+    features.note(line.starts_with("mapper "), line.substr(0, line.find(", on one thread")));
+    features.note(number_after(line, " split ") > 1, "kernel of a split");
+    features.note(line.find("runs in the launch of") != std::string::npos, "kernel that shares a launch");
+    const std::int64_t chunk = number_after(line, "reduced in chunks of ");
+    features.note(chunk > 0 && chunk < number_after(line, " in 0:"), "kernel with chunks");
+    features.note(number_after(line, " passes x ") > 1, "kernel with a register tile");
+    if (line.find("operands packed") == std::string::npos) continue;
+    features.note(number_after(line, ", ") > 0, "kernel with packed operands");
+    stages = last.starts_with("mapper ") ? 1 : stages + 1;
+    features.note(stages > 1, "kernel with several stages");
+  }
+  return features.names;
+}
+
+}  // namespace tc::test
