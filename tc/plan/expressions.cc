@@ -161,8 +161,11 @@ double slope_of(const Expr& index, const Expr& axis) {
     } else if (atom->op == Op::Modulo && divisor != 0) {
       own = slope_of(atom[0], axis);
     } else if (is_affine(atom) && nodes_in(atom) < 32) {
-      const std::size_t last = atom->operands.size() - 1;
-      own = std::max(std::abs(slope_of(atom[last - 1], axis)), std::abs(slope_of(atom[last], axis)));
+      // A condition only chooses among the other operands, or steps from 0 to 1.
+      own = 0;
+      for (const Expr& operand : atom->operands) {
+        if (operand->type == Type::Index) own = std::max(own, std::abs(slope_of(operand, axis)));
+      }
     }
     slope += own * static_cast<double>(coefficient);
   }

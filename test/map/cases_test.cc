@@ -23,5 +23,11 @@ TEST(ReductionMapper, OnlyTheThreadThatStoresReadsAnAccumulator) {
   EXPECT_EQ(difference(spread, options), "");
 }
 
+TEST(Mappers, TakeAComparisonAsATermOfASubscript) {
+  const Example skip{"def f(float(N) X) -> (S) { S +=! X(i + (i > 3)) where i in 0:N - 1 }", {{floats({32})}}};
+  EXPECT_EQ(difference(skip), "");
+  EXPECT_EQ(Trial(skip).difference_on(open_device("cpu"), {}), "");
+}
+
 }  // namespace
 }  // namespace tc::test
