@@ -1,0 +1,136 @@
+// Faults that are put in on purpose, between the stages of the pipeline. Without them, the same cases pass in
+// random_program_test.cc.
+
+#include <gmock/gmock.h>
+
+#include "tc/base/stack.h"
+#include "tc/core/planning.h"
+#include "tc/kernel/walk.h"
+#include "test/map/random/campaign.h"
+
+namespace tc::test {
+namespace {
+
+using kernel::Stmt;
+using testing::ContainsRegex;
+using Lowering = decltype(Campaign::lower);
+
+/// `spoil` says whether it has changed the statement, and is asked until it has changed one in each kernel.
+Lowering with_one_spoilt_statement(const std::function<bool(Stmt&)>& spoil) {
+  return [=](const Program& program, const Settings& settings, const Target& target, Trace* trace) {
+    const std::function<bool(kernel::Block*)> spoil_in = [&](kernel::Block* block) {
+      return std::ranges::any_of(
+          *block, [&](Stmt& stmt) { return spoil(stmt) || std::ranges::any_of(blocks_of(stmt), spoil_in); });
+    };
+    Lowered lowered = lower(program, settings, target, trace);
+    for (kernel::Kernel& kernel : lowered.kernels) spoil_in(&kernel.body);
+    return lowered;
+  };
+}
+
+bool drop_barrier(Stmt& stmt) {
+  if (!std::holds_alternative<kernel::Barrier>(stmt.form)) return false;
+  stmt.form = kernel::Comment{"no barrier"};
+  return true;
+}
+
+/// Moves the bound of the first comparison of indices in a condition.
+Expr with_bound_moved(const Expr& condition, int by) {
+  std::vector<Expr> operands = condition->operands;
+  if (condition->op == Op::And) {
+    operands[0] = with_bound_moved(operands[0], by);
+  } else if ((condition->op == Op::Less || condition->op == Op::LessEqual) && operands[1]->type == Type::Index) {
+    operands[1] = make_operation(Op::Add, {operands[1], make_index(by)});
+  } else {
+    return condition;
+  }
+  return with_operands(condition, operands);
+}
+
+template <class Access, int by>
+bool move_guard(Stmt& stmt) {
+  Access* const access = std::get_if<Access>(&stmt.form);
+  return access != nullptr &&
+         std::exchange(access->predicate, with_bound_moved(access->predicate, by)) != access->predicate;
+}
+
+/// Fuses the first group with the next one that reads it and has as many points, wherever it reads.
+Lowered with_blind_fusion(const Program& program, const Settings& settings, const Target& target, Trace* trace) {
+  const Settings apart{.outer_schedule = {FusionStrategy::Min}, .exact_math = settings.exact_math};
+  Plan plan = plan_program(program, apart, target);
+  const auto first = std::ranges::adjacent_find(plan.groups, [&](const Group& a, const Group& b) {
+    const Definition producer = a.definitions().back(), consumer = b.definitions().back();
+    return !producer.scatter && !consumer.scatter && extents_of(a.shared) == extents_of(b.shared) &&
+           std::ranges::any_of(consumer.reads(), [&](const Expr& read) {
+             return read->id == producer.tensor && read->operands != consumer.subscripts;
+           });
+  });
+  if (first == plan.groups.end()) return lower(program, settings, target, trace);
+  const Group& second = first[1];
+  for (const Stage& stage : second.stages)
+    first->stages.push_back(stage.rewritten(Rewriter(pair_up(second.shared, first->shared))));
+  first->stored.insert(second.stored.begin(), second.stored.end());
+  plan.groups.erase(first + 1);
+  return lower_plan(plan, apart, target, trace);
+}
+
+/// The report of the first seed that fails; empty if none of those that every test run takes does.
+std::string first_failure(const Campaign& campaign, int seeds) {
+  Tally tally;
+  with_large_stack([&] {
+    for (int seed = 0; seed < seeds && tally.failures.empty(); ++seed)
+      campaign.try_seed(seed, std::bind_front(&Tally::note, &tally));
+  });
+  return tally.failures.empty() ? "" : tally.failures[0];
+}
+
+TEST(PlantedFaults, AreCaughtOnTheEmulatorAndShrunk) {
+  struct Row {
+    const char* fault;
+    Lowering lower;
+    const char* symptom;
+    int most_statements;
+  };
+  const Row rows[] = {
+      {"a dropped barrier", with_one_spoilt_statement(drop_barrier), "a data race|unwritten", 2},
+      {"a load too many", with_one_spoilt_statement(move_guard<kernel::Load, 1>), "out of bounds|are wrong", 2},
+      {"a store too few", with_one_spoilt_statement(move_guard<kernel::Store, -1>), "are wrong|unwritten", 1},
+      {"an illegal fusion", with_blind_fusion, "a data race|out of bounds|are wrong", 3},
+  };
+  for (const Row& row : rows) {
+    const std::string report = first_failure(
+        {.devices = devices_of_kind("emulator"), .cases_each = 2, .seconds_to_shrink = 600, .lower = row.lower}, 391);
+    ASSERT_THAT(report, ContainsRegex(row.symptom)) << row.fault;
+    const std::size_t start = report.find("def f(");
+    const std::string source = report.substr(start, report.find("END", start) - start);
+    EXPECT_LE(std::ranges::count(source, '\n') - 2, row.most_statements) << report;
+    EXPECT_LE(source.size(), 100 + 100 * row.most_statements) << report;
+  }
+}
+
+TEST(PlantedFaults, AreCaughtOnTheCpu) {
+  const auto stop_short = [](Stmt& stmt) {
+    auto* const loop = std::get_if<kernel::For>(&stmt.form);
+    if (loop != nullptr) loop->end = make_operation(Op::Subtract, {loop->end, make_index(1)});
+    return loop != nullptr;
+  };
+  const Campaign campaign{
+      .devices = devices_of_kind("cpu"), .seconds_to_shrink = 0, .lower = with_one_spoilt_statement(stop_short)};
+  EXPECT_THAT(first_failure(campaign, 46), ContainsRegex("are wrong"));
+}
+
+TEST(PlantedFaults, ThatReachBeyondAnArrayOnTheCpuEndOnlyAnIsolatedProcess) {
+  const auto store_further = [](Stmt& stmt) {
+    auto* const store = std::get_if<kernel::Store>(&stmt.form);
+    if (store != nullptr) store->index = make_operation(Op::Add, {store->index, make_index(kVectorBytes)});
+    return store != nullptr;
+  };
+  const Campaign campaign{.devices = devices_of_kind("cpu"),
+                          .seconds_to_shrink = 0,
+                          .isolates = true,
+                          .lower = with_one_spoilt_statement(store_further)};
+  EXPECT_THAT(first_failure(campaign, 46), ContainsRegex("the process ends"));
+}
+
+}  // namespace
+}  // namespace tc::test
