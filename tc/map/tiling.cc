@@ -92,8 +92,6 @@ StageModel model_stage(const Group& group, const Stage& stage, const Context& co
   StageModel model;
   const std::vector<Definition> definitions = stage.definitions();
   model.nest = nest_of(definitions[0], context.tensors);
-  const SchedulerSettings& scheduler =
-      group.stages.size() == 1 ? context.settings.outer_schedule : context.settings.intra_tile_schedule;
   if (definitions[0].scatter) {
     model.band = scatter_band(definitions[0], context.tensors);
   } else if (model.nest.axes.size() < 2 || !std::ranges::all_of(definitions[0].axes, [&](const Expr& axis) {
@@ -101,8 +99,7 @@ StageModel model_stage(const Group& group, const Stage& stage, const Context& co
              })) {
     model.band = {model.nest.axes, static_cast<int>(definitions[0].axes.size())};
   } else {
-    model.band = poly::schedule(model.nest,
-                                {scheduler.allow_skewing.value_or(false), scheduler.positive_orthant.value_or(true)});
+    model.band = poly::schedule(model.nest);
   }
   ensure(model.parallel() == definitions[0].axes.size(), "a reduced loop was scheduled as parallel");
   const std::vector<Expr>& loops = model.band.loops;

@@ -297,14 +297,15 @@ class Fuser {
 
   /// isl's word on the proposal: no dependence from the first `count` definitions to the rest crosses a shared axis;
   /// or none at all, if that is 0.
-  bool is_legal(const Node& merged, std::size_t count) const {
+  bool is_legal(const Node& merged, std::size_t count) {
     const std::vector<Definition>& definitions = merged.definitions;
     for (std::size_t consumer = count; consumer < definitions.size(); ++consumer) {
       const std::set<int> needed = tensors_read_by(definitions[consumer]);
       for (std::size_t producer = 0; producer < (count == 0 ? consumer : count); ++producer) {
         if (needed.contains(definitions[producer].tensor) &&
             !poly::dependences_stay_within(nest_of(definitions[producer], flow_.tensors),
-                                           nest_of(definitions[consumer], flow_.tensors), merged.group.shared)) {
+                                           nest_of(definitions[consumer], flow_.tensors), merged.group.shared,
+                                           isl_time_)) {
           return false;
         }
       }
@@ -322,6 +323,7 @@ class Fuser {
   /// For each tensor, how many definitions read it.
   std::vector<int> reader_counts_;
   std::vector<Node> nodes_;
+  poly::TimeBudget isl_time_;
 };
 
 }  // namespace

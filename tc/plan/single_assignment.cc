@@ -195,7 +195,7 @@ class Converter {
   bool try_gather(const Statement& statement, int result) {
     if (statement.checked != 0 || !std::ranges::all_of(statement.subscripts, is_affine)) return false;
     const std::vector<Expr> element = new_element(program_.tensors[statement.target].layout.shape);
-    const poly::Gather gather = poly::invert_write(statement, element, next_axis_);
+    const poly::Gather gather = poly::invert_write(statement, element, next_axis_, isl_time_);
     next_axis_ += static_cast<int>(statement.axes.size());
     if (statement.reducer == Reducer::None && !gather.candidates.empty()) return false;
 
@@ -253,6 +253,7 @@ class Converter {
   /// The source of the statement at hand.
   std::vector<std::string> texts_;
   int next_axis_ = 0;
+  poly::TimeBudget isl_time_;
 };
 
 }  // namespace

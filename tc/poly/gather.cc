@@ -9,8 +9,6 @@
 namespace tc::poly {
 namespace {
 
-constexpr std::chrono::milliseconds kSpareTime{1000};
-
 /// An axis's values, given the element and the axes before it: among `start + step * c` for c in 0:count.
 struct Progression {
   Expr start;
@@ -25,10 +23,11 @@ Progression whole(const Expr& axis) { return {make_index(0), 1, extent_of(axis)}
 std::optional<isl::aff> find_anchor(const isl::map& relation) {
   const std::unique_ptr<isl_stride_info, decltype(&isl_stride_info_free)> info(
       isl_map_get_range_stride_info(relation.get(), 0), isl_stride_info_free);
+  if (!info) isl::exception::throw_last_error(context());
   const isl::val stride = owned(isl_stride_info_get_stride(info.get()));
   const isl::aff offset = owned(isl_stride_info_get_offset(info.get())).floor();
-  const isl::map shifted = owned(isl_map_sum(relation.copy(), offset.neg().as_map().release()));
-  const isl::fixed_box box = owned(isl_map_floordiv_val(shifted.copy(), stride.copy())).range_simple_fixed_box_hull();
+  const isl::map shifted = result_of(isl_map_sum, relation, offset.neg().as_map());
+  const isl::fixed_box box = result_of(isl_map_floordiv_val, shifted, stride).range_simple_fixed_box_hull();
   if (!box.is_valid()) return std::nullopt;
   return offset.add(box.offset().at(0).floor().scale(stride));
 }
@@ -39,7 +38,7 @@ Progression find_progression(const isl::map& relation, std::span<const Expr> arg
   const std::optional<isl::aff> anchor = find_anchor(relation);
   if (!anchor) return whole(axis);
   // The distances are measured afresh, so the anchor decides how good the answer is, and never whether it is right.
-  const isl::set distances = owned(isl_map_sum(relation.copy(), anchor->neg().as_map().release())).range();
+  const isl::set distances = result_of(isl_map_sum, relation, anchor->neg().as_map()).range();
   const std::int64_t low = to_integer(distances.dim_min_val(0));
   const std::int64_t step = to_integer(distances.stride(0));
   const std::int64_t count = to_integer(distances.dim_max_val(0).sub(low)) / step + 1;
@@ -49,8 +48,8 @@ Progression find_progression(const isl::map& relation, std::span<const Expr> arg
 
 class Inverter {
  public:
-  Inverter(const Statement& statement, const std::vector<Expr>& element, int first_id)
-      : statement_(statement), element_(element), next_id_(first_id), points_(statement.axes.size()) {}
+  Inverter(const Statement& statement, const std::vector<Expr>& element, int first_id, TimeBudget& budget)
+      : statement_(statement), element_(element), next_id_(first_id), budget_(budget), points_(statement.axes.size()) {}
 
   Gather run() {
     for (std::size_t a = 0; a < points_.size(); ++a) {
@@ -91,18 +90,17 @@ class Inverter {
   /// `arguments` are the part's element and the values of its axes before `position`.
   Progression progression_of(const Part& part, std::size_t position, const std::vector<Expr>& arguments) {
     const Expr& axis = part.axes[position];
-    Progression found = whole(axis);
-    if (part.subscripts.empty() || extent_of(axis) == 1) return found;
+    if (part.subscripts.empty() || extent_of(axis) == 1) return whole(axis);
     const auto plain = std::ranges::find(part.subscripts, axis);
     if (plain != part.subscripts.end()) return {part.element[plain - part.subscripts.begin()]};
-    budget_.attempt([&] {
+    const std::optional<Progression> found = budget_.ask([&] {
       std::vector<Expr> known = part.subscripts;
       known.insert(known.end(), part.axes.begin(), part.axes.begin() + static_cast<std::ptrdiff_t>(position));
       Translator translator(part.axes);
       const isl::map relation = translator.image(known).reverse().apply_range(translator.image({&axis, 1}));
-      found = find_progression(relation.coalesce(), arguments, axis);
+      return find_progression(relation.coalesce(), arguments, axis);
     });
-    return found.start->range.bounded() ? found : whole(axis);
+    return found && found->start->range.bounded() ? *found : whole(axis);
   }
 
   Expr value_along(const Progression& progression, const Expr& axis) {
@@ -115,15 +113,15 @@ class Inverter {
   const Statement& statement_;
   const std::vector<Expr>& element_;
   int next_id_;
+  TimeBudget& budget_;
   std::vector<Expr> candidates_;
   std::vector<Expr> points_;
-  TimeBudget budget_{kSpareTime};
 };
 
 }  // namespace
 
-Gather invert_write(const Statement& statement, const std::vector<Expr>& element, int first_id) {
-  return Inverter(statement, element, first_id).run();
+Gather invert_write(const Statement& statement, const std::vector<Expr>& element, int first_id, TimeBudget& budget) {
+  return Inverter(statement, element, first_id, budget).run();
 }
 
 }  // namespace tc::poly

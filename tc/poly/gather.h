@@ -1,8 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
+#include "tc/poly/time_budget.h"
 #include "tc/program/program.h"
 
 namespace tc::poly {
@@ -22,6 +22,7 @@ struct Gather {
 
 /// Inverts the write of a statement that has points and only affine subscripts. `element` has an axis for each
 /// dimension of the target; the candidates get ids from `first_id` on, one at most for each axis of the statement.
-Gather invert_write(const Statement& statement, const std::vector<Expr>& element, int first_id);
+/// An axis for which isl has no time left is its own candidate.
+Gather invert_write(const Statement& statement, const std::vector<Expr>& element, int first_id, TimeBudget& budget);
 
 }  // namespace tc::poly

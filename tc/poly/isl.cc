@@ -2,68 +2,13 @@
 
 #include <isl/constraint.h>
 #include <isl/options.h>
-#include <pthread.h>
 
 #include <algorithm>
-#include <condition_variable>
-#include <ctime>
-#include <mutex>
-#include <thread>
 
 #include "tc/base/error.h"
 
 namespace tc::poly {
 namespace {
-
-using std::chrono::nanoseconds;
-
-constexpr std::chrono::milliseconds kOrdinaryQuestion{20};
-
-/// Interrupts the isl context of the thread that made it, once that thread has used `limit` of processor time.
-class Watchdog {
- public:
-  explicit Watchdog(nanoseconds limit) : context_(context().get()) {
-    pthread_getcpuclockid(pthread_self(), &clock_);
-    start_ = now();
-    thread_ = std::thread([this, limit] { watch(limit); });
-  }
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
-
-  ~Watchdog() {
-    {
-      const std::lock_guard lock(mutex_);
-      done_ = true;
-    }
-    wake_.notify_one();
-    thread_.join();
-    isl_ctx_resume(context_);
-  }
-
-  nanoseconds used() const { return now() - start_; }
-
- private:
-  nanoseconds now() const {
-    timespec time{};
-    clock_gettime(clock_, &time);
-    return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
-  }
-
-  void watch(nanoseconds limit) {
-    std::unique_lock lock(mutex_);
-    while (!wake_.wait_for(lock, limit - used(), [this] { return done_; })) {
-      if (used() >= limit) return isl_ctx_abort(context_);
-    }
-  }
-
-  isl_ctx* context_;
-  clockid_t clock_{};
-  nanoseconds start_{};
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool done_ = false;
-  std::thread thread_;
-};
 
 /// Coalescing is costly, so it waits until the pieces multiply.
 isl::set both(const isl::set& a, const isl::set& b) {
@@ -113,7 +58,7 @@ Expr basic_set_to_expr(const isl::basic_set& set, std::span<const Expr> argument
 
 Expr set_to_expr(const isl::set& set, std::span<const Expr> arguments) {
   Expr any;
-  owned(isl_set_compute_divs(set.copy())).foreach_basic_set([&](const isl::basic_set& part) {
+  result_of(isl_set_compute_divs, set).foreach_basic_set([&](const isl::basic_set& part) {
     const Expr inside = basic_set_to_expr(part, arguments);
     any = any ? make_operation(Op::Or, {any, inside}) : inside;
   });
@@ -134,27 +79,16 @@ isl::ctx context() {
   return owner.get();
 }
 
+isl::set bounded(const isl::set& set, unsigned dimension, const isl::val& low, const isl::val& high) {
+  const isl::set above = result_of(isl_set_lower_bound_val, set, isl_dim_set, dimension, low);
+  return result_of(isl_set_upper_bound_val, above, isl_dim_set, dimension, high);
+}
+
 std::int64_t to_integer(const isl::val& value) {
   if (!value.is_int() || value.abs().ge(Interval::kUnbounded)) {
     isl::exception::throw_error(isl_error_quota, "a number is too large", nullptr, -1);
   }
   return value.num_si();
-}
-
-bool TimeBudget::attempt(const std::function<void()>& work) {
-  if (spare_ <= nanoseconds::zero()) return false;
-  const Watchdog watchdog(kOrdinaryQuestion + spare_);
-  bool finished = false;
-  try {
-    work();
-    finished = true;
-  } catch (const isl::exception& failure) {
-    // An interruption can surface as any error.
-    const bool gave_up = dynamic_cast<const isl::exception_quota*>(&failure) != nullptr;
-    if (!gave_up && isl_ctx_aborted(context().get()) == 0) internal_error(failure.what());
-  }
-  spare_ -= std::max(watchdog.used() - kOrdinaryQuestion, nanoseconds::zero());
-  return finished;
 }
 
 Translator::Translator(std::vector<Expr> variables)
@@ -163,9 +97,7 @@ Translator::Translator(std::vector<Expr> variables)
       box_(universe_) {
   for (unsigned i = 0; i < variables_.size(); ++i) {
     const Interval& range = variables_[i]->range;
-    if (!range.bounded()) continue;
-    box_ = owned(isl_set_lower_bound_val(box_.release(), isl_dim_set, i, isl::val(context(), range.low).release()));
-    box_ = owned(isl_set_upper_bound_val(box_.release(), isl_dim_set, i, isl::val(context(), range.high).release()));
+    if (range.bounded()) box_ = bounded(box_, i, isl::val(context(), range.low), isl::val(context(), range.high));
   }
 }
 
@@ -246,10 +178,10 @@ isl::set Translator::translate_condition(const Expr& condition, bool truth) {
 }
 
 isl::map Translator::image(std::span<const Expr> values) {
-  isl::map map = owned(isl_map_from_domain(box_.copy()));
+  isl::map map = result_of(isl_map_from_domain, box_);
   for (const Expr& expr : values) {
-    map = is_affine(expr) ? owned(isl_map_flat_range_product(map.copy(), value(expr).as_map().release()))
-                          : owned(isl_map_add_dims(map.release(), isl_dim_out, 1));
+    map = is_affine(expr) ? result_of(isl_map_flat_range_product, map, value(expr).as_map())
+                          : result_of(isl_map_add_dims, map, isl_dim_out, 1);
   }
   return map;
 }

@@ -3,8 +3,6 @@
 #include <isl/cpp.h>
 
 #include <array>
-#include <chrono>
-#include <functional>
 #include <span>
 #include <vector>
 
@@ -23,20 +21,25 @@ auto owned(Pointer* pointer) {
   return isl::manage(pointer);
 }
 
+/// Calls a function of the C interface that takes over its operands. They are handed over only when all are made,
+/// since making one may throw.
+template <class Function, class... Operands>
+auto result_of(Function* function, Operands... operands) {
+  const auto handed_over = [](auto& operand) {
+    if constexpr (requires { operand.release(); }) {
+      return operand.release();
+    } else {
+      return operand;
+    }
+  };
+  return owned(function(handed_over(operands)...));
+}
+
+/// The part of `set` in which that dimension lies from `low` to `high`, both included.
+isl::set bounded(const isl::set& set, unsigned dimension, const isl::val& low, const isl::val& high);
+
 /// Throws `isl::exception_quota` for what is not an integer of 64 bits.
 std::int64_t to_integer(const isl::val& value);
-
-/// Processor time for isl, which can take years over a short expression. Its own quota counts steps of any length.
-class TimeBudget {
- public:
-  explicit TimeBudget(std::chrono::milliseconds spare) : spare_(spare) {}
-
-  /// Runs `work`, and returns whether it finished. Ordinary questions are free; slow ones use up the spare time.
-  bool attempt(const std::function<void()>& work);
-
- private:
-  std::chrono::nanoseconds spare_;
-};
 
 /// Turns affine expressions into isl objects whose domain has one dimension for each variable.
 class Translator {

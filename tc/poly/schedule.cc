@@ -14,8 +14,6 @@
 namespace tc::poly {
 namespace {
 
-constexpr std::chrono::milliseconds kSpareTime{500};
-
 /// The scheduler's time grows steeply with the number of loops.
 constexpr int kMostLoops = 8;
 
@@ -33,7 +31,7 @@ isl::map shared_at_element(const Expr& access, const std::vector<Expr>& shared) 
   return translator.image(access->operands).reverse().apply_range(translator.image(shared));
 }
 
-bool stays_within(const Expr& write, const Expr& read, std::span<const Expr> shared) {
+bool stays_within(const Expr& write, const Expr& read, std::span<const Expr> shared, TimeBudget& budget) {
   std::vector<Expr> open;
   for (const Expr& axis : shared) {
     bool tied = extent_of(axis) == 1;
@@ -43,12 +41,11 @@ bool stays_within(const Expr& write, const Expr& read, std::span<const Expr> sha
     if (!tied) open.push_back(axis);
   }
   if (open.empty()) return true;
-  bool within = false;
-  TimeBudget(kSpareTime).attempt([&] {
+  const auto question = [&] {
     const isl::map dependences = shared_at_element(write, open).reverse().apply_range(shared_at_element(read, open));
-    within = dependences.is_subset(owned(isl_map_identity(dependences.space().release())));
-  });
-  return within;
+    return dependences.is_subset(result_of(isl_map_identity, dependences.space()));
+  };
+  return budget.ask(question).value_or(false);
 }
 
 /// Whether two points that differ on `axis` can write one element.
@@ -127,9 +124,8 @@ std::vector<int> order_for(const Structure& structure) {
   static std::map<Structure, std::vector<int>> known;
   const std::lock_guard lock(mutex);
   const auto [entry, fresh] = known.try_emplace(structure);
-  std::vector<int>& order = entry->second;
-  if (fresh) TimeBudget(kSpareTime).attempt([&] { order = ask_scheduler(structure); });
-  return order;
+  if (fresh) entry->second = TimeBudget().ask([&] { return ask_scheduler(structure); }).value_or(std::vector<int>{});
+  return entry->second;
 }
 
 /// A nest's points under its own name, and the value of each of `loops` there.
@@ -139,9 +135,9 @@ struct NamedNest {
 
   NamedNest(const Nest& nest, std::span<const Expr> shared, const std::string& name)
       : axes(variables_of(nest.axes, {shared.begin(), shared.end()})) {
-    points = owned(isl_set_set_tuple_name(Translator(axes).box().copy(), name.c_str()));
+    points = result_of(isl_set_set_tuple_name, Translator(axes).box(), name.c_str());
     for (unsigned a = 0; a < axes.size(); ++a) {
-      points = owned(isl_set_set_dim_name(points.release(), isl_dim_set, a, axes[a]->name.c_str()));
+      points = result_of(isl_set_set_dim_name, points, isl_dim_set, a, axes[a]->name.c_str());
     }
   }
 
@@ -164,18 +160,18 @@ isl::schedule with_band(const isl::schedule& tree, const isl::multi_union_pw_aff
 
 }  // namespace
 
-bool dependences_stay_within(const Nest& producer, const Nest& consumer, std::span<const Expr> shared) {
+bool dependences_stay_within(const Nest& producer, const Nest& consumer, std::span<const Expr> shared,
+                             TimeBudget& budget) {
   if (is_empty(producer) || is_empty(consumer)) return true;
   for (const Expr& write : producer.writes) {
     for (const Expr& read : consumer.reads) {
-      if (write->id == read->id && !stays_within(write, read, shared)) return false;
+      if (write->id == read->id && !stays_within(write, read, shared, budget)) return false;
     }
   }
   return true;
 }
 
-// A band is a permutation, which is neither skewed nor reversed, and so is within what any options allow.
-Band schedule(const Nest& nest, const SchedulerOptions& /*options*/) {
+Band schedule(const Nest& nest) {
   Solver solver;
   Band band{nest.axes};
   const auto reduced = std::ranges::stable_partition(
@@ -218,7 +214,7 @@ std::string describe_schedule(std::span<const Nest> nests, std::span<const Band>
       if (i < bands[n].parallel) ++parallel;
     }
     const isl::schedule own = with_band(isl::schedule::from_domain(nest.points), nest.values_of(loops), parallel);
-    tree = tree ? owned(isl_schedule_sequence(tree->copy(), own.copy())) : own;
+    tree = tree ? result_of(isl_schedule_sequence, *tree, own) : own;
     outer = outer ? outer->union_add(nest.values_of(shared)) : nest.values_of(shared);
   }
   const isl::schedule whole = with_band(*tree, *outer, static_cast<int>(shared.size()));

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tc/poly/time_budget.h"
 #include "tc/program/expr.h"
 
 namespace tc::poly {
@@ -19,12 +20,9 @@ struct Nest {
 };
 
 /// Whether every flow dependence from `producer` to `consumer` joins points that agree on each of the axes `shared`.
-bool dependences_stay_within(const Nest& producer, const Nest& consumer, std::span<const Expr> shared);
-
-struct SchedulerOptions {
-  bool allow_skewing = false;
-  bool positive_orthant = true;
-};
+/// False too where isl has no time left to tell.
+bool dependences_stay_within(const Nest& producer, const Nest& consumer, std::span<const Expr> shared,
+                             TimeBudget& budget);
 
 /// A nest's loops, outermost first: a permutation of its axes, with those that carry no dependence in front.
 struct Band {
@@ -37,7 +35,7 @@ struct Band {
 /// neighbouring elements are kept close, so the last parallel loop runs along the last dimension of the first write.
 /// Reduced loops keep their order. Where isl finds no permutation, or the nest is too large to ask, the parallel loops
 /// come in the order of the dimensions that they write.
-Band schedule(const Nest& nest, const SchedulerOptions& options);
+Band schedule(const Nest& nest);
 
 /// isl's schedule tree for nests that run in sequence inside the loops `shared`, each as its band has it.
 std::string describe_schedule(std::span<const Nest> nests, std::span<const Band> bands, std::span<const Expr> shared);

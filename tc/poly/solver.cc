@@ -9,10 +9,7 @@
 namespace tc::poly {
 namespace {
 
-constexpr std::chrono::milliseconds kSpareTime{3000};
-constexpr std::chrono::milliseconds kTimeBeforeEnumerating{1};
-/// For enumeration: about two seconds' worth, and so few that isl would be no faster.
-constexpr std::int64_t kSpareOperations = 200'000'000;
+/// To enumerate: so few that isl would be no faster.
 constexpr std::int64_t kFewOperations = 20'000;
 constexpr std::int64_t kFar = std::int64_t{1} << 62;
 
@@ -82,7 +79,7 @@ std::optional<Range> fit_by_isl(const Expr& subscript, const Expr& unknown, Rang
   Translator translator(variables);
   const auto never = [&](const Expr& fault) {
     const isl::set faulty = translator.points_where(fault).intersect(translator.box());
-    return owned(isl_set_project_out(faulty.copy(), isl_dim_set, 1, variables.size() - 1)).complement();
+    return result_of(isl_set_project_out, faulty, isl_dim_set, 1, variables.size() - 1).complement();
   };
   const isl::set high_enough = never(make_operation(Op::Less, {subscript, make_index(valid.low)}));
   const isl::set low_enough = never(make_operation(Op::LessEqual, {make_index(valid.high), subscript}));
@@ -97,10 +94,7 @@ std::optional<Range> fit_by_isl(const Expr& subscript, const Expr& unknown, Rang
   const isl::val first = fitting.dim_min_val(0);
   const isl::val last = fitting.dim_max_val(0);
   if (!first.is_int() || !last.is_int()) return std::nullopt;
-  isl::set hull = fitting.space().universe_set();
-  hull = owned(isl_set_lower_bound_val(hull.release(), isl_dim_set, 0, first.copy()));
-  hull = owned(isl_set_upper_bound_val(hull.release(), isl_dim_set, 0, last.copy()));
-  if (!hull.is_subset(fitting)) return std::nullopt;
+  if (!bounded(fitting.space().universe_set(), 0, first, last).is_subset(fitting)) return std::nullopt;
   return Range{clamped(first), clamped(last.add(1))};
 }
 
@@ -145,65 +139,63 @@ std::vector<std::size_t> linked_subscripts(std::span<const Expr> subscripts, std
   return linked;
 }
 
-Solver::Solver() : budget_(std::make_unique<TimeBudget>(kSpareTime)), operations_left_(kSpareOperations) {}
-
-Solver::~Solver() = default;
-
-bool Solver::ask_isl(const std::function<void()>& question, const Enumeration* fallback) {
-  if (fallback == nullptr || fallback->cost() > operations_left_) {
-    if (!budget_->attempt(question)) throw Undecided();
-    return true;
-  }
-  if (fallback->cost() <= kFewOperations) return false;
-  if (TimeBudget(kTimeBeforeEnumerating).attempt(question)) return true;
-  // The time that isl has just lost counts too.
-  operations_left_ -= std::max(fallback->cost(), kSpareOperations / 100);
-  return false;
+template <class Question>
+std::optional<std::invoke_result_t<Question>> Solver::ask_isl(const Question& question, const Enumeration* fallback) {
+  const std::int64_t cost = fallback != nullptr ? fallback->cost() : Interval::kUnbounded;
+  if (cost <= kFewOperations) return std::nullopt;
+  const bool can_enumerate = cost <= operations_left_;
+  if (auto answer = budget_.ask(question, can_enumerate)) return answer;
+  if (!can_enumerate) throw Undecided();
+  operations_left_ -= cost;
+  return std::nullopt;
 }
 
 std::optional<Range> Solver::values_that_fit(const Expr& subscript, const Expr& unknown, Range valid) {
-  std::optional<Range> range = fit_by_intervals(subscript, unknown, valid);
-  if (!range) ask_isl([&] { range = fit_by_isl(subscript, unknown, valid); });
-  return range;
+  if (const std::optional<Range> range = fit_by_intervals(subscript, unknown, valid)) return range;
+  return *ask_isl([&] { return fit_by_isl(subscript, unknown, valid); });
 }
 
 Range Solver::range_of(const Expr& expr) {
   if (is_monotonic_tree(expr)) return {expr->range.low, expr->range.high + 1};
-  Interval values{Interval::kUnbounded, -Interval::kUnbounded};
   const auto question = [&] {
     const isl::set image = Translator(variables_of({&expr, 1})).image({&expr, 1}).range();
-    values = {to_integer(image.dim_min_val(0)), to_integer(image.dim_max_val(0))};
+    return Range{to_integer(image.dim_min_val(0)), to_integer(image.dim_max_val(0)) + 1};
   };
-  if (Enumeration all({&expr, 1}); !ask_isl(question, &all)) {
-    all.run([&](std::span<const std::int64_t> value) {
-      values = hull(values, {value[0], value[0]});
-      return true;
-    });
-  }
+  Enumeration all({&expr, 1});
+  if (const std::optional<Range> range = ask_isl(question, &all)) return *range;
+  Interval values{Interval::kUnbounded, -Interval::kUnbounded};
+  all.run([&](std::span<const std::int64_t> value) {
+    values = hull(values, {value[0], value[0]});
+    return true;
+  });
   return {values.low, values.high + 1};
 }
 
 std::optional<Witness> Solver::find_point(const Expr& condition) {
   if (is_false(condition) || impossible_.contains(condition)) return std::nullopt;
   const std::vector<Expr> variables = variables_of({&condition, 1});
-  std::optional<Witness> witness;
-  const auto record = [&](const auto& coordinate) {
-    witness.emplace();
-    for (int i = 0; i < std::ssize(variables); ++i) witness->emplace_back(variables[i], coordinate(i));
+  const auto witness_at = [&](const auto& coordinate) {
+    Witness witness;
+    for (int i = 0; i < std::ssize(variables); ++i) witness.emplace_back(variables[i], coordinate(i));
+    return witness;
   };
-  const auto question = [&] {
+  const auto question = [&]() -> std::optional<Witness> {
     Translator translator(variables);
     const isl::set points = translator.points_where(condition).intersect(translator.box());
-    if (points.is_empty()) return;
+    if (points.is_empty()) return std::nullopt;
     const isl::multi_val point = points.sample_point().multi_val();
-    record([&](int i) { return to_integer(point.at(i)); });
+    return witness_at([&](int i) { return to_integer(point.at(i)); });
   };
   std::vector<Expr> wanted = variables;
   wanted.push_back(condition);
-  if (Enumeration all(wanted); !ask_isl(question, &all)) {
+  Enumeration all(wanted);
+  std::optional<Witness> witness;
+  if (const auto answer = ask_isl(question, &all)) {
+    witness = *answer;
+  } else {
     all.run([&](std::span<const std::int64_t> values) {
-      if (values.back() != 0) record([&](int i) { return values[i]; });
-      return values.back() == 0;
+      if (values.back() != 0) witness = witness_at([&](int i) { return values[i]; });
+      return !witness;
     });
   }
   if (!witness) impossible_.insert(condition);
@@ -219,15 +211,15 @@ bool Solver::determines(std::span<const Expr> subscripts, std::span<const Expr> 
   if (open.empty()) return true;
   std::vector<Expr> given;
   for (const std::size_t d : linked_subscripts(subscripts, open)) given.push_back(subscripts[d]);
-  bool determined = false;
   const auto question = [&] {
     Translator translator(variables_of(given, open));
-    determined = translator.image(given).reverse().apply_range(translator.image(open)).is_single_valued();
+    return translator.image(given).reverse().apply_range(translator.image(open)).is_single_valued();
   };
   std::vector<Expr> wanted = given;
   wanted.insert(wanted.end(), open.begin(), open.end());
   Enumeration all(wanted);
-  return ask_isl(question, &all) ? determined : is_function(all, given.size());
+  const std::optional<bool> determined = ask_isl(question, &all);
+  return determined ? *determined : is_function(all, given.size());
 }
 
 }  // namespace tc::poly

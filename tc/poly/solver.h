@@ -2,17 +2,16 @@
 
 #include <cstdint>
 #include <exception>
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "tc/poly/time_budget.h"
 #include "tc/program/expr.h"
 
 namespace tc::poly {
 
 class Enumeration;
-class TimeBudget;
 
 /// `low:high`, as the language writes it. It is empty if `high <= low`.
 struct Range {
@@ -34,9 +33,6 @@ using Witness = std::vector<std::pair<Expr, std::int64_t>>;
 /// Intervals settle the usual ones, and isl or enumeration the rest, within one budget: any may throw `Undecided`.
 class Solver {
  public:
-  Solver();
-  ~Solver();
-
   /// The values of the unbounded variable `unknown` that keep `subscript` in `valid` at all values of the others,
   /// if they form one finite interval. Bounds beyond 2^62 are cut there.
   std::optional<Range> values_that_fit(const Expr& subscript, const Expr& unknown, Range valid);
@@ -51,12 +47,14 @@ class Solver {
   bool determines(std::span<const Expr> subscripts, std::span<const Expr> axes);
 
  private:
-  /// Runs `question`, which uses isl. If that is slow and `fallback` is cheap enough, returns false instead, for the
-  /// caller to run that.
-  bool ask_isl(const std::function<void()>& question, const Enumeration* fallback = nullptr);
+  /// isl's answer to `question`; or nothing, where that is slow and the caller is to run `fallback`, which is cheap.
+  template <class Question>
+  std::optional<std::invoke_result_t<Question>> ask_isl(const Question& question,
+                                                        const Enumeration* fallback = nullptr);
 
-  std::unique_ptr<TimeBudget> budget_;
-  std::int64_t operations_left_;
+  TimeBudget budget_{std::chrono::seconds(4)};
+  /// For enumeration: about two seconds' worth.
+  std::int64_t operations_left_ = 200'000'000;
   /// Programs repeat their guards.
   ExprSet impossible_;
 };

@@ -28,7 +28,8 @@ std::int64_t checked_candidates(const std::string& subscripts, std::string_view 
     axes.push_back(make_axis(static_cast<int>(axes.size()), "x", size));
   }
   const std::vector<Expr> element = axes;
-  const Gather gather = invert_write(statement, element, static_cast<int>(axes.size()));
+  TimeBudget budget;
+  const Gather gather = invert_write(statement, element, static_cast<int>(axes.size()), budget);
   std::int64_t candidates = 1;
   for (const Expr& candidate : gather.candidates) {
     EXPECT_GT(extent_of(candidate), 1) << subscripts;

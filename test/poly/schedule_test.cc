@@ -20,7 +20,7 @@ Expr with(Op op, const Expr& a, std::int64_t b) { return with(op, a, make_index(
 
 /// The loops, with a bar after the parallel ones.
 std::string order_of(const Nest& nest) {
-  const Band band = schedule(nest, {});
+  const Band band = schedule(nest);
   std::string text;
   for (const Expr& loop : band.loops) text += loop->name;
   return text.insert(band.parallel, "|");
@@ -52,8 +52,9 @@ TEST(Schedule, OrdersNestsOfAnyDepth) {
 }
 
 TEST(Dependences, StayWithinOnlyTheAxesOnWhichWriterAndReaderAgree) {
-  const auto within = [](const Expr& write, const Expr& read, const std::vector<Expr>& shared) {
-    return dependences_stay_within({"P", {i, j, k, one}, {write}}, {"C", {i, j, k, one}, {}, {read}}, shared);
+  TimeBudget budget;
+  const auto within = [&](const Expr& write, const Expr& read, const std::vector<Expr>& shared) {
+    return dependences_stay_within({"P", {i, j, k, one}, {write}}, {"C", {i, j, k, one}, {}, {read}}, shared, budget);
   };
   EXPECT_TRUE(within(at(0, {i, j}), at(0, {i, k}), {i, one}));
   EXPECT_FALSE(within(at(0, {i, j}), at(0, {i, k}), {i, j}));
@@ -74,7 +75,7 @@ TEST(Schedule, IsDescribedAsATree) {
                                 {"Z", {i}, {at(2, {i})}},
                                 {"E", {i, make_axis(5, "e", 0)}, {at(3, {i})}}};
   std::vector<Band> bands;
-  for (const Nest& nest : nests) bands.push_back(schedule(nest, {}));
+  for (const Nest& nest : nests) bands.push_back(schedule(nest));
   const std::string text = describe_schedule(nests, bands, {&i, 1});
   for (const char* part : {"Y[i, k] -> [(i)]", "sequence:", "Y[i, k] -> [(k)]", "Y.2[i, j] -> [(j)]", "coincident"}) {
     EXPECT_THAT(text, HasSubstr(part));

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "tc/poly/isl.h"
 #include "test/poly/random_affine.h"
 #include "test/poly/specialised.h"
 
@@ -28,6 +29,26 @@ TEST(Solver, IslAndEnumerationAgree) {
     EXPECT_EQ(solver.find_point(make_operation(Op::Equal, {large, three})).has_value(),
               solver.find_point(make_operation(Op::Equal, {small, three})).has_value());
   }
+}
+
+// isl's quota stands in for the watchdog, since it can stop at a chosen step. Under ASan, this also finds leaks.
+TEST(Solver, IslCanBeStoppedAtAnyStep) {
+  const Expr i = make_axis(0, "i", 1 << 30);
+  const Expr subscript = make_operation(Op::Modulo, {make_operation(Op::Add, {i, i}), make_index(8)});
+  std::optional<Range> range;
+  int stops = 0;
+  for (; !range; ++stops) {
+    isl_ctx_reset_operations(context().get());
+    isl_ctx_set_max_operations(context().get(), stops + 1);
+    try {
+      range = Solver().range_of(subscript);
+    } catch (const Undecided&) {
+    } catch (const InternalError&) {  // only the watchdog's interruptions may surface as other errors
+    }
+  }
+  isl_ctx_set_max_operations(context().get(), 0);
+  EXPECT_GT(stops, 10);
+  EXPECT_EQ(range, (Range{0, 7}));
 }
 
 }  // namespace
