@@ -39,6 +39,7 @@ class DefChecker {
     for (const Declaration& input : def_.inputs) declare(input, true);
     for (const Declaration& output : def_.outputs) declare(output, false);
     for (const Declaration& output : def_.outputs) check_declared_sizes(output);
+    body_.terms = std::ssize(body_.nodes);
     for (const Sentence& sentence : def_.sentences) note_targets(sentence);
     for (const Sentence& sentence : def_.sentences) check_sentence(sentence);
     for (const Declaration& output : def_.outputs) {
@@ -287,10 +288,14 @@ class DefChecker {
       fail(index, "{1} is a scalar, but '{0}' is {2}", role,
            scope_.tensors.contains(index.text) ? "a tensor" : "an index");
     }
+    const Node& node = nodes[id];
+    const bool is_known = node.typing.literal || node.dependence == Dependence::Constant;
+    if (!is_known && (!node.operands.empty() || node.typing.type != input.type)) ++body_.statements;
     return id;
   }
 
-  int check_tensor_argument(const Term& argument, const Variable& input, std::string_view role) const {
+  int check_tensor_argument(const Term& argument, const Variable& input, std::string_view role) {
+    ++body_.terms;
     const int id = argument.form == Term::Form::Name ? scope_.readable_tensor(argument.token.text) : -1;
     if (id < 0) fail(argument.token, "{1} takes the bare name of an input or a written tensor, not '{0}'", role);
     const Variable& tensor = body_.tensors[id];

@@ -8,6 +8,8 @@
 #include <clocale>
 #include <cstdlib>
 
+#include "tc/lang/limits.h"
+
 namespace tc::lang {
 namespace {
 
@@ -85,6 +87,9 @@ Token Lexer::take_word() {
     return take(Token::Kind::Symbol, at(rest_, 4) == '!' ? 5 : 4);
   }
   Token token = take(Token::Kind::Word, skip(rest_, 0, is_in_word));
+  if (token.text.size() > kMaxNameLength) {
+    source_.fail(token.span, fmt::format("this name has more than {} characters", kMaxNameLength));
+  }
   if (token.text == "inf" || token.text == "nan") {
     token.kind = Token::Kind::Real;
     token.real = real_of(token.text);

@@ -157,6 +157,19 @@ TEST(Checker, EachLimitCanBeReachedButNotPassed) {
          return body("Y = 1") + repeated("def unused{}() -> (Y) {{ Y = x" + repeated("+x", 9999) + "}}", n);
        },
        100, "the file has more than 2000000 operators"},
+      {[](int n) { return body("Y = 1 " + repeated("x", n) + " = 1"); }, 1024, "more than 1024 characters"},
+      // What a call costs counts too: computed scalars, tensor arguments, and declared sizes.
+      {[](int n) { return body(repeated("T{} = g(X, 1, s + 1) ", n), "T0"); }, 2048, "more than 4096 statements"},
+      {[](int n) {
+         return body(repeated("T{} = k(X) ", n), "T0") + "def k(float(N) X) -> (Y) { Y = h(X" + repeated(",X", 19997) +
+                ") } def h(float(N) X" + repeated(",float(N) X{}", 19997) + ") -> (Y) { Y = 1 }";
+       },
+       100, "more than 2000000 operators"},
+      {[](int n) {
+         return body(repeated("T{} = h() ", n), "T0") + "def h() -> (float(1" + repeated("+0", 9998) +
+                ") Y) { Y(0) = 1 }";
+       },
+       100, "more than 2000000 operators"},
       {calls, 64, "nested more than 64"},
   };
   for (const Limit& limit : limits) {
