@@ -12,6 +12,7 @@
 #include "tc/base/files.h"
 #include "tc/cache/file_of_2018.h"
 #include "tc/cache/records.h"
+#include "tc/options/options_proto.h"
 
 namespace tc {
 namespace {
@@ -19,10 +20,7 @@ namespace {
 /// False if any part of the record is not understood.
 bool adopt(std::string_view bytes, CacheFile& file) {
   CacheRecordProto record;
-  if (!record.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return false;
-  const std::size_t size = record.ByteSizeLong();
-  record.DiscardUnknownFields();
-  if (record.ByteSizeLong() != size) return false;
+  if (!parse_exactly(bytes, record)) return false;
   try {
     switch (record.content_case()) {
       case CacheRecordProto::kKernel: file.kernels.adopt(CudaCache::CachedEntry(record.kernel())); return true;

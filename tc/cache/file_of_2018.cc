@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <climits>
 
 #include "proto/tc_cache.pb.h"
 #include "tc/base/hash.h"
@@ -10,14 +9,6 @@
 
 namespace tc {
 namespace {
-
-/// The files have no header, so their kind shows only in which message explains every byte.
-bool parse_exactly(std::string_view bytes, google::protobuf::Message& message) {
-  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return false;
-  const std::size_t size = message.ByteSizeLong();
-  message.DiscardUnknownFields();
-  return message.ByteSizeLong() == size;
-}
 
 template <class Action>
 void unless_unusable(FileOf2018& file, const Action& action) {
@@ -103,7 +94,8 @@ OptionsCache FileOf2018::to_import() const {
 
 std::optional<FileOf2018> decode_file_of_2018(std::string_view bytes) {
   // The tag of field 1, with which each kind starts.
-  if (!bytes.starts_with('\x0a') || bytes.size() > INT_MAX) return {};
+  if (!bytes.starts_with('\x0a')) return {};
+  // The files have no header, so their kind shows only in which message explains every byte.
   for (const auto decode : {decode_kernels, decode_options, decode_last_options}) {
     if (std::optional<FileOf2018> file = decode(bytes)) return file;
   }

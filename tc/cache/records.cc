@@ -15,6 +15,7 @@ constexpr std::string_view kMagic = "\x89TCACHE\n";
 constexpr std::string_view kMarker = "\xf5TCREC1\xaf";
 constexpr std::uint32_t kFormat = 1;
 constexpr std::size_t kHeaderBytes = 16, kRecordHeaderBytes = 24;
+constexpr std::size_t kMostPasses = 16;
 
 void append_number(std::string& bytes, std::uint64_t value, int size) {
   for (int i = 0; i < size; ++i) bytes += static_cast<char>(value >> 8 * i);
@@ -34,14 +35,18 @@ std::string header_of(std::uint32_t format) {
   return header;
 }
 
-std::optional<std::string_view> record_at(std::string_view bytes, std::size_t offset) {
+/// What a record at `offset` says its message is, if the file is that long.
+std::optional<std::string_view> claim_at(std::string_view bytes, std::size_t offset) {
   if (bytes.size() < offset + kRecordHeaderBytes || bytes.substr(offset, kMarker.size()) != kMarker) return {};
   const std::uint64_t length = number_in(bytes.substr(offset + 8, 8));
   const std::string_view rest = bytes.substr(offset + kRecordHeaderBytes);
   if (length > rest.size()) return {};
-  const std::string_view record = rest.substr(0, length);
-  if (digest_of(record).low != number_in(bytes.substr(offset + 16, 8))) return {};
-  return record;
+  return rest.substr(0, length);
+}
+
+bool has_record_at(std::string_view bytes, std::size_t offset) {
+  const std::optional<std::string_view> claim = claim_at(bytes, offset);
+  return claim && digest_of(*claim).low == number_in(bytes.substr(offset + 16, 8));
 }
 
 void check_header(std::string_view bytes, const std::string& path) {
@@ -54,7 +59,7 @@ void check_header(std::string_view bytes, const std::string& path) {
           fmt::format("the cache file '{}' has format {}, and this version knows only {}", path, format, kFormat));
     }
     // A damaged header. An archive that merely holds a cache file has no record in this very place.
-    if (record_at(bytes, kHeaderBytes) || (header.starts_with(kMagic) && format == kFormat)) return;
+    if (has_record_at(bytes, kHeaderBytes) || (header.starts_with(kMagic) && format == kFormat)) return;
   }
   throw Error(fmt::format("'{}' is not a cache file", path));
 }
@@ -75,10 +80,18 @@ std::string join_records(std::span<const std::string> records) {
 std::vector<std::string_view> split_records(std::string_view bytes, const std::string& path) {
   check_header(bytes, path);
   std::vector<std::string_view> records;
+  std::size_t hashed = 0;
   for (std::size_t offset = kHeaderBytes; offset < bytes.size(); offset = bytes.find(kMarker, offset)) {
-    const std::optional<std::string_view> record = record_at(bytes, offset);
-    if (record) records.push_back(*record);
-    offset += record ? kRecordHeaderBytes + record->size() : 1;
+    const std::optional<std::string_view> claim = claim_at(bytes, offset);
+    // Claims that span other markers overlap, so checking them all could take quadratic time.
+    const bool is_tried = claim && (hashed / kMostPasses <= bytes.size() || claim->find(kMarker) == std::string::npos);
+    hashed += is_tried ? claim->size() : 0;
+    if (is_tried && has_record_at(bytes, offset)) {
+      records.push_back(*claim);
+      offset += kRecordHeaderBytes + claim->size();
+    } else {
+      ++offset;
+    }
   }
   return records;
 }

@@ -17,6 +17,8 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+/// NumPy's own.
+constexpr std::size_t kMaxRank = 64;
 
 /// By `Type`. NumPy has no bfloat16, so its users save that as two raw bytes.
 constexpr std::array<std::string_view, 13> kTypeCodes{"b1", "i1", "i2", "i4", "i8", "u1", "u2",
@@ -90,6 +92,7 @@ class HeaderParser {
       if (!header_.column_major) expect("False");
     } else if (key == "shape") {
       parse_list("(", ")", [&] { header_.shape.push_back(parse_size()); });
+      if (header_.shape.size() > kMaxRank) throw Error(fmt::format("it has more than {} dimensions", kMaxRank));
     } else {
       malformed();
     }

@@ -13,6 +13,7 @@
 #include "tc/api/reports.h"
 #include "tc/autotuner/progress.h"
 #include "tc/base/files.h"
+#include "tc/base/source.h"
 #include "tc/cli/arrays.h"
 #include "tc/cli/commands.h"
 #include "tc/cli/flags.h"
@@ -115,8 +116,8 @@ std::string tune_listed(std::span<const std::string> words, const std::string& p
 }
 
 void tune_jobs(const std::string& path) {
-  const std::string text = read_file(path, kMaxJobsBytes + 1);
-  if (text.size() > kMaxJobsBytes || text.find('\0') != std::string::npos)
+  const std::string bytes = read_file(path, kMaxJobsBytes + 1), text = decode_text(bytes);
+  if (bytes.size() > kMaxJobsBytes || text.find('\0') != std::string::npos)
     throw Error(fmt::format("'{}' is not a list of jobs", path));
   const auto device = open_device_to_tune_for();
   Tuning tuning;

@@ -5,7 +5,7 @@
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
-#include <array>
+#include <utility>
 
 #include "proto/tc_options.pb.h"
 #include "tc/base/source.h"
@@ -122,14 +122,6 @@ MappingOptions from_protobuf(const CudaMappingOptionsProto& proto) {
   return MappingOptions(std::move(settings));
 }
 
-/// Whether `bytes` are such a message and nothing else.
-bool parse_exactly(const std::string& bytes, Message& message) {
-  if (!message.ParseFromString(bytes)) return false;
-  const std::size_t size = message.ByteSizeLong();
-  message.DiscardUnknownFields();
-  return message.ByteSizeLong() == size;
-}
-
 MappingOptions parse_bytes(const std::string& bytes) {
   if (MappingOptionsProto proto; parse_exactly(bytes, proto)) return from_protobuf(proto);
   if (CudaMappingOptionsProto proto; parse_exactly(bytes, proto)) return from_protobuf(proto);
@@ -170,6 +162,15 @@ MappingOptions parse_text(const std::string& text) {
 
 }  // namespace
 
+bool parse_exactly(std::string_view bytes, Message& message) {
+  if (!std::in_range<int>(bytes.size()) || !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    return false;
+  }
+  const std::size_t size = message.ByteSizeLong();
+  message.DiscardUnknownFields();
+  return message.ByteSizeLong() == size;
+}
+
 void to_protobuf(const MappingOptions& options, MappingOptionsProto& proto) {
   const Settings& settings = options.settings();
   for_each_field(settings, [&](const OptionField& field, const auto& value) { write(proto, field.path, value); });
@@ -183,15 +184,16 @@ void to_protobuf(const MappingOptions& options, MappingOptionsProto& proto) {
 MappingOptions from_protobuf(const MappingOptionsProto& proto) {
   Settings settings;
   read_fields(proto, settings);
-  MappingOptions options(std::move(settings));
   for (const GroupOptionsProto& entry : proto.overrides()) {
+    if (entry.group() > OptionField::kLargest) throw OptionsError(fmt::format("there is no group {}", entry.group()));
     const int group = static_cast<int>(entry.group());
-    if (options.settings().overrides.contains(group)) {
+    // Apart from the others, since a setter copies and checks all that is set.
+    const MappingOptions alone = MappingOptions().forGroup(group, from_protobuf(entry.options()));
+    if (!settings.overrides.emplace(group, alone.settings().for_group(group)).second) {
       throw OptionsError(fmt::format("the options have two overrides for group {}", group));
     }
-    options.forGroup(group, from_protobuf(entry.options()));
   }
-  return options;
+  return MappingOptions(std::move(settings));
 }
 
 MappingOptions::MappingOptions(const std::string& serialized) : MappingOptions(parse_bytes(serialized)) {}

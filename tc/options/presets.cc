@@ -10,6 +10,8 @@
 namespace tc {
 namespace {
 
+constexpr std::size_t kLargestFile = 16 << 20;
+
 MappingOptions preset(const SizeList& tile, const SizeList& threads, const SizeList& blocks, std::int64_t unroll) {
   return MappingOptions()
       .scheduleFusionStrategy(FusionStrategy::Preserve3Coincident)
@@ -61,7 +63,14 @@ bool is_text(std::string_view bytes) {
 }
 
 MappingOptions parse_file(const std::string& bytes) {
-  if (!is_text(decode_text(bytes))) return MappingOptions(bytes);
+  if (bytes.size() > kLargestFile) throw OptionsError(fmt::format("options take at most {} MiB", kLargestFile >> 20));
+  if (!is_text(decode_text(bytes))) {
+    try {
+      return MappingOptions(bytes);
+    } catch (const OptionsError& error) {
+      throw OptionsError(fmt::format("it has control characters, so it is no text; and {}", error.what()));
+    }
+  }
   try {
     return MappingOptions::fromProtobufText(bytes);
   } catch (const OptionsError& as_text) {
@@ -103,7 +112,7 @@ MappingOptions MappingOptions::fromPreset(std::string_view name) {
 
 MappingOptions MappingOptions::fromPresetOrFile(const std::string& name) {
   if (const Preset* found = find_preset(name)) return found->make();
-  const std::optional<std::string> bytes = read_file_if_present(name);
+  const std::optional<std::string> bytes = read_file_if_present(name, kLargestFile + 1);
   if (!bytes)
     throw OptionsError(fmt::format("'{}' is neither a file of options nor a preset ({})", name, preset_names()));
   try {

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "tc/base/error.h"
+#include "tc/base/source.h"
 #include "tc/core/explain.h"
 #include "tc/cuda/device.h"
 #include "tc/cuda/nvrtc.h"
@@ -89,7 +90,7 @@ std::string explain(const Subject& subject, std::string_view stage, std::string_
 std::string verify(std::string_view json, std::string_view format) {
   constexpr std::size_t kLongestReason = 200;
   PlanProto plan;
-  if (const auto status = google::protobuf::util::JsonStringToMessage(std::string(json), &plan); !status.ok())
+  if (const auto status = google::protobuf::util::JsonStringToMessage(decode_text(json), &plan); !status.ok())
     throw Error("it is not a plan in JSON: " + std::string(status.message()).substr(0, kLongestReason));
   verify(plan);
   return format == "json" ? to_json(plan) : summary_of(plan);

@@ -78,10 +78,12 @@ std::vector<std::string> facts_of(const PlanKernelProto& kernel, int position) {
 
 std::string summary_of(const PlanProto& plan) {
   std::string text = headline_of(plan) + '\n';
+  // One long name must not be paid for on every line.
+  constexpr std::size_t kWidest = 120;
   std::size_t name_width = 0, shape_width = 0;
   for (const PlanBufferProto& buffer : plan.buffers()) {
-    name_width = std::max(name_width, buffer.name().size());
-    shape_width = std::max(shape_width, shape_of(buffer).size());
+    name_width = std::clamp(buffer.name().size(), name_width, kWidest);
+    shape_width = std::clamp(shape_of(buffer).size(), shape_width, kWidest);
   }
   for (const PlanBufferProto& buffer : plan.buffers())
     text +=

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <ctime>
 #include <filesystem>
 
 #include "proto/tc_cache.pb.h"
@@ -212,6 +213,18 @@ TEST(CacheFile, AChangedByteCostsAtMostTheRecordThatItIsIn) {
       ASSERT_EQ(describe(*def), describe(two_kernels()));
     }
   }
+}
+
+TEST(CacheFile, DamagedRecordsThatAllOverlapArePassedOverInLinearTime) {
+  constexpr std::size_t kHeader = 16, kRecordHeader = 24, kCount = 400'000;
+  const std::string sound = sample().encode();
+  std::string bytes = sound.substr(0, kHeader);
+  for (std::uint64_t length = kCount * kRecordHeader; length > 0; length -= kRecordHeader) {
+    bytes.append(sound, kHeader, 8).append(reinterpret_cast<const char*>(&length), 8).append(8, '?');
+  }
+  const std::clock_t start = std::clock();
+  EXPECT_EQ(records_in(CacheFile::decode(bytes + sound.substr(kHeader), "file")), 4);
+  EXPECT_LT(std::clock() - start, 10 * CLOCKS_PER_SEC);
 }
 
 TEST(CacheFile, TruncationCostsOnlyTheRecordsThatAreCut) {

@@ -75,6 +75,15 @@ def test_the_summary_fits_a_screen_and_gives_its_reasons(tensorc):
 )
 def test_the_reasons_follow_the_case(tensorc, arguments, phrase):
     assert phrase in tensorc(f"explain p.tc {arguments}")
+    for encoding in ("utf-8-sig", "utf-16"):  # as PowerShell redirects
+        Path("plan.json").write_text(text, encoding)
+        assert tensorc("verify plan.json --json") == text
+
+
+def test_a_long_name_widens_only_its_own_line(tensorc):
+    buffers = [{"name": name, "dtype": "float", "offset": -1} for name in ["x" * 100_000, *map(str, range(100))]]
+    Path("plan.json").write_text(json.dumps({"name": "f", "buffers": buffers}))
+    assert len(tensorc("verify plan.json")) < 200_000
 
 
 def test_sizes_are_given_in_those_of_the_signature(tensorc):

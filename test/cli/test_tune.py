@@ -40,7 +40,7 @@ def test_bad_jobs_are_named_and_the_others_are_tuned_once(tune):
     first = tune("--jobs=jobs --candidates=2 --seconds=100", status=1)
     assert re.findall(r"(?m)^jobs:(\d): rows on sm_90: .* us by default", first.stdout) == ["2", "6"]
     assert re.search(r"(?s)jobs:4: error: .*q\.tc.*jobs:5: error: .*--cache.*2 of 4 jobs failed", first.stderr)
-    Path("jobs").write_text("p.tc X=8x8\np.tc X=9x40 --candidates=3\np.tc X=10x40\np.tc X=8x8")
+    Path("jobs").write_text("p.tc X=8x8\np.tc X=9x40 --candidates=3\np.tc X=10x40\np.tc X=8x8", "utf-16")
     assert skipped(tune("--jobs=jobs --candidates=2 --seconds=100")) == [True, False, False, True]
     tune("--jobs=jobs p.tc", status=2)
 

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <ctime>
 #include <functional>
 #include <set>
 
@@ -144,6 +145,7 @@ TEST(MappingOptions, ABadValueIsRefusedByNameAndChangesNothing) {
       {text("unroll: 2\nunrol: 3"), "line 2"},
       {text("split: 18446744073709551615"), "split"},
       {text("overrides { group: 1 } overrides { group: 1 }"), "two overrides"},
+      {text("overrides { group: 4294967295 }"), "no group 4294967295"},
   };
   for (const auto& entry : cases) {
     MappingOptions options = many_options();
@@ -176,6 +178,17 @@ TEST(MappingOptions, AnArgumentNamesAPresetOrAFileOfTextOrBytes) {
   }
   write_file(path, "tile = 32");
   EXPECT_THAT([&] { MappingOptions::fromPresetOrFile(path); }, ThrowsMessage<OptionsError>(HasSubstr(path + ": bad")));
+  write_file(path, "\x1B[32munroll: 2");
+  EXPECT_THAT([&] { MappingOptions::fromPresetOrFile(path); }, ThrowsMessage<OptionsError>(HasSubstr("control char")));
+  EXPECT_THAT([] { MappingOptions::fromPresetOrFile("/dev/zero"); }, ThrowsMessage<OptionsError>(HasSubstr("16 MiB")));
+}
+
+TEST(MappingOptions, ManyOverridesAreReadInLinearTime) {
+  std::string text;
+  for (int group = 0; group < 20'000; ++group) text += "overrides { group: " + std::to_string(group) + " }";
+  const std::clock_t start = std::clock();
+  EXPECT_EQ(MappingOptions::fromProtobufText(text).settings().overrides.size(), 20'000);
+  EXPECT_LT(std::clock() - start, 10 * CLOCKS_PER_SEC);
 }
 
 }  // namespace
