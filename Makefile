@@ -5,7 +5,11 @@ PRODUCT := tensorc tensor_comprehensions python_package
 GPU_TESTS ?= random_programs cuda_test map_test api_test core_test cache_hit_benchmark
 CONFORM_ON_TENSOR_CORES := $(PYTHON) test/conformance/run build/bin/tensorc --device=emulator
 
-.PHONY: build test test-threads lint demo wheel bundle setup
+SANITIZED := build-sanitize
+# A report must not pass for a refusal, whose exit status is 1 too.
+WITH_SANITIZERS := ASAN_OPTIONS=abort_on_error=1:allocator_may_return_null=1 UBSAN_OPTIONS=abort_on_error=1:print_stacktrace=1
+
+.PHONY: build test test-threads lint sanitize fuzz demo wheel bundle setup
 .NOTPARALLEL:
 
 build: build/CMakeCache.txt
@@ -26,6 +30,15 @@ test-threads: .venv/requirements.txt
 
 lint: build/CMakeCache.txt
 	.ci/lint
+
+sanitize: $(SANITIZED)/CMakeCache.txt
+	cmake --build $(SANITIZED) --target tensorc test_programs
+	cd $(SANITIZED) && $(WITH_SANITIZERS) ctest --output-on-failure --parallel $$(nproc)
+	$(WITH_SANITIZERS) $(PYTHON) test/conformance/run $(SANITIZED)/bin/tensorc --device=cpu,emulator
+
+fuzz: $(SANITIZED)/CMakeCache.txt
+	cmake --build $(SANITIZED) --target tensorc fuzzer
+	$(PYTHON) test/fuzz/run $(SANITIZED) $(FUZZ)
 
 demo: build
 	examples/demo.sh build/bin/tensorc $(PYTHON)
@@ -49,3 +62,8 @@ setup:
 build/CMakeCache.txt: .venv/requirements.txt
 	cmake -S . -B build $(if $(wildcard $@),,-G Ninja)
 	@touch $@
+
+$(SANITIZED)/CMakeCache.txt: | .venv/requirements.txt
+	third_party/install.sh clang-19 libclang-rt-19-dev llvm-19
+	CC=clang-19 CXX=clang++-19 cmake -S . -B $(SANITIZED) -G Ninja -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
+	  -DTC_SANITIZE=address,undefined,fuzzer-no-link

@@ -5,6 +5,8 @@ find_package(GTest REQUIRED)
 tc_precompiled_header(tc_test_headers <gtest/gtest.h> <gmock/gmock.h>)
 target_link_libraries(tc_test_headers PRIVATE GTest::gmock)
 
+add_custom_target(test_programs)
+
 # The tests in test/<layer>, as the program <layer>_test.
 function(tc_layer_test layer)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cc)
@@ -13,6 +15,7 @@ function(tc_layer_test layer)
     target_link_libraries(${layer}_test PRIVATE tc_${layer} ${ARGN} GTest::gmock GTest::gtest_main)
     target_precompile_headers(${layer}_test REUSE_FROM tc_test_headers)
     add_test(NAME ${layer} COMMAND ${layer}_test)
+    add_dependencies(test_programs ${layer}_test)
   endif()
 endfunction()
 
@@ -57,6 +60,8 @@ add_executable(autotuner_test_worker autotuner/worker/main.cc)
 target_link_libraries(autotuner_test_worker PRIVATE tc_autotuner)
 add_dependencies(autotuner_test autotuner_test_worker)
 
+add_subdirectory(fuzz)
+
 if(TC_HAS_PYTHON)
   tc_layer_test(api)
   add_dependencies(api_test tensorc)
@@ -69,6 +74,7 @@ add_executable(architectures_test architectures/architectures_test.cc)
 target_link_libraries(architectures_test PRIVATE tc_core GTest::gmock GTest::gtest_main)
 target_precompile_headers(architectures_test REUSE_FROM tc_test_headers)
 add_test(NAME architectures COMMAND architectures_test)
+add_dependencies(test_programs architectures_test)
 
 # Without a toolkit, the tests take the NVRTC that `make test` installs.
 if(TC_HAS_PYTHON)

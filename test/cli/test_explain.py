@@ -75,9 +75,6 @@ def test_the_summary_fits_a_screen_and_gives_its_reasons(tensorc):
 )
 def test_the_reasons_follow_the_case(tensorc, arguments, phrase):
     assert phrase in tensorc(f"explain p.tc {arguments}")
-    for encoding in ("utf-8-sig", "utf-16"):  # as PowerShell redirects
-        Path("plan.json").write_text(text, encoding)
-        assert tensorc("verify plan.json --json") == text
 
 
 def test_a_long_name_widens_only_its_own_line(tensorc):
@@ -119,6 +116,9 @@ def test_a_plan_parses_back_without_loss(tensorc):
     Path("plan.json").write_text(json.dumps(json.loads(text), sort_keys=True))
     assert tensorc("verify plan.json --json") == text
     assert tensorc("verify plan.json") == tensorc(f"explain p.tc {arguments}")
+    for encoding in ("utf-8-sig", "utf-16"):  # as PowerShell redirects
+        Path("plan.json").write_text(text, encoding)
+        assert tensorc("verify plan.json --json") == text
 
 
 def test_a_plan_that_cannot_work_is_refused(tensorc):
