@@ -33,10 +33,11 @@ ProcessResult run_compiler(const std::string& source_path, const std::string& li
                            [[maybe_unused]] InstructionSet instructions, bool parallel,
                            const std::function<bool()>& may_wait) {
   std::vector<std::string> command = compiler_command();
-  // Buffers of different types share the arena and the workspace, hence no strict aliasing.
-  command.insert(command.end(), {"-std=c11", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fno-math-errno",
-                                 "-fno-trapping-math", "-fno-strict-aliasing", "-w", "-pipe", "-fPIC", "-shared", "-s",
-                                 source_path, "-o", library_path, "-lm"});
+  // Buffers of different types share the arena and the workspace, hence no strict aliasing. The loops are vectorised
+  // already, and GCC 12's vectoriser of loops gets the masks of neighbouring conditional loads wrong.
+  command.insert(command.end(), {"-std=c11", "-O2", "-fno-tree-vectorize", "-ftree-slp-vectorize", "-ffp-contract=off",
+                                 "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-w", "-pipe",
+                                 "-fPIC", "-shared", "-s", source_path, "-o", library_path, "-lm"});
 #ifdef __x86_64__
   if (instructions != InstructionSet::Portable) command.emplace_back("-march=native");
   if (instructions == InstructionSet::Avx2) command.emplace_back("-mno-avx512f");

@@ -10,6 +10,7 @@ static inline int tc_all(int__v mask) {
   return __builtin_ia32_cvtd2mask512(mask) == 0xffff;
 #else
   int all = -1;
+#pragma GCC unroll 16
   for (int l = 0; l < tc_lanes; ++l) all &= mask[l];
   return all;
 #endif
@@ -63,6 +64,7 @@ INLINE float__v tc_fma_floats(float__v a, float__v b, float__v c) {
 #elif tc_lanes == 16 && defined __AVX512F__
   return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);
 #else
+#pragma GCC unroll 16
   for (int l = 0; l < tc_lanes; ++l) c[l] = __builtin_fmaf(a[l], b[l], c[l]);
   return c;
 #endif
@@ -76,6 +78,7 @@ INLINE double__v tc_fma_doubles(double__v a, double__v b, double__v c) {
 #elif tc_lanes == 8 && defined __AVX512F__
   return __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4);
 #else
+#pragma GCC unroll 16
   for (int l = 0; l < tc_lanes; ++l) c[l] = __builtin_fma(a[l], b[l], c[l]);
   return c;
 #endif
@@ -121,6 +124,7 @@ INLINE float__v tc_sqrt_floats(float__v x) {
 #elif tc_lanes == 8 && defined __AVX__
   return __builtin_ia32_sqrtps256(x);
 #else
+#pragma GCC unroll 16
   for (int l = 0; l < tc_lanes; ++l) x[l] = __builtin_sqrtf(x[l]);
   return x;
 #endif

@@ -56,6 +56,15 @@ TEST(CpuMapper, PutsLanesWhereMemoryIsContiguousAndIsRightWithEveryInstructionSe
   }
 }
 
+TEST(CpuMapper, PacksAnOperandWhoseFirstRowsAreGuarded) {
+  Trial trial(Example{R"(def f(float(N,K) A, float(M,K) B) -> (C) {
+    C(m,n) +=! A(n,k) * float(half(m < 2 || half(B(m - 2,k)) != 1)) where m in 0:M })",
+                      all_floats({{45, 5}, {45, 5}})});
+  const KernelSettings packing{
+      .mapper = MapperKind::Contraction, .tile = {0, 12, 0, 0}, .thread_tile = {1, 1, 6, 5}, .pack_operands = true};
+  EXPECT_EQ(trial.difference_on(cpu::open_device_with(InstructionSet::Avx2), {.kernel = packing}), "");
+}
+
 TEST(CpuMapper, StartsThreadsForLongWorkOnly) {
   const auto blocks = [](const char* source, const Shapes& shapes) {
     return lower(program_of(source, shapes), {}, four_cores()).kernels.at(0).grid[0];
