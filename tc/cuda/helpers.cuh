@@ -30,6 +30,13 @@ static __device__ __forceinline__ bfloat16 tc_to_bfloat16(float x) {
 #endif
 }
 
+// This keeps arithmetic in 32 bits. Of `neg.s16`, the assembler makes 32768 from -32768, and does not wrap that.
+static __device__ __forceinline__ int16 tc_to_int16(uint32 x) {
+  int16 y;
+  asm("cvt.u16.u32 %0, %1;" : "=h"(y) : "r"(x));
+  return y;
+}
+
 static __device__ __forceinline__ uint32 tc_pack_bytes(uint8 a, uint8 b, uint8 c = 0, uint8 d = 0) {
   return a | (uint32)b << 8 | (uint32)c << 16 | (uint32)d << 24;
 }

@@ -62,6 +62,11 @@ class Printer final : public WarpgroupPrinter {
            (buffer.read_only_cache || in_assembly_.contains(number));
   }
 
+  Code wrapped(const Code& value, Type type) override {
+    const bool narrows = type == Type::Int16 && value.type != type && size_of(value.type) > 1;
+    return narrows ? function_call("tc_to_int16", {value}, type) : convert(value, type);
+  }
+
   Code builtin(Builtin builtin, const std::vector<Code>& operands) override {
     const Type type = operands[0].type;
     const std::string name(name_of(builtin));

@@ -120,7 +120,7 @@ auto CExpressionPrinter::cast(const Expr& expr) -> Code {
   if (is_16_bit_float(type)) return function_call("tc_to_" + type_name(type), {convert(operand, Type::Float)}, type);
   if (type == Type::Bool) return infix(operand, "!=", {"0"}, kComparison, type);
   if (is_floating(operand.type) && !is_floating(type)) return saturate(operand, type);
-  return convert(operand, type);
+  return is_floating(type) ? convert(operand, type) : wrapped(operand, type);
 }
 
 auto CExpressionPrinter::arithmetic(const Expr& expr, std::vector<Code> operands, Type type) -> Code {
@@ -129,10 +129,10 @@ auto CExpressionPrinter::arithmetic(const Expr& expr, std::vector<Code> operands
   // C widens the other operand by itself.
   const bool widens = size_of(working) == 8 && operands.back().type == working;
   if (!widens) operands[0] = convert(operands[0], working);
-  if (expr->op == Op::Negate) return convert({'-' + operands[0].in(kPrimary), kUnary, working}, type);
+  if (expr->op == Op::Negate) return wrapped({'-' + operands[0].in(kPrimary), kUnary, working}, type);
   if (!plain) operands[1] = convert(operands[1], working);
   const Precedence precedence = expr->op == Op::Multiply ? kProduct : kSum;
-  return convert(infix(operands[0], symbol_of(expr->op), operands[1], precedence, working), type);
+  return wrapped(infix(operands[0], symbol_of(expr->op), operands[1], precedence, working), type);
 }
 
 auto CExpressionPrinter::division(const Expr& expr, const std::vector<Code>& operands) -> Code {
@@ -163,6 +163,8 @@ auto CExpressionPrinter::division(const Expr& expr, const std::vector<Code>& ope
   }
   if (is_unsigned(type))
     return helper_call(name, fmt::format("return b == 0 ? 0 : a {} b;", symbol_of(expr->op)), operands);
+  if (size_of(type) < 4)
+    return wrapped(division(expr, {convert(operands[0], Type::Int32), convert(operands[1], Type::Int32)}), type);
   return helper_call(name,
                      divides ? "return b == 0 ? 0 : b == -1 ? 0ULL - a : a / b - (a % b != 0 && (a < 0) != (b < 0));"
                              : "return b == 0 || b == -1 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);",

@@ -51,6 +51,8 @@ class CExpressionPrinter {
 
   /// Any builtin but `Fdivide`.
   virtual Code builtin(Builtin builtin, const std::vector<Code>& operands) = 0;
+  /// `convert`, for the result of arithmetic or of a cast, which may wrap.
+  virtual Code wrapped(const Code& value, Type type) { return convert(value, type); }
   /// A call of "tc_<name>_<type>", which has the parameters `a` and `b`. It gets `body` unless it is already defined.
   Code helper_call(std::string_view name, std::string_view body, const std::vector<Code>& operands);
 

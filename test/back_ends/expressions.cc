@@ -160,6 +160,25 @@ TEST_P(BackEnd, ConstantsKeepTheirExactValues) {
   });
 }
 
+TEST_P(BackEnd, NarrowIntegersWrapBeforeTheyAreUsedAgain) {
+  for (const Type type : {Type::Int8, Type::UInt8, Type::Int16, Type::UInt16}) {
+    expect_agreement(*device_, edge_values(type), [](const Expr& a, const Expr& b) {
+      const auto negated = [](const Expr& x) { return make_operation(Op::Negate, {x}); };
+      const Expr zero = make_constant(number(a->type, 0)), minus_one = make_constant(number(a->type, -1));
+      std::vector<Expr> list;
+      for (const Expr& wraps :
+           {negated(a), make_operation(Op::Subtract, {zero, a}), make_operation(Op::Add, {a, b}),
+            make_operation(Op::Multiply, {a, minus_one}), make_operation(Op::Divide, {a, minus_one}),
+            make_cast(Type::Int16, negated(make_cast(Type::Int32, a))),
+            make_cast(Type::Int16, negated(make_cast(Type::UInt16, b)))}) {
+        for (const Type wide : {Type::Int32, Type::Int64, Type::Float}) list.push_back(make_cast(wide, wraps));
+        for (const Op op : {Op::Less, Op::Max}) list.push_back(make_operation(op, {wraps, make_cast(wraps->type, b)}));
+      }
+      return list;
+    });
+  }
+}
+
 TEST_P(BackEnd, NestedOperatorsKeepTheirGrouping) {
   for (const Type type : {Type::Int32, Type::UInt8, Type::Float}) {
     expect_agreement(

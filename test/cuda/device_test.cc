@@ -141,7 +141,7 @@ TEST(CudaDevice, LoadingAndAllocatingDoNotSpoilACapture) {
   for (Memory& word : words) word = device->allocate_status_word();
   const Memory memory = device->allocate(1024);
   void* address = memory.get();
-  std::vector<void*> parameters(4, &address);
+  std::vector<void*> parameters(kernel.buffers.size(), &address);
   loaded->launch(parameters, stream);
   cuda::Graph graph = nullptr;
   EXPECT_EQ(api.end_capture(stream, &graph), 0);
