@@ -4,6 +4,7 @@
 
 #include "tc/base/arithmetic.h"
 #include "tc/cuda/instructions.h"
+#include "tc/kernel/registers.h"
 
 namespace tc::cuda {
 namespace {
@@ -13,13 +14,6 @@ constexpr std::string_view kHelpers =
     ;
 
 std::string map_name(std::size_t number) { return fmt::format("tc_map_{}", number); }
-
-/// What a thread has at first: all that the kernel's launch bounds allow.
-std::int64_t starting_registers(const kernel::Kernel& kernel) {
-  constexpr std::int64_t kRegisterFile = 65536;
-  const std::int64_t threads = kernel.block[0] * kernel.block[1] * kernel.block[2] * kernel.min_blocks;
-  return std::min<std::int64_t>(kRegisterFile / threads / 8 * 8, 256);
-}
 
 }  // namespace
 
@@ -214,7 +208,8 @@ void WarpgroupPrinter::print(const kernel::StoreMatrices& store) {
 }
 
 void WarpgroupPrinter::print(const kernel::SetRegisters& set) {
-  const std::int64_t before = starting_registers(kernel_);
+  const std::int64_t before =
+      kernel::registers_at_start(kernel_.block[0] * kernel_.block[1] * kernel_.block[2], kernel_.min_blocks);
   if (set.count == before) return;
   instruction(fmt::format("setmaxnreg.{}.sync.aligned.u32 {}", set.count > before ? "inc" : "dec", set.count));
 }

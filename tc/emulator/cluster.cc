@@ -7,6 +7,7 @@
 #include "tc/base/error.h"
 #include "tc/base/layout.h"
 #include "tc/emulator/boxes.h"
+#include "tc/kernel/registers.h"
 
 namespace tc::emulator {
 namespace {
@@ -15,10 +16,6 @@ constexpr int kWarpsPerGroup = kernel::kWarpgroupSize / kWarpSize;
 
 std::int64_t value_in(const Warp& warp, const Instruction& instruction, int operand, int lane) {
   return static_cast<std::int64_t>(warp.operand(instruction, operand)[lane]);
-}
-
-std::int64_t registers_at_start(int threads, std::int64_t min_blocks) {
-  return std::min<std::int64_t>(65536 / (threads * std::max<std::int64_t>(min_blocks, 1)) / 8 * 8, 256);
 }
 
 }  // namespace
@@ -61,7 +58,7 @@ void Cluster::start() {
   barriers_.reset();
   for (SharedHistory& history : histories_) history.reset();
   threads_.assign(code_.cluster * width_, {});
-  warps_.assign(threads_.size() / kWarpSize, {Batches(code_), registers_at_start(width_, code_.min_blocks)});
+  warps_.assign(threads_.size() / kWarpSize, {Batches(code_), kernel::registers_at_start(width_, code_.min_blocks)});
   deeds_.assign(warps_.size(), {});
   spare_registers_.assign(code_.cluster, 0);
 }

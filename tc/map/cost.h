@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "tc/kernel/registers.h"
 #include "tc/map/access.h"
 
 namespace tc::map {
@@ -38,8 +39,9 @@ struct Demand {
   void add(const Demand& stage);
 };
 
-/// Of one multiprocessor, and the most that a block can have.
-constexpr int kRegisters = 65536;
+using kernel::kRegisters;
+
+/// In cycles.
 constexpr double kMemoryLatency = 700;
 constexpr double kBarrierLatency = 40;
 

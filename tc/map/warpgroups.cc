@@ -1,6 +1,6 @@
 #include "tc/map/warpgroups.h"
 
-#include "tc/map/cost.h"
+#include "tc/kernel/registers.h"
 
 namespace tc::map {
 namespace {
@@ -17,7 +17,7 @@ int producer_registers(const Crew& crew) {
 
 int Crew::registers() const {
   if (consumers == 1) return 248;
-  const std::int64_t at_start = kRegisters / threads() / 8 * 8;
+  const std::int64_t at_start = kernel::registers_at_start(threads());
   return static_cast<int>((at_start * (1 + consumers) - producer_registers(*this)) / consumers / 8 * 8);
 }
 
