@@ -111,6 +111,10 @@ class ChainWriter {
       return fmt::format("({} {} {})", first, random_.pick({"&&", "&&", "||"}), mask(depth - 1));
     }
     if (random_.one_in(4)) return fmt::format("({})", random_condition(draft_, random_.pick({scope_, keys_})));
+    if (random_.one_in(5)) {
+      const std::string left = random_affine(draft_, keys_, 2);
+      return fmt::format("({} {} {})", left, random_comparison(random_), random_affine(draft_, rows_, 1));
+    }
     const Axis row = random_.pick({rows_.back(), random_.pick(rows_)}), key = random_.pick(keys_);
     const std::string_view form =
         random_.pick({"({1} <= {0})", "({1} <= {0} + {2})", "({1} < {0} - {2})", "({0} - {1} < {2})", "({1} < {2})",
@@ -179,12 +183,13 @@ class ChainWriter {
 
   void add_softmax() {
     const bool largest = !random_.one_in(6), is_guarded = random_.one_in(5);
-    const Tolerance close{0x1p-9, 1}, rough{type_ == Type::Float ? 1e-3 : 0x1p-5, 3};
+    Tolerance close{0x1p-9, 1}, rough{type_ == Type::Float ? 1e-3 : 0x1p-5, 3};
     const std::string condition = is_guarded || random_.one_in(2) ? mask() : "1 > 0";
     const std::string value =
         step(Type::Float, scope_, "=", fmt::format("{} ? {} : {}", condition, score_, largest ? "-inf" : "inf"));
     const Array& values = *last_;
     const std::string top = step(Type::Float, rows_, largest ? "max=!" : "min=!", value);
+    if (condition != "1 > 0") close.extreme = rough.extreme = last_->name;
     const std::string own = is_guarded ? score_ : value;
     const auto guarded = [&](const std::string& term) {
       return is_guarded ? fmt::format("({} ? {} : 0)", condition, term) : term;
@@ -214,7 +219,7 @@ class ChainWriter {
       default: {
         const double floor = std::max(3.0, static_cast<double>(points_in(keys_)) / 8);
         const std::string sum = step(Type::Float, axes, "+=!", fmt::format("float({}({})) * {}", narrow, power, mixed),
-                                     {rough.relative, floor});
+                                     {.relative = rough.relative, .floor = floor, .extreme = rough.extreme});
         result(type_, axes, "=", fmt::format("{} / {}", sum, total), rough);
       }
     }

@@ -39,7 +39,7 @@ constexpr Step kStepsOnTiles[] = {{10, add_contraction}, {1, add_sum_of_subnorma
 void write_anything(Draft& draft, Scale) {
   // Some rules apply only to a def that is all of one kind.
   if (draft.random.one_in(6)) return kSteps[draft.random.between(0, std::ssize(kSteps) - 1)].add(draft);
-  for (int steps = draft.random.pick({1, 2, 2, 2, 3, 3, 4, 7}); steps > 0; --steps)
+  for (int steps = draft.random.one_in(60) ? 16 : draft.random.pick({1, 2, 2, 2, 3, 3, 4, 7}); steps > 0; --steps)
     draft.random.pick_weighted(kSteps).add(draft);
   if (draft.random.one_in(14)) add_failing_access(draft);
 }

@@ -56,6 +56,13 @@ Value read_of(Draft& draft, Array& array, const Axes& scope, Type type) {
 
 std::string affine_condition(Draft& draft, const Axes& scope) {
   Random& random = draft.random;
+  if (random.one_in(12)) {
+    const std::string first = affine_condition(draft, scope);
+    const std::string second = random.one_in(4) ? draft.add_input(Type::Bool, {}).name : affine_condition(draft, scope);
+    const std::string_view form = random.pick({"({0}) == ({1})", "({0}) != ({1})", "({0}) < ({1})", "min({0}, {1})",
+                                               "max({0}, {1})", "({0} ? {1} : !({1}))"});
+    return fmt::format(fmt::runtime(form), first, second);
+  }
   if (random.one_in(4)) {
     const std::string left = random_affine(draft, scope, 2);
     return fmt::format("{} {} {}", left, random_comparison(random), random_affine(draft, scope, random.pick({0, 1})));
@@ -158,10 +165,11 @@ std::string random_affine(Draft& draft, const Axes& scope, int depth) {
   const std::string_view form =
       random.pick({"({0} + {1})", "({0} - {1})", "({2} * {0} + {1})", "({0} * {2} + {3})", "({3} - {0})", "({0} / {2})",
                    "(({0} - {3}) / {2})", "({0} % {2})", "(({0} + {3}) % {2})", "min({0}, {1})", "max({0}, {3})",
-                   "({0} < {3} ? {1} : -{0})", "({0} + ({1} > {3}))"});
+                   "({0} < {3} ? {1} : -{0})", "({0} + ({1} > {3}))", "({0} - {3} * ({1} == {3}))"});
   const bool has_two = form.find("{1}") != std::string_view::npos;
   const std::string b = has_two ? random_affine(draft, scope, static_cast<int>(random.between(0, depth - 1))) : "";
-  const int factor = random.pick({2, 2, 3, 4, 4, 7, 8, 32, -1, -2, -3});
+  const std::string factor = random.one_in(10) ? random_affine(draft, {}, 0)
+                                               : std::to_string(random.pick({2, 2, 3, 4, 4, 7, 8, 32, -1, -2, -3}));
   return fmt::format(fmt::runtime(form), a, b, factor, random.pick({1, 2, 3, 5, 8, 31, 33}));
 }
 
@@ -171,6 +179,7 @@ std::string random_subscript(Draft& draft, const Axes& scope, std::int64_t exten
   const Axis a = random.pick(scope), b = random.pick(scope);
   if (a.extent + b.extent - 1 <= extent && random.one_in(2)) return fmt::format("{} + {}", a.name, b.name);
   const std::int64_t ratio = std::max<std::int64_t>(1, ceil_div(a.extent, extent));
+  if (extent > 1 && random.one_in(20)) return fmt::format("({})", random_condition(draft, scope));
   switch (random.between(0, 10)) {
     case 0: return fmt::format("({} + {}) % {}", a.name, random.between(0, 4), extent);
     case 1: return fmt::format("min(max({} + {}, 0), {})", a.name, random.between(-2, 2), extent - 1);
