@@ -62,9 +62,10 @@ std::vector<NamedDevice> emulators() {
   return devices;
 }
 
-std::vector<NamedDevice> cpus() {
+std::vector<NamedDevice> cpus(InstructionSet widest) {
   std::vector<NamedDevice> devices;
-  for (const InstructionSet set : {InstructionSet::Portable, InstructionSet::Avx2, InstructionSet::Avx512}) {
+  for (const InstructionSet wanted : {InstructionSet::Portable, InstructionSet::Avx2, InstructionSet::Avx512}) {
+    const InstructionSet set = std::min(wanted, widest);
     const auto real = cpu::open_device_with(set);
     Target target = real->target();
     target.processors = 4;
@@ -93,9 +94,11 @@ std::vector<NamedDevice> gpus() {
 
 std::vector<NamedDevice> devices_of_kind(std::string_view kind) {
   if (kind == "emulator") return emulators();
-  if (kind == "cpu") return cpus();
+  if (kind == "cpu") return cpus(widest_instruction_set());
+  // Where the processor lacks a set, the C compiler pieces its vectors together, which can take it long.
+  if (kind == "every_cpu") return cpus(InstructionSet::Avx512);
   if (kind == "cuda") return gpus();
-  throw Error(fmt::format("the device is '{}', and not emulator, cpu or cuda", kind));
+  throw Error(fmt::format("the device is '{}', and not emulator, cpu, every_cpu or cuda", kind));
 }
 
 }  // namespace tc::test

@@ -14,7 +14,7 @@ struct NamedDevice {
   std::shared_ptr<const Device> device;
 };
 
-/// The variants of "emulator", "cpu" or "cuda", which are the same on any host. Some claim to be so small that small
+/// The variants of "emulator", "cpu", "every_cpu" or "cuda". Some claim to be so small that small
 /// programs get the kernels that large ones get in earnest. One that is listed twice is twice as likely.
 std::vector<NamedDevice> devices_of_kind(std::string_view kind);
 

@@ -10,7 +10,7 @@
 #include "tc/base/stack.h"
 #include "test/map/random/supervisor.h"
 
-DEFINE_string(device, "emulator", "emulator, cpu or cuda");
+DEFINE_string(device, "emulator", "emulator, cpu, cuda, or every_cpu for the instruction sets that this one lacks too");
 DEFINE_int64(first, 0, "the first seed");
 DEFINE_int64(count, 1000, "how many programs");
 DEFINE_int32(cases, 1, "under how many sets of options each one runs");
