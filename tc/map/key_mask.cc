@@ -16,7 +16,8 @@ Expr higher(const Expr& a, const Expr& b) { return simplified(Op::Max, {a, b}); 
 /// Tells whether terms are 0 or infinite whatever they read.
 class Vanishing {
  public:
-  Vanishing(std::span<const Expr> terms, std::span<const Sweep::Weight> weights) : terms_(terms), weights_(weights) {}
+  Vanishing(std::span<const Expr> terms, std::span<const Sweep::Weight> weights, Expr key)
+      : terms_(terms), weights_(weights), key_(std::move(key)) {}
 
   bool is(const Expr& expr, double value) {
     if (expr->op == Op::Constant) return is_floating(expr->type) && expr->value.real == value;
@@ -51,17 +52,25 @@ class Vanishing {
     return b->op == Op::Constant && std::isnormal(b->value.real) && is(a, value * b->value.real);
   }
 
+  /// Whether an infinity that is added to it prevails. It does over a key's score, but not over what a whole row reads:
+  /// that may be the row's extreme, which is the same infinity if the mask leaves the row nothing.
+  bool is_hidden(const Expr& addend) const { return !addend->has_reads || mentions(addend, key_); }
+
   bool is_infinite(const Expr& expr, double value) {
     switch (expr->op) {
-      case Op::Add: return is(expr[0], value) || is(expr[1], value);
-      case Op::Subtract: return is(expr[0], value) || is(expr[1], -value);
+      case Op::Add: return (is(expr[0], value) && is_hidden(expr[1])) || (is(expr[1], value) && is_hidden(expr[0]));
+      case Op::Subtract:
+        return (is(expr[0], value) && is_hidden(expr[1])) || (is(expr[1], -value) && is_hidden(expr[0]));
       case Op::Multiply: return is_infinite_product(expr[0], expr[1], value);
       case Op::Divide: return expr[1]->op == Op::Constant && is_infinite_product(expr[0], expr[1], value);
       case Op::Cast: return is(expr[0], value);
       case Op::Negate: return is(expr[0], -value);
       case Op::Select: return is(expr[1], value) && is(expr[2], value);
       case Op::Call:
-        if (expr->builtin == Builtin::Fma) return is(expr[2], value) || is_infinite_product(expr[0], expr[1], value);
+        if (expr->builtin == Builtin::Fma) {
+          return (is(expr[2], value) && is_hidden(expr[0] * expr[1])) ||
+                 (is_infinite_product(expr[0], expr[1], value) && is_hidden(expr[2]));
+        }
         return (expr->builtin == Builtin::Exp || expr->builtin == Builtin::Exp2) && value > 0 && is(expr[0], value);
       default: return false;
     }
@@ -69,6 +78,7 @@ class Vanishing {
 
   std::span<const Expr> terms_;
   std::span<const Sweep::Weight> weights_;
+  Expr key_;
   std::map<std::pair<Digest, double>, bool> known_;
 };
 
@@ -223,7 +233,7 @@ Expr extract_mask(std::vector<Sweep::Total>& totals, std::span<const Sweep::Weig
   for (const Sweep::Total& total : totals) terms.push_back(total.definition.value);
   const auto is_needed = [&](const Expr& condition) {
     const std::vector<Expr> without = assuming(terms, negation(condition));
-    Vanishing vanishing(without, weights);
+    Vanishing vanishing(without, weights, key);
     for (std::size_t i = 0; i < totals.size(); ++i) {
       const Expr identity = identity_for(totals[i].definition.reducer, terms[i]->type);
       const bool is_special = totals[i].definition.reducer != Reducer::Product && is_floating(identity->type);

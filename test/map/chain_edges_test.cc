@@ -60,6 +60,15 @@ TEST(Chains, CheckOnlyTheReadsThatHappen) {
     O(i) = Top(i) - (i < 2 ? S(i,Bad(Bad(i) + 30 * i)) : 0) where i in 0:I)"));
 }
 
+TEST(Chains, LeaveARowWithoutKeysNanThoughAnEarlierKernelFoundItsExtreme) {
+  for (const char* exponent : {"T(i,j) - Top(i)", "T(i,j) / 8 - Top(i) / 8", "T(i,j) + Top(i) * -1"}) {
+    expect_right(after_scores(fmt::format(R"(Top(i) max=! j < i - 5 ? 40.0 : -inf where i in 0:I, j in 0:9
+      T(i,j) = j < i - 5 ? S(i,j) / 4 : -inf
+      O(i) +=! exp({}) * B(j))",
+                                          exponent)));
+  }
+}
+
 TEST(Chains, WeighTermsOnlyByTheExtremeThatTheyRead) {
   expect_right(after_scores(R"(T(i,j) = S(i,j) + 10 * j  All(i) max=! T(i,j)  Top(i) max=! j <= i ? T(i,j) : -inf
     O(i) +=! j <= i ? exp(T(i,j) - Top(i)) : 0 where j in 0:J)",

@@ -27,9 +27,6 @@ struct Tolerance {
   double relative = 0;
   double floor = 0;
   bool tells_zeros_apart = false;
-  /// The extreme that masked scores are taken relative to, if any. Where it reaches memory, another kernel may drop the
-  /// masked terms, as the language permits, and a row that has no others need not be NaN.
-  std::string extreme;
 };
 
 /// A def, with all that is needed to run and judge it.

@@ -83,7 +83,7 @@ void fill(Image& image, const Content& content, Random& random) {
 
 bool agree(const Scalar& actual, const Scalar& expected, const Tolerance& tolerance) {
   if (!is_floating(expected.type)) return actual.integer == expected.integer;
-  if (std::isnan(expected.real)) return std::isnan(actual.real) || !tolerance.extreme.empty();
+  if (std::isnan(expected.real)) return std::isnan(actual.real);
   if (std::isinf(expected.real)) return actual.real == expected.real;
   if (std::isinf(actual.real))
     return actual.real == convert({Type::Double, 0, expected.real * (1 + tolerance.relative)}, expected.type).real;
@@ -119,12 +119,6 @@ std::string describe(const Content& content) {
   return fmt::format("{} to {}{}{}{}", content.range.low, content.range.high,
                      content.unit == 1 ? "" : fmt::format(" times {}", content.unit),
                      content.outliers.empty() ? "" : ", and ", fmt::join(content.outliers, ", "));
-}
-
-bool reaches_memory(const std::string& tensor, const LaunchList& list) {
-  return std::ranges::any_of(list.buffers, [&](const BufferSlot& slot) {
-    return slot.name == tensor && (slot.role == Role::Output || slot.workspace_offset >= 0);
-  });
 }
 
 bool is_emulator(const Device& device) { return device.on_host() && device.target().is_gpu(); }
@@ -258,8 +252,8 @@ std::string Trial::difference_in_run(const Executable& executable, const std::ve
     const auto& [memory, origin, begin, end] = arrays[row];
     device.download(&actual[begin], origin + begin, end - begin, nullptr);
     if (actual == expected_[row].bytes) continue;
-    Tolerance tolerance = row < inputs ? Tolerance{} : item_or_default(example_.tolerances, row - inputs);
-    if (!reaches_memory(tolerance.extreme, executable.list())) tolerance.extreme.clear();
+    const Tolerance tolerance = row < inputs ? Tolerance{} : item_or_default(example_.tolerances, row - inputs);
+
     difference += difference_in(program_.tensors[row].name, std::move(actual), expected_[row], tolerance);
   }
   return difference;

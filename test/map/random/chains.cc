@@ -183,13 +183,13 @@ class ChainWriter {
 
   void add_softmax() {
     const bool largest = !random_.one_in(6), is_guarded = random_.one_in(5);
-    Tolerance close{0x1p-9, 1}, rough{type_ == Type::Float ? 1e-3 : 0x1p-5, 3};
+    const Tolerance close{0x1p-9, 1}, rough{type_ == Type::Float ? 1e-3 : 0x1p-5, 3};
     const std::string condition = is_guarded || random_.one_in(2) ? mask() : "1 > 0";
     const std::string value =
         step(Type::Float, scope_, "=", fmt::format("{} ? {} : {}", condition, score_, largest ? "-inf" : "inf"));
     const Array& values = *last_;
     const std::string top = step(Type::Float, rows_, largest ? "max=!" : "min=!", value);
-    if (condition != "1 > 0") close.extreme = rough.extreme = last_->name;
+
     const std::string own = is_guarded ? score_ : value;
     const auto guarded = [&](const std::string& term) {
       return is_guarded ? fmt::format("({} ? {} : 0)", condition, term) : term;
@@ -219,7 +219,7 @@ class ChainWriter {
       default: {
         const double floor = std::max(3.0, static_cast<double>(points_in(keys_)) / 8);
         const std::string sum = step(Type::Float, axes, "+=!", fmt::format("float({}({})) * {}", narrow, power, mixed),
-                                     {.relative = rough.relative, .floor = floor, .extreme = rough.extreme});
+                                     {rough.relative, floor});
         result(type_, axes, "=", fmt::format("{} / {}", sum, total), rough);
       }
     }
