@@ -39,6 +39,10 @@ class Draft {
   /// Whether to depart from the plainest form. Some defs never do, since those fuse and vectorise most.
   bool be_odd() { return oddness_ > 0 && random.one_in(oddness_); }
 
+  /// What a guarded read gives elsewhere. It is 0 unless there are special values: the language leaves it open whether
+  /// a term that an affine condition makes 0 is NaN if its other factor is.
+  int filler() const { return has_outliers_ ? 1 : 0; }
+
   /// References stay valid.
   Array& add_input(Type type, Axes axes, Content content);
   Array& add_input(Type type, Axes axes);

@@ -197,7 +197,8 @@ void add_convolution(Draft& draft) {
   }
   source->is_read = true;
   source->is_open = false;
-  const Value pixel{fmt::format("({} ? {} : {}(0))", fmt::join(guards, " && "), source->at(subscripts), name_of(type)),
+  const Value pixel{fmt::format("({} ? {} : {}({}))", fmt::join(guards, " && "), source->at(subscripts), name_of(type),
+                                draft.filler()),
                     source->bound};
   const bool pools = random.one_in(6);
   const Value term = pools ? pixel : product_of(random, type, pixel, full_read(draft, weights, type));

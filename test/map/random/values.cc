@@ -46,7 +46,7 @@ Value read_of(Draft& draft, Array& array, const Axes& scope, Type type) {
   array.is_read = true;
   Value value = converted(draft.random, {array.at(subscripts), array.bound}, array.type, type);
   if (guards.empty()) return value;
-  const std::string padding = fmt::format("{}({})", name_of(type), draft.random.between(0, 1));
+  const std::string padding = fmt::format("{}({})", name_of(type), draft.random.between(draft.filler(), 1));
   const std::string_view form = draft.random.pick({"({0} ? {1} : {2})", "({0} ? {1} : {2})", "(!({0}) ? {2} : {1})",
                                                    "{3}({0} && {1} > 0)", "{3}(!({0}) || {1} != 1)"});
   return {
