@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "tc/base/arithmetic.h"
 #include "tc/base/error.h"
+#include "tc/kernel/walk.h"
 
 namespace tc {
 
@@ -20,13 +22,23 @@ CPrinter::CPrinter(const kernel::Kernel& kernel, std::string_view qualifiers)
 
 std::vector<std::string> CPrinter::parameters(std::string_view restrict_keyword) const {
   std::vector<std::string> list;
+  bool has_barrier = false;
+  std::set<int> loaded;
+  for_each_statement(kernel_.body, [&](const kernel::Stmt& stmt) {
+    if (const auto* load = std::get_if<kernel::Load>(&stmt.form)) loaded.insert(load->buffer);
+    if (const auto* copy = std::get_if<kernel::AsyncCopy>(&stmt.form)) loaded.insert(copy->from);
+    has_barrier = has_barrier || std::holds_alternative<kernel::Barrier>(stmt.form) ||
+                  std::holds_alternative<kernel::WarpBarrier>(stmt.form) ||
+                  std::holds_alternative<kernel::PartialBarrier>(stmt.form);
+  });
   for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
     const Buffer& buffer = kernel_.buffers[i];
     const std::string type = type_name(storage_type(buffer.type));
     if (buffer.space == Space::Value) list.push_back(fmt::format("const {} {}", type, buffer_names_[i]));
     if (buffer.space == Space::Global) {
-      // The keyword would promise that nobody else writes the buffer, and so let accesses pass a team's barrier.
-      const std::string keyword = buffer.written && kernel_.team > 1 ? "" : fmt::format(" {}", restrict_keyword);
+      // The keyword would promise that no other thread writes the buffer, and so let accesses pass a barrier.
+      const bool is_exchanged = kernel_.team > 1 || (has_barrier && loaded.contains(static_cast<int>(i)));
+      const std::string keyword = buffer.written && is_exchanged ? "" : fmt::format(" {}", restrict_keyword);
       list.push_back(fmt::format("{}{}*{} {}", buffer.written ? "" : "const ", type, keyword, buffer_names_[i]));
     }
   }

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "tc/core/build.h"
 #include "tc/core/devices.h"
 #include "tc/cuda/device.h"
 #include "tc/options/mapping_options.h"
@@ -231,6 +232,15 @@ void expect_the_same_bits_from_a_split_product(const std::shared_ptr<const Devic
 
 TEST(SplitProduct, GivesTheSameBitsOnEveryRunOnTheEmulator) {
   expect_the_same_bits_from_a_split_product(open_device("emulator"));
+}
+
+TEST(Stages, ThatMeetInGlobalMemoryMakeNoPromiseThatLetsALoadPassTheirBarrier) {
+  Trial trial(Example{"def f(float(N) X) -> (Y) { Sum +=! X(i)  Y(i) = X(i) - Sum }", all_floats({{2}})});
+  const Settings settings{.kernel = {.mapper = MapperKind::Affine, .use_shared_memory = false}};
+  const std::string source = print_def(trial.program(), settings, *open_device("cuda", "sm_90")).sources.at(0);
+  EXPECT_NE(source.find("float* Sum"), std::string::npos) << source;
+  EXPECT_NE(source.find("float* __restrict__ Y"), std::string::npos) << source;
+  EXPECT_EQ(trial.difference_on(open_device(cuda::device_count() > 0 ? "cuda" : "emulator"), settings), "");
 }
 
 TEST(SplitProduct, GivesTheSameBitsOnEveryRunOnTheGpu) {
