@@ -247,7 +247,7 @@ class Printer final : public VectorPrinter {
                                        element(buffer, lane_index, offset).text, code(lane_value).text));
     }
     const auto& [pointer, stride] = *place;
-    const Code all = vector(value->type == type ? value : make_cast(type, value));
+    const Code all = converted(vector(value->type == type ? value : make_cast(type, value)), held_type(type, {}));
     if (varies(predicate))
       return line(
           fmt::format("tc_store_{}({}, {}, {});", type_name(type), pointer.text, vector(predicate).text, all.text));

@@ -100,7 +100,7 @@ class Tiler {
   void unroll_steps(std::int64_t points, std::optional<std::size_t> slides) {
     const double work = static_cast<double>(points) * std::max(nest_.instructions(true), 1.0);
     std::int64_t left = settings_.unroll.value_or(static_cast<std::int64_t>(kMostInSteps / work));
-    left = std::min(left, 4 * kMostPoints / points);
+    left = std::min({left, 4 * kMostPoints / points, static_cast<std::int64_t>(4 * kMostInSteps / work)});
     const auto unroll = [&](std::size_t loop, bool may) {
       if (loop == tiling_.vector_loop || loop < settings_.thread_tile.size()) return;
       const bool is_short = nest_.extents[loop] <= 9;

@@ -65,6 +65,21 @@ TEST(CpuMapper, PacksAnOperandWhoseFirstRowsAreGuarded) {
   EXPECT_EQ(trial.difference_on(cpu::open_device_with(InstructionSet::Avx2), {.kernel = packing}), "");
 }
 
+TEST(CpuMapper, PacksASubscript) {
+  Signature signature = all_floats({{20, 4}, {20, 9}});
+  signature.inputs[1] = {Layout::dense(Type::UInt8, {20, 9})};
+  Trial trial(Example{"def f(float(M,J) A, uint8(N,K) I) -> (C) { C(m,n) +=! A(m,I(n,k) % 4) }", signature});
+  const KernelSettings packing{.threads = {1, 8, 1}, .pack_operands = true};
+  EXPECT_EQ(trial.difference_on(cpu::open_device_with(InstructionSet::Avx2), {.kernel = packing}), "");
+}
+
+TEST(CpuMapper, UnrollsCostlyStepsNoFurtherThanACompilerCanTake) {
+  const Program program =
+      program_of("def f(float(M,N) X) -> (S) { S(m) +=! tanh(X(m,n)) * exp(X(m,n)) }", {{64, 1024}});
+  const Settings settings{.kernel = {.unroll = 1024, .threads = {8, 1}, .split = 1}};
+  EXPECT_LT(std::ranges::count(print_def(program, settings, *cpu::open_device()).sources.at(0), '\n'), 600);
+}
+
 TEST(CpuMapper, StartsThreadsForLongWorkOnly) {
   const auto blocks = [](const char* source, const Shapes& shapes) {
     return lower(program_of(source, shapes), {}, four_cores()).kernels.at(0).grid[0];
