@@ -16,6 +16,8 @@ using Site = CpuNest::Site;
 constexpr std::int64_t kMostPoints = 256;
 /// Bounds on the text of a kernel, and so on the time to compile it.
 constexpr double kMostInSteps = 340, kMostAfterSteps = 500;
+/// And on the elements that a stated register tile accesses lane by lane.
+constexpr std::int64_t kMostSingleAccesses = 4096;
 constexpr double kAssumedReuse = 32;
 /// The steps of a chunk: if operands are used again; if each step starts a stream of its own; and for accuracy's sake.
 constexpr std::int64_t kReusedSteps = 384, kStreams = 8, kMostSteps = 4096;
@@ -138,6 +140,14 @@ class Tiler {
     });
   }
 
+  /// For one point: the elements that lie apart along the lanes.
+  std::int64_t single_accesses() const {
+    const std::optional<std::size_t> loop = tiling_.vector_loop;
+    return lanes_ * std::ranges::count_if(nest_.sites, [&](const Site& site) {
+             return loop && has(site.loops, *loop) && site.lane_strides[*loop] != 1;
+           });
+  }
+
   void choose_register_tile() {
     std::int64_t points = 1;
     for (std::size_t loop = 0; loop < nest_.size(); ++loop) {
@@ -148,6 +158,12 @@ class Tiler {
         throw OptionsError(
             fmt::format("the thread tile has more than the {} points that a thread can hold", kMostPoints));
       }
+    }
+    if (points > 1 && !settings_.threads.empty() && points * single_accesses() > kMostSingleAccesses) {
+      throw OptionsError(
+          fmt::format("the thread tile accesses more than {} elements lane by lane, which would take "
+                      "too long to compile",
+                      kMostSingleAccesses));
     }
     // Of the others, only the innermost loops of a reduction are worth a search.
     std::vector<std::size_t> open;

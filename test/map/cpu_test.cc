@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "tc/base/error.h"
 #include "tc/cpu/device.h"
 #include "test/lowering.h"
 #include "test/map/trial.h"
@@ -78,6 +79,12 @@ TEST(CpuMapper, UnrollsCostlyStepsNoFurtherThanACompilerCanTake) {
       program_of("def f(float(M,N) X) -> (S) { S(m) +=! tanh(X(m,n)) * exp(X(m,n)) }", {{64, 1024}});
   const Settings settings{.kernel = {.unroll = 1024, .threads = {8, 1}, .split = 1}};
   EXPECT_LT(std::ranges::count(print_def(program, settings, *cpu::open_device()).sources.at(0), '\n'), 600);
+}
+
+TEST(CpuMapper, RefusesATileOfMoreGathersThanACompilerCanTake) {
+  const Program program = program_of("def f(float(M,N) X) -> (Y) { Y(m,n) = X(m,n) + X(m,n + 1) }", {{64, 300}});
+  EXPECT_NO_THROW(lower(program, {.kernel = {.threads = {1, 8}, .thread_tile = {8, 32}}}, four_cores()));
+  EXPECT_THROW(lower(program, {.kernel = {.threads = {8, 1}, .thread_tile = {8, 32}}}, four_cores()), OptionsError);
 }
 
 TEST(CpuMapper, StartsThreadsForLongWorkOnly) {
