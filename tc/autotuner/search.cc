@@ -150,7 +150,8 @@ void Search::collect() {
 
 void Search::measure(const Candidate& candidate) {
   using State = Candidate::State;
-  barren_ = candidate.state == State::Built ? 0 : barren_ + 1;
+  // New options that the user's limits exclude show that the space is not exhausted.
+  barren_ = candidate.state == State::Built || candidate.state == State::BeyondLimits ? 0 : barren_ + 1;
   if (candidate.state == State::Refused && candidate.options == config_.start)
     result_.warnings.push_back("the starting options cannot work: " + candidate.reason);
   if (candidate.state == State::Built || candidate.state == State::Broken) ++result_.candidates;

@@ -121,7 +121,8 @@ struct Workshop::Shared final : Space {
     Candidate candidate{Candidate::State::Repeated, options};
     if (!claim(fingerprint(options))) return candidate;
     const PrintedDef printed = print_def(program, options.settings(), *device);
-    if (!is_given && !is_within_limits(options.settings(), printed.lowered.list)) return candidate;
+    if (!is_given && !is_within_limits(options.settings(), printed.lowered.list))
+      return {Candidate::State::BeyondLimits, options};
     if (!claim(fingerprint(printed)) || closed) return candidate;
     candidate.state = Candidate::State::Built;
     candidate.def = std::make_shared<const CompiledDef>(builder.build(printed, threads));
@@ -144,6 +145,7 @@ struct Workshop::Shared final : Space {
 
   Candidate invent(std::uint64_t seed) {
     Random random(seed);
+    Candidate nothing;
     for (int attempt = 0; attempt < kAttemptsPerOrder && !closed; ++attempt) {
       std::unique_lock lock(mutex);
       const std::shared_ptr<const Situation> now = situation;
@@ -153,12 +155,13 @@ struct Workshop::Shared final : Space {
           Candidate candidate = try_to_build(settings, false);
           if (candidate.state == Candidate::State::Built || candidate.state == Candidate::State::Broken || closed)
             return candidate;
+          if (candidate.state == Candidate::State::BeyondLimits) nothing = std::move(candidate);
         }
       } catch (const std::exception& error) {
         return {Candidate::State::Broken, {}, fmt::format("a mapper failed before it had options: {}", error.what())};
       }
     }
-    return {};
+    return nothing;
   }
 
   void work() {

@@ -14,9 +14,10 @@ namespace tc::autotuner {
 struct Candidate {
   enum class State {
     Built,
-    Repeated,  ///< Nothing was found whose kernels are new.
-    Refused,   ///< Its options cannot work.
-    Broken,    ///< The compiler failed on it.
+    Repeated,      ///< Nothing was found whose kernels are new.
+    BeyondLimits,  ///< Its options are new, but unroll more or have fewer threads than the user allows.
+    Refused,       ///< Its options cannot work.
+    Broken,        ///< The compiler failed on it.
   };
 
   State state = State::Repeated;
