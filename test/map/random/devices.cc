@@ -6,43 +6,20 @@
 #include "tc/core/devices.h"
 #include "tc/cpu/device.h"
 #include "tc/emulator/device.h"
+#include "test/core/support.h"
 
 namespace tc::test {
 namespace {
 
 /// A device that describes itself otherwise to the mappers.
-class Disguised final : public Device {
+class Disguised final : public ForwardingDevice {
  public:
-  Disguised(std::shared_ptr<const Device> real, Target target) : real_(std::move(real)), target_(std::move(target)) {}
+  Disguised(std::shared_ptr<const Device> real, Target target)
+      : ForwardingDevice(std::move(real)), target_(std::move(target)) {}
 
   const Target& target() const override { return target_; }
-  std::string identity() const override { return real_->identity(); }
-  bool on_host() const override { return real_->on_host(); }
-  std::string print(const kernel::Kernel& kernel) const override { return real_->print(kernel); }
-  std::string compile(const kernel::Kernel& kernel, const std::string& source) const override {
-    return real_->compile(kernel, source);
-  }
-  std::unique_ptr<LoadedKernel> load(const Launch& launch, const std::string& binary) const override {
-    return real_->load(launch, binary);
-  }
-  Memory allocate(std::int64_t bytes) const override { return real_->allocate(bytes); }
-  Memory allocate_status_word() const override { return real_->allocate_status_word(); }
-  void upload(void* to, const void* from, std::int64_t bytes, Stream stream) const override {
-    real_->upload(to, from, bytes, stream);
-  }
-  void download(void* to, const void* from, std::int64_t bytes, Stream stream) const override {
-    real_->download(to, from, bytes, stream);
-  }
-  void fill(void* to, const Scalar& value, std::int64_t elements, Stream stream) const override {
-    real_->fill(to, value, elements, stream);
-  }
-  void synchronize(Stream stream) const override { real_->synchronize(stream); }
-  std::vector<double> time(const std::function<void(Stream)>& work, int samples) const override {
-    return real_->time(work, samples);
-  }
 
  private:
-  std::shared_ptr<const Device> real_;
   Target target_;
 };
 
