@@ -3,26 +3,33 @@
 namespace tc {
 namespace {
 
-using Unit = std::vector<Definition>;
-
 /// These bound the time to find a chain and to compile it.
 constexpr std::size_t kWindow = 48;
 constexpr std::size_t kMostLinks = 24;
 /// A smaller intermediate costs less to keep than to think about.
 constexpr double kLeastPoints = 4096;
 
-bool reads_any(const Unit& unit, const std::set<int>& tensors) {
-  return std::ranges::any_of(unit, [&](const Definition& reader) {
-    return (reader.scatter && tensors.contains(reader.tensor)) ||
-           std::ranges::any_of(reader.reads(), [&](const Expr& read) { return tensors.contains(read->id); });
-  });
-}
+/// A definition, or a chain. Its reads are asked for many times.
+struct Unit {
+  explicit Unit(std::vector<Definition> own) : definitions(std::move(own)) {
+    for (const Definition& definition : definitions) reads = joined(reads, definition.reads());
+  }
+
+  const Definition& first() const { return definitions[0]; }
+  bool reads_any(const std::set<int>& tensors) const {
+    return (first().scatter && tensors.contains(first().tensor)) ||
+           std::ranges::any_of(reads, [&](const Expr& read) { return tensors.contains(read->id); });
+  }
+
+  std::vector<Definition> definitions;
+  std::vector<Expr> reads;
+};
 
 /// What goes with the first of some units if that is never to be stored.
 class Closure {
  public:
   Closure(std::span<Unit> units, const Tensors& tensors)
-      : units_(units), tensors_(tensors), points_(points_of(units[0][0].axes)), large_{units[0][0].tensor} {
+      : units_(units), tensors_(tensors), points_(points_of(units[0].first().axes)), large_{units[0].first().tensor} {
     for (std::size_t count = 0; count != links_.size() && links_.size() <= kMostLinks;) {
       count = links_.size();
       for (std::size_t i = 1; i < units_.size(); ++i) consider(i);
@@ -34,22 +41,22 @@ class Closure {
     int totals = 0;
     double largest_other = 0;
     for (const std::size_t i : links_) {
-      const Definition& link = units_[i][0];
-      if (units_[i].size() > 1 || link.scatter || link.pinned) return false;
+      const Definition& link = units_[i].first();
+      if (units_[i].definitions.size() > 1 || link.scatter || link.pinned) return false;
       if (large_.contains(link.tensor) && tensors_[link.tensor].role != Role::Temporary) return false;
       totals += link.is_reduction() && !large_.contains(link.tensor) ? 1 : 0;
-      for (const Expr& access : joined(link.reads(), std::array{link.element()})) {
+      for (const Expr& access : joined(units_[i].reads, std::array{link.element()})) {
         if (!large_.contains(access->id)) largest_other = std::max(largest_other, elements_of(tensors_[access->id]));
       }
     }
-    const bool saves_passes = totals > 1 && units_[0][0].is_reduction();
+    const bool saves_passes = totals > 1 && units_[0].first().is_reduction();
     return totals > 0 && links_.size() <= kMostLinks &&
            (whatever_the_size || (points_ >= kLeastPoints && (saves_passes || points_ >= 2 * largest_other)));
   }
 
-  Unit definitions() const {
-    Unit all;
-    for (const std::size_t i : links_) all.push_back(units_[i][0]);
+  std::vector<Definition> definitions() const {
+    std::vector<Definition> all;
+    for (const std::size_t i : links_) all.push_back(units_[i].first());
     return all;
   }
 
@@ -69,7 +76,7 @@ class Closure {
   /// Whether a link reads the tensor at the very subscripts at which it reads a large one.
   bool is_read_alike(int tensor) const {
     return std::ranges::any_of(links_, [&](std::size_t i) {
-      const std::vector<Expr> reads = units_[i][0].reads();
+      const std::vector<Expr>& reads = units_[i].reads;
       return std::ranges::any_of(reads, [&](const Expr& read) {
         return read->id == tensor && std::ranges::any_of(reads, [&](const Expr& other) {
                  return large_.contains(other->id) && std::ranges::is_permutation(other->operands, read->operands);
@@ -80,9 +87,9 @@ class Closure {
 
   void consider(std::size_t position) {
     if (links_.contains(position)) return;
-    const Definition& other = units_[position][0];
+    const Definition& other = units_[position].first();
     const bool is_as_large = points_of(other.axes) == points_;
-    const bool is_reader = reads_any(units_[position], large_);
+    const bool is_reader = units_[position].reads_any(large_);
     if (!is_reader && !(is_as_large && tensors_[other.tensor].role == Role::Temporary && is_read_alike(other.tensor)))
       return;
     links_.insert(position);
@@ -92,15 +99,14 @@ class Closure {
   void add_those_between() {
     std::set<int> written;
     for (std::size_t i = 0; i < length(); ++i) {
-      if (!links_.contains(i) && !reads_any(units_[i], written)) continue;
+      if (!links_.contains(i) && !units_[i].reads_any(written)) continue;
       downstream_.insert(i);
-      for (const Definition& definition : units_[i]) written.insert(definition.tensor);
+      for (const Definition& definition : units_[i].definitions) written.insert(definition.tensor);
     }
     for (auto i = downstream_.rbegin(); i != downstream_.rend(); ++i) {
       std::set<int> own;
-      for (const Definition& definition : units_[*i]) own.insert(definition.tensor);
-      if (std::ranges::any_of(links_, [&](std::size_t link) { return reads_any(units_[link], own); }))
-        links_.insert(*i);
+      for (const Definition& definition : units_[*i].definitions) own.insert(definition.tensor);
+      if (std::ranges::any_of(links_, [&](std::size_t link) { return units_[link].reads_any(own); })) links_.insert(*i);
     }
   }
 
@@ -114,20 +120,20 @@ class Closure {
 
 }  // namespace
 
-std::vector<Unit> find_chains(const Dataflow& flow, bool whatever_the_size,
-                              const std::function<bool(std::vector<Definition>&)>& accept) {
+std::vector<std::vector<Definition>> find_chains(const Dataflow& flow, bool whatever_the_size,
+                                                 const std::function<bool(std::vector<Definition>&)>& accept) {
   std::vector<Unit> units;
-  for (const Definition& definition : flow.definitions) units.push_back({definition});
+  for (const Definition& definition : flow.definitions) units.emplace_back(std::vector{definition});
   std::set<int> tried;
   for (std::size_t first = 0; first < units.size();) {
-    const Definition& seed = units[first][0];
+    const Definition& seed = units[first].first();
     const bool may_start = flow.tensors[seed.tensor].role == Role::Temporary && !seed.axes.empty() &&
                            (whatever_the_size || points_of(seed.axes) >= kLeastPoints);
     if (may_start && tried.insert(seed.tensor).second) {
       const Closure closure(std::span<Unit>{units}.subspan(first, std::min(kWindow, units.size() - first)),
                             flow.tensors);
-      if (Unit chain = closure.definitions(); closure.is_chain(whatever_the_size) && accept(chain)) {
-        const std::vector<Unit> reordered = closure.reordered(std::move(chain));
+      if (std::vector<Definition> chain = closure.definitions(); closure.is_chain(whatever_the_size) && accept(chain)) {
+        const std::vector<Unit> reordered = closure.reordered(Unit(std::move(chain)));
         const auto start = units.begin() + static_cast<std::ptrdiff_t>(first);
         units.insert(units.erase(start, start + static_cast<std::ptrdiff_t>(closure.length())), reordered.begin(),
                      reordered.end());
@@ -136,7 +142,9 @@ std::vector<Unit> find_chains(const Dataflow& flow, bool whatever_the_size,
     }
     ++first;
   }
-  return units;
+  std::vector<std::vector<Definition>> found;
+  for (Unit& unit : units) found.push_back(std::move(unit.definitions));
+  return found;
 }
 
 }  // namespace tc

@@ -222,17 +222,29 @@ TEST(Planner, KeepsALongChainOfStencilsSmall) {
   EXPECT_LT(nodes, 300 * kSteps);
 }
 
+double seconds_to_lower(const Program& program) {
+  double least = INFINITY;
+  for (int run = 0; run < 5; ++run) {
+    const std::clock_t start = std::clock();
+    EXPECT_FALSE(lower_for_h100(program).kernels.empty());
+    least = std::min(least, static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
+  }
+  return least;
+}
+
+TEST(Planner, SpendsLittleOnLookingForChainsInALongRunOfUpdates) {
+  std::string source = "def f(float(N) X) -> (Y) { Y(i) = X(i)\n";
+  for (int update = 0; update < 600; ++update)
+    source += fmt::format("Y(2 * i + {}) += X(i + {}) where i in 0:1000\n", update % 2, update);
+  // The smaller tensor starts no chain.
+  EXPECT_LT(seconds_to_lower(program_of(source + '}', {{100'000}})),
+            1.7 * seconds_to_lower(program_of(source + '}', {{4000}})));
+}
+
 TEST(Planner, TakesTimeThatGrowsAboutLinearlyWithAPointwiseChain) {
   const auto seconds_for = [](int statements) {
-    const Program program =
-        program_of(chain_of(statements, "T{0}(m,n) = tanh(T{1}(m,n)) * 3 + T0(m,n)"), {{1024, 256}});
-    double least = INFINITY;
-    for (int run = 0; run < 5; ++run) {
-      const std::clock_t start = std::clock();
-      EXPECT_FALSE(lower_for_h100(program).kernels.empty());
-      least = std::min(least, static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
-    }
-    return least;
+    return seconds_to_lower(
+        program_of(chain_of(statements, "T{0}(m,n) = tanh(T{1}(m,n)) * 3 + T0(m,n)"), {{1024, 256}}));
   };
   const double quarter = seconds_for(125);
   // Linear growth is a factor of 4, and quadratic growth one of 16.
