@@ -196,10 +196,11 @@ auto with_chosen_options(const std::optional<MappingOptions>& options, Forgiving
 }
 
 /// The options that `Compilation::untuned` takes.
-MappingOptions untuned_options(ForgivingCache& cache, const Program& program, const Device& device) {
+MappingOptions untuned_options(ForgivingCache& cache, const lang::CheckedDef& def, const Signature& signature,
+                               const Device& device) {
   if (const std::optional<MappingOptions> chosen = cache.chosen_options(cache.stamp())) return *chosen;
   const std::vector<MappingOptions> offered = options_to_borrow(cache);
-  return offered.empty() ? MappingOptions() : choose_among(offered, program, device).options;
+  return offered.empty() ? MappingOptions() : choose_among(offered, specialise_def(def, signature), device).options;
 }
 
 /// What the process's `ManualCudaCache` holds for the call.
@@ -253,14 +254,14 @@ Provenance choose_options(const lang::CheckedDef& def, const Signature& signatur
                           const std::optional<MappingOptions>& options, const CacheChoice& cache) {
   Provenance provenance;
   with_large_stack([&] {
-    const Program program = specialise_def(def, signature);
     ForgivingCache stored(cache, problem_of(def, signature, device));
     const auto use = [&](const MappingOptions& chosen, bool tuned) {
-      if (tuned) lower(program, chosen.settings(), device.target());  // which throws if they no longer work
+      // This throws if they no longer work.
+      if (tuned) lower(specialise_def(def, signature), chosen.settings(), device.target());
       return Provenance{.options = chosen, .tuned = tuned};
     };
-    provenance = with_chosen_options(options, stored, use,
-                                     [&] { return Compilation::taking(untuned_options(stored, program, device)); });
+    provenance = with_chosen_options(
+        options, stored, use, [&] { return Compilation::taking(untuned_options(stored, def, signature, device)); });
     provenance.warnings = stored.warnings();
   });
   return provenance;

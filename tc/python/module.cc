@@ -186,14 +186,18 @@ class Def {
     });
   }
 
-  /// What a call would run; with a `target`, on that device in place of the arrays'.
-  std::string report(const nb::tuple& inputs, const std::optional<MappingOptions>& options,
-                     const std::optional<std::string>& cache_file, std::string_view target, std::string_view stage,
-                     std::string_view format) const {
+  /// What a call would run, and its warnings; with a `target`, on that device in place of the arrays'.
+  std::tuple<std::string, std::vector<std::string>> report(const nb::tuple& inputs,
+                                                           const std::optional<MappingOptions>& options,
+                                                           const std::optional<std::string>& cache_file,
+                                                           std::string_view target, std::string_view stage,
+                                                           std::string_view format) const {
     const api::Binding binding = bind(Operands(*def_, inputs, nb::none()));
     return without_gil([&] {
       const auto device = target.empty() ? api::device_for(binding, {}) : open_device({}, target);
-      return report::explain({*def_, binding.signature, *device, options, cache_at(cache_file)}, stage, format);
+      const CacheChoice cache = cache_at(cache_file);
+      return std::tuple(report::explain({*def_, binding.signature, *device, options, cache}, stage, format),
+                        choose_options(*def_, binding.signature, *device, options, cache).warnings);
     });
   }
 

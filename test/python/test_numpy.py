@@ -192,10 +192,11 @@ def test_an_argument_of_the_wrong_kind_is_explained(tmp_path):
         tc.compile(SOURCE, "matmul", A, B)
 
 
-def test_a_warning_points_at_the_caller(tmp_path):
+@pytest.mark.parametrize("method", ["__call__", "explain"])
+def test_a_warning_points_at_the_caller(tmp_path, method):
     (tmp_path / "notes").write_text("no cache")
     with pytest.warns(RuntimeWarning, match="notes") as caught:
-        tc.define(SOURCE, cache=tmp_path / "notes")("matmul", A, B)
+        getattr(tc.define(SOURCE, cache=tmp_path / "notes").matmul, method)(A, B)
     assert {warning.filename for warning in caught} == {__file__}
 
 

@@ -110,7 +110,9 @@ class Function:
         `stage` may also be "ranges", "plan", "schedule", "kernel" or "source". For the summary and the plan, `format`
         may also be "json" or "html". `target`, such as "sm_90", stands in for the arrays' device.
         """
-        return self._def.report(inputs, self._options_for(inputs), self._cache, target or "", stage, format)
+        text, messages = self._def.report(inputs, self._options_for(inputs), self._cache, target or "", stage, format)
+        warn(messages)
+        return text
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A model that holds this can be copied and pickled. The copy finds the kernels in the cache."""
