@@ -114,13 +114,6 @@ static __device__ __forceinline__ uint32 tc_bytes_to_bfloat16_pair(uint32 bytes)
 #endif
 }
 
-// From a float to 32 bits, the instruction itself saturates and makes 0 of NaN.
-static __device__ __forceinline__ int tc_int_of_float(float x) {
-  int y;
-  asm("cvt.rzi.s32.f32 %0, %1;" : "=r"(y) : "f"(x));
-  return y;
-}
-
 static __device__ __forceinline__ float tc_min_float(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   float c;

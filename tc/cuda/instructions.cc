@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "tc/base/arithmetic.h"
+
 namespace tc::cuda {
 namespace {
 
@@ -27,6 +29,23 @@ std::string Carrier::name() const {
   if (bytes < 4) return bytes == 1 ? "uint8" : "uint16";
   if (words == 1) return std::string(name_of(word));
   return fmt::format("{}{}", word == Type::UInt32 ? "uint" : word == Type::UInt64 ? "ulonglong" : name_of(word), words);
+}
+
+std::string saturating_conversion(Type from, Type to) {
+  // The instruction saturates. It makes 0 of NaN only where neither side has 64 bits.
+  const int bits = std::max(32, 8 * size_of(to));
+  const bool is_wide = bits == 64 || from == Type::Double;
+  std::string result = "y";
+  if (size_of(to) < 4) {
+    result = fmt::format("min(y, {}{})", identity_of(Reducer::Min, to).integer, is_unsigned(to) ? "u" : "");
+    if (is_signed(to)) result = fmt::format("max({}, {})", result, identity_of(Reducer::Max, to).integer);
+  }
+  return fmt::format("{} y;\n  asm(\"cvt.rzi.{}{}.f{} %0, %1;\" : \"={}\"(y) : \"{}\"(x));\n{}  return {};",
+                     is_unsigned(to) ? bits == 64 ? "uint64" : "uint32"
+                     : bits == 64    ? "int64"
+                                     : "int",
+                     is_unsigned(to) ? 'u' : 's', bits, 8 * size_of(from), bits == 64 ? 'l' : 'r',
+                     from == Type::Double ? 'd' : 'f', is_wide ? "  y = x != x ? 0 : y;\n" : "", result);
 }
 
 std::string predicated_load(const std::string& name, const Carrier& carrier, bool read_only) {

@@ -30,6 +30,9 @@ struct Carrier {
   int words = 1;
 };
 
+/// The body of a function that converts a floating `x` to an integer type as a cast does, without a branch.
+std::string saturating_conversion(Type from, Type to);
+
 /// Loads into `value` under a predicate. Written as an `if`, the load could get a branch of its own, and with it a wait
 /// for the result. It is volatile, so that it does not sink to its first use.
 std::string predicated_load(const std::string& name, const Carrier& carrier, bool read_only);

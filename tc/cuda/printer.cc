@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "tc/cuda/instructions.h"
+#include "tc/cuda/routines.h"
 #include "tc/cuda/warpgroup_printer.h"
 #include "tc/kernel/walk.h"
 
@@ -16,9 +17,11 @@ constexpr std::string_view kHelpers =
 #include "tc/cuda/helpers.cuh.inc"
     ;
 
+constexpr std::string_view kOutOfLine = "static __device__ __noinline__";
+
 class Printer final : public WarpgroupPrinter {
  public:
-  explicit Printer(const kernel::Kernel& kernel) : WarpgroupPrinter(kernel) {
+  explicit Printer(const kernel::Kernel& kernel) : WarpgroupPrinter(kernel), called_(routines_to_call(kernel)) {
     helpers_.define_paragraphs(kHelpers);
     kernel::for_each_statement(kernel.body, [this](const kernel::Stmt& stmt) { note_assembly_operand(stmt); });
   }
@@ -67,13 +70,23 @@ class Printer final : public WarpgroupPrinter {
     return narrows ? function_call("tc_to_int16", {value}, type) : convert(value, type);
   }
 
+  std::string saturation(Type from, Type to) const override { return saturating_conversion(from, to); }
+
+  std::string_view qualifiers_of(std::string_view name, Type type) const override {
+    return called_.contains({name, type}) ? kOutOfLine : CExpressionPrinter::qualifiers_of(name, type);
+  }
+
   Code builtin(Builtin builtin, const std::vector<Code>& operands) override {
     const Type type = operands[0].type;
-    const std::string name(name_of(builtin));
-    return function_call(builtin >= Builtin::FastExp2 ? "tc_" + name
-                         : type == Type::Float        ? name + 'f'
-                                                      : name,
-                         operands, type);
+    std::string name(name_of(builtin));
+    if (builtin >= Builtin::FastExp2) return function_call("tc_" + name, operands, type);
+    if (type == Type::Float) name += 'f';
+    if (!called_.contains({name_of(builtin), type})) return function_call(name, operands, type);
+    const std::string_view letters = std::string_view("abcd").substr(0, operands.size());
+    helpers_.define("tc_" + name,
+                    fmt::format("{0} {1} tc_{2}({1} {3}) {{ return {2}({4}); }}", kOutOfLine, type_name(type), name,
+                                fmt::join(letters, ", " + type_name(type) + ' '), fmt::join(letters, ", ")));
+    return function_call("tc_" + name, operands, type);
   }
 
   /// The float of which `value` is the rounding to 16 bits, if it is one.
@@ -281,6 +294,7 @@ class Printer final : public WarpgroupPrinter {
     std::visit([this](const auto& form) { this->print(form); }, stmt.form);
   }
 
+  std::set<Routine> called_;
   /// The words in which the lanes of loaded vectors of bytes arrived.
   std::unordered_map<int, Byte> loaded_bytes_;
   std::unordered_set<int> in_assembly_;

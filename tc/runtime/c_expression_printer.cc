@@ -69,8 +69,8 @@ auto CExpressionPrinter::helper_call(std::string_view name, std::string_view bod
     -> Code {
   const Type type = operands[0].type;
   const std::string function = fmt::format("tc_{}_{}", name, type_name(type));
-  helpers_.define(function,
-                  fmt::format("{0} {1} {2}({1} a, {1} b) {{\n  {3}\n}}", qualifiers_, type_name(type), function, body));
+  helpers_.define(function, fmt::format("{0} {1} {2}({1} a, {1} b) {{\n  {3}\n}}", qualifiers_of(name, type),
+                                        type_name(type), function, body));
   return function_call(function, operands, type);
 }
 
@@ -98,16 +98,17 @@ auto CExpressionPrinter::constant(const Scalar& value) -> Code {
   return {to_string(value) + suffix, kUnary, type};
 }
 
+std::string CExpressionPrinter::saturation(Type from, Type to) const {
+  const Scalar low = identity_of(Reducer::Max, to);
+  const Scalar high = identity_of(Reducer::Min, to);
+  return fmt::format("return x != x ? 0 : x <= {} ? {} : x >= {} ? {} : ({})x;", constant(tc::convert(low, from)).text,
+                     constant(low).text, constant(tc::convert(high, from)).text, constant(high).text, type_name(to));
+}
+
 auto CExpressionPrinter::saturate(const Code& operand, Type type) -> Code {
-  const Scalar low = identity_of(Reducer::Max, type);
-  const Scalar high = identity_of(Reducer::Min, type);
   const std::string function = fmt::format("tc_{}_of_{}", type_name(type), type_name(operand.type));
-  helpers_.define(
-      function,
-      fmt::format("{0} {1} {2}({3} x) {{\n  return x != x ? 0 : x <= {4} ? {5} : x >= {6} ? {7} : ({1})x;\n}}",
-                  qualifiers_, type_name(type), function, type_name(operand.type),
-                  constant(tc::convert(low, operand.type)).text, constant(low).text,
-                  constant(tc::convert(high, operand.type)).text, constant(high).text));
+  helpers_.define(function, fmt::format("{} {} {}({} x) {{\n  {}\n}}", qualifiers_, type_name(type), function,
+                                        type_name(operand.type), saturation(operand.type, type)));
   return function_call(function, {operand}, type);
 }
 

@@ -53,6 +53,10 @@ class CExpressionPrinter {
   virtual Code builtin(Builtin builtin, const std::vector<Code>& operands) = 0;
   /// `convert`, for the result of arithmetic or of a cast, which may wrap.
   virtual Code wrapped(const Code& value, Type type) { return convert(value, type); }
+  /// The body of a function that converts a floating `x` to an integer type as a cast does.
+  virtual std::string saturation(Type from, Type to) const;
+  /// What goes before the helper "tc_<name>_<type>".
+  virtual std::string_view qualifiers_of(std::string_view /*name*/, Type /*type*/) const { return qualifiers_; }
   /// A call of "tc_<name>_<type>", which has the parameters `a` and `b`. It gets `body` unless it is already defined.
   Code helper_call(std::string_view name, std::string_view body, const std::vector<Code>& operands);
 

@@ -185,6 +185,21 @@ TEST_P(Gpu, ARingIsAsDeepAsSharedMemoryAllowsAndNoDeeper) {
   EXPECT_GT(largest, gpu.block_kib * 1024 * 3 / 4);
 }
 
+TEST_P(Gpu, ARoutineWithSlowPathsIsNotCopiedForEachAccumulator) {
+  const Architecture& gpu = GetParam();
+  const auto device = cuda::offline_device(gpu.target());
+  for (const char* epilogue :
+       {"sin(Sum(m,n))", "y1(double(Sum(m,n)))", "Sum(m,n) % X(m,0)", "int64(Sum(m,n)) / int64(X(m,0))"}) {
+    const std::string source = fmt::format(
+        "def f(half(M,K) X, half(N,K) W) -> (Y) {{ Sum(m,n) +=! float(X(m,k)) * W(n,k)  Y(m,n) = float({}) }}",
+        epilogue);
+    const PrintedDef def = print_def(Workload{source.c_str(), Shapes(2, {4096, 4096})}.program(), {}, *device);
+    const std::string ptx = cuda::compile(def.sources.back(), gpu.capability, cuda::Product::Ptx);
+    const std::regex branch("bra[. ]");
+    EXPECT_LT(std::distance(std::sregex_iterator(ptx.begin(), ptx.end(), branch), {}), 250) << epilogue;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(All, Gpu, testing::ValuesIn(kArchitectures), testing::PrintToStringParamName());
 
 }  // namespace

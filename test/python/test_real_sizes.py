@@ -56,11 +56,15 @@ def product(draw):
     batch = draw.choice([1, 1, draw.size(64)])
     m, n = draw.size(2 * side / batch**0.5), draw.size(side / batch**0.5)
     k = draw.size(draw.elements / (batch * max(m, n)))
-    source = """def f(T(B,M,K) X, T(B,K,N) W, T(N) Bias) -> (Y) {
+    activation, peer, tolerance = draw.choice(
+        [("fmax(s, -20)", lambda s: s.clamp(min=-20), EXACT)] * 2
+        + [("s % 13", lambda s: s % 13, EXACT), ("sin(s)", torch.sin, CLOSE[draw.type])]
+    )
+    source = f"""def f(T(B,M,K) X, T(B,K,N) W, T(N) Bias) -> (Y) {{
       Sum(b,m,n) +=! float(X(b,m,k)) * float(W(b,k,n))
-      Y(b,m,n) = T(fmax(Sum(b,m,n) + float(Bias(n)), -20)) }"""
+      Y(b,m,n) = T({activation}) where s = Sum(b,m,n) + float(Bias(n)) }}"""
     inputs = draw.tensor(batch, m, k), draw.tensor(batch, k, n), draw.tensor(n)
-    return source, inputs, lambda x, w, bias: (x @ w + bias).clamp(min=-20), EXACT
+    return source, inputs, lambda x, w, bias: peer(x @ w + bias), tolerance
 
 
 def convolution(draw):
@@ -82,9 +86,10 @@ def attention(draw):
     heads = draw.size(draw.elements / (max(queries, size) * keys * group))
     ahead, window, scale = keys - queries, draw.choice([keys, draw.size(keys)]), 1.5 / math.sqrt(size)
     mask = draw.choice(["j >= 0", f"j <= i + {ahead} && j > i + {ahead} - {window}"])
+    cap, peer_cap = draw.choice([("", torch.positive)] * 3 + [("sin", torch.sin)])
     source = f"""def f(T(H,S,D) Q, T(G,N,D) K, T(G,N,D) V) -> (O) {{
       Dot(h,i,j) +=! float(Q(h,i,d)) * float(K(h / {group},j,d)) where h in 0:H
-      Score(h,i,j) = {mask} ? Dot(h,i,j) * {scale} : -inf
+      Score(h,i,j) = {mask} ? {cap}(Dot(h,i,j) * {scale}) : -inf
       Top(h,i) max=! Score(h,i,j)
       E(h,i,j) = exp(Score(h,i,j) - Top(h,i))
       Z(h,i) +=! E(h,i,j)
@@ -92,7 +97,7 @@ def attention(draw):
 
     def peer(q, k, v):
         behind = torch.arange(queries, device=q.device)[:, None] + ahead - torch.arange(keys, device=q.device)
-        scores = q @ k.repeat_interleave(group, 0).mT * scale
+        scores = peer_cap(q @ k.repeat_interleave(group, 0).mT * scale)
         if "&&" in mask:
             scores.masked_fill_((behind < 0) | (behind >= window), -math.inf)
         return scores.softmax(-1) @ v.repeat_interleave(group, 0)
