@@ -66,7 +66,7 @@ class ChainWriter {
     Axes axes = random_.one_in(4) ? concatenated(others, keys_) : concatenated(keys_, others);
     std::vector<std::string> subscripts;
     for (const Axis& axis : axes) subscripts.push_back(axis.name);
-    if (random_.one_in(10)) {
+    if (points_in(keys_) > 0 && random_.one_in(10)) {
       const auto position = std::ranges::find(axes, keys_[0]) - axes.begin();
       subscripts[position] = random_subscript(draft_, keys_, keys_[0].extent);
     }
@@ -121,7 +121,7 @@ class ChainWriter {
                       "({1} >= {2})", "({0} / {2} == {1} / {2})", "(max({0} - {1}, {1} - {0}) <= {2})",
                       "(2 * {1} > 3 * {0} + {2})", "({0} + {1} >= {2})"});
     return fmt::format(fmt::runtime(form), row.name, key.name,
-                       random_.pick<std::int64_t>({random_.between(1, key.extent), 16, 64}));
+                       random_.pick<std::int64_t>({random_.between(1, key.extent + 1), 16, 64}));
   }
 
   std::string perhaps_masked(const std::string& value, std::string_view otherwise) {
@@ -134,8 +134,9 @@ class ChainWriter {
     for (const Axis& axis : array.axes) {
       if (std::ranges::count(keys_, axis) == 0) {
         subscripts.push_back(axis.name);
-      } else if (random_.one_in(10)) {
-        subscripts.push_back(read_of_subscripts(draft_, rows_, {{0, axis.extent - 1}, {-1}}));
+      } else if (axis.extent == 0 || random_.one_in(10)) {
+        subscripts.push_back(
+            read_of_subscripts(draft_, rows_, {{0, std::max<std::int64_t>(0, axis.extent - 1)}, {-1}}));
       } else {
         subscripts.push_back(random_subscript(draft_, rows_, axis.extent));
       }

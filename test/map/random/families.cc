@@ -1,7 +1,11 @@
 #include "test/map/random/families.h"
 
+#include <cmath>
+#include <functional>
+
 #include "test/map/random/statements.h"
 #include "test/map/random/values.h"
+#include "test/map/trial.h"
 
 namespace tc::test {
 namespace {
@@ -79,6 +83,32 @@ void write_tiles(Draft& draft, Scale scale) {
   if (random.one_in(3)) add_pointwise(draft);
 }
 
+/// Whether a floating sum has terms of three factors or more, once temporaries are put in.
+bool sums_long_products(const Program& program) {
+  std::vector<int> factors(program.tensors.size(), 1);
+  const std::function<int(const Expr&)> count = [&](const Expr& value) {
+    if (value->op == Op::Multiply) return count(value[0]) + count(value[1]);
+    return value->op == Op::Read ? factors[value->id] : value->op == Op::Cast ? count(value[0]) : 1;
+  };
+  return std::ranges::any_of(program.statements, [&](const Statement& statement) {
+    const int own = std::min(3, count(statement.value));
+    factors[statement.target] = std::max(factors[statement.target], own);
+    return own == 3 && statement.reducer == Reducer::Sum && is_floating(statement.value->type);
+  });
+}
+
+/// A factor may move out of a sum. If it is infinite, terms of both signs then give an infinity and not NaN.
+void avoid_infinite_factors(Example& example) {
+  std::vector<double*> infinities;
+  for (Content& content : example.contents) {
+    for (double& outlier : content.outliers) {
+      if (std::isinf(outlier)) infinities.push_back(&outlier);
+    }
+  }
+  if (infinities.empty() || !sums_long_products(Trial(example).program())) return;
+  for (double* outlier : infinities) *outlier = NAN;
+}
+
 constexpr Family kFamilies[] = {
     {"anything", 9, Aim::Any, write_anything},
     {"edge values", 3, Aim::Any, write_pointwise<add_edge_arithmetic>},
@@ -101,7 +131,9 @@ const Family& family_of(std::uint64_t seed) {
 Example random_example(std::uint64_t seed, Scale scale) {
   Draft draft(seed, scale);
   family_of(seed).write(draft, scale);
-  return draft.finish();
+  Example example = draft.finish();
+  avoid_infinite_factors(example);
+  return example;
 }
 
 }  // namespace tc::test

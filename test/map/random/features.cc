@@ -26,6 +26,7 @@ void note_syntax(const lang::Def& def, Features& features) {
   }
   for (const lang::Declaration& output : def.outputs) features.note(output.type.has_value(), "declared output");
   for (const lang::Sentence& sentence : def.sentences) {
+    features.note(sentence.targets.size() > 1, "call with several outputs");
     features.names.insert(fmt::format("statement {}{}", symbol_of(sentence.reducer), sentence.resets ? "!" : ""));
     features.note(sentence.subscripts && !sentence.subscripts->empty() && sentence.clauses.empty(), "inferred range");
     for (const lang::Clause& clause : sentence.clauses)
@@ -98,7 +99,13 @@ std::set<std::string> features_of(const Example& example, const Program& program
   Features features;
   const auto def = def_of(example);
   features.note(def->module->defs.size() > 1, "call");
-  for (const lang::Def& each : def->module->defs) note_syntax(each, features);
+  features.note(example.source.find("<=>") != std::string::npos, "<=>");
+  for (const lang::Def& each : def->module->defs) {
+    note_syntax(each, features);
+    const bool calls = std::ranges::count(def->module->defs, each.sentences[0].value->token.text,
+                                          [](const lang::Def& other) { return other.name.text; }) > 0;
+    features.note(calls && each.name.text != def->name, "nested call");
+  }
   for (const Tensor& tensor : program.tensors) note_tensor(tensor, features);
   for (const Statement& statement : program.statements) note_statement(statement, features);
   for (const Content& content : example.contents) {

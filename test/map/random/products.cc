@@ -120,6 +120,7 @@ std::vector<Axes> axes_around_tiles(Random& random, std::span<const std::string_
       points *= static_cast<double>(extent);
     }
   }
+  if (random.one_in(40)) extents[random.between(0, std::ssize(extents) - 1)] = 0;
   std::vector<Axes> sets;
   for (std::size_t i = 0; i < names.size(); ++i) {
     const std::string name(names[i]);

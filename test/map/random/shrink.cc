@@ -42,12 +42,13 @@ void make_input(Sketch& sketch, const lang::Name& name) {
 Edits fewer_statements(const Sketch& sketch) {
   Edits edits;
   const lang::Def& def = sketch.entry();
-  for (const lang::Sentence& sentence : def.sentences)
-    edits.emplace_back([name = sentence.targets[0]](Sketch& s) { make_only_output(s, name); });
+  for (const lang::Sentence& sentence : def.sentences) {
+    for (const lang::Name& name : sentence.targets) edits.emplace_back([=](Sketch& s) { make_only_output(s, name); });
+  }
   for (std::ptrdiff_t i = 0; i < std::ssize(def.outputs); ++i)
     edits.emplace_back([=](Sketch& s) { s.entry().outputs.erase(s.entry().outputs.begin() + i); });
   for (std::ptrdiff_t i = std::ssize(def.sentences) - 1; i >= 0; --i) {
-    edits.emplace_back([name = def.sentences[i].targets[0]](Sketch& s) { make_input(s, name); });
+    for (const lang::Name& name : def.sentences[i].targets) edits.emplace_back([=](Sketch& s) { make_input(s, name); });
     edits.emplace_back([=](Sketch& s) { s.entry().sentences.erase(s.entry().sentences.begin() + i); });
   }
   return edits;
@@ -78,7 +79,8 @@ Edits plainer_spelling(const Sketch& sketch) {
   const lang::Def& def = sketch.entry();
   for (std::size_t i = 0; i < def.sentences.size(); ++i) {
     for (const lang::Def& callee : sketch.defs) {
-      if (callee.name.text == def.sentences[i].value->token.text && callee.sentences.size() == 1)
+      if (callee.name.text == def.sentences[i].value->token.text &&
+          writes(callee.sentences[0], def.sentences[i].targets[0].text))
         edits.emplace_back([=, &callee](Sketch& s) { s.entry().sentences[i] = callee.sentences[0]; });
     }
     for (std::size_t place = 0; place < def.sentences[i].clauses.size(); ++place) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "tc/base/error.h"
 #include "tc/lang/printer.h"
@@ -105,6 +106,11 @@ void Sketch::prune() {
   std::erase_if(def.outputs, [&](const lang::Declaration& output) { return !written.contains(output.name.text); });
   std::erase_if(def.inputs, [&](const lang::Declaration& input) { return !needed.contains(input.name.text); });
   needed.insert(def.name.text);
+  // A def comes after those that it calls.
+  for (const lang::Def& caller : std::views::reverse(defs)) {
+    if (!needed.contains(caller.name.text)) continue;
+    for (const lang::Sentence& sentence : caller.sentences) needed.insert(sentence.value->token.text);
+  }
   std::erase_if(defs, [&](const lang::Def& other) { return !needed.contains(other.name.text); });
 }
 

@@ -96,9 +96,22 @@ std::string Speller::as_call(const PlainStatement& statement) {
   }
   for (const Axis& axis : statement.scope) clauses.push_back(fmt::format("{} in 0:{}", axis.name, axis.extent));
   const std::string& name = statement.defined->name;
-  callees_ += fmt::format("def make_{0}({1}) -> ({0}) {{\n  {2}\n}}\n", name, fmt::join(parameters, ", "),
-                          line_of(statement, clauses));
-  return fmt::format("{0} = make_{0}({1})", name, fmt::join(arguments, ", "));
+  std::string body = line_of(statement, clauses);
+  for (int level = random_.pick({0, 0, 1, 2}); level >= 0; --level) {
+    std::vector<std::string> outputs{name};
+    if (random_.one_in(3)) {
+      Array copy = *statement.defined;
+      copy.name = fmt::format("Copy{}_{}", level, name);
+      body += fmt::format("\n  {} = {}", copy.element(), statement.defined->element());
+      outputs = random_.shuffled<std::string>({name, copy.name});
+    }
+    const std::string callee = fmt::format("make{}_{}", level, name);
+    callees_ += fmt::format("def {}({}) -> ({}) {{\n  {}\n}}\n", callee, fmt::join(parameters, ", "),
+                            fmt::join(outputs, ", "), body);
+    // The caller may go on with either.
+    body = fmt::format("{} = {}({})", fmt::join(random_.shuffled(outputs), ", "), callee, fmt::join(arguments, ", "));
+  }
+  return body;
 }
 
 std::string Speller::statement(PlainStatement statement) {
@@ -115,6 +128,7 @@ std::string Speller::statement(PlainStatement statement) {
     replace_all(statement.right, array->element(), name);
     if (!array->axes.empty()) clauses.push_back(fmt::format("{} = {}", name, array->element()));
   }
+  if (be_fancy() && random_.one_in(4)) statement.right += " <=> hint(a, 1)";
   return line_of(statement, clauses);
 }
 

@@ -47,8 +47,9 @@ Value read_of(Draft& draft, Array& array, const Axes& scope, Type type) {
   Value value = converted(draft.random, {array.at(subscripts), array.bound}, array.type, type);
   if (guards.empty()) return value;
   const std::string padding = fmt::format("{}({})", name_of(type), draft.random.between(draft.filler(), 1));
-  const std::string_view form = draft.random.pick({"({0} ? {1} : {2})", "({0} ? {1} : {2})", "(!({0}) ? {2} : {1})",
-                                                   "{3}({0} && {1} > 0)", "{3}(!({0}) || {1} != 1)"});
+  const std::string_view form = draft.random.pick(
+      {"({0} ? {1} : {2})", "({0} ? {1} : {2})", "(!({0}) ? {2} : {1})",
+       draft.filler() == 0 ? "{3}({0} && {1} > 0)" : "{3}(!({0} && {1} > 0))", "{3}(!({0}) || {1} != 1)"});
   return {
       fmt::format(fmt::runtime(form), fmt::format("{}", fmt::join(guards, " && ")), value.text, padding, name_of(type)),
       std::max(1.0, value.bound)};
