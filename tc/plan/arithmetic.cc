@@ -75,6 +75,14 @@ Expr folded(const Expr& call) {
   return make_constant(tc::apply(call->builtin, operands));
 }
 
+/// A square, a cube or a fourth power as products, which are as accurate as the builtin and far shorter.
+Expr multiplied_out(const Expr& power) {
+  const double exponent = power[1]->op == Op::Constant ? power[1]->value.real : 0;
+  if (exponent == 1) return power[0];
+  const Expr square = power[0] * power[0];
+  return exponent == 2 ? square : exponent == 3 ? square * power[0] : exponent == 4 ? square * square : power;
+}
+
 struct Chooser {
   const Definition& definition;
   /// For each tensor, whether it is a maximum or a minimum.
@@ -108,6 +116,7 @@ struct Chooser {
     if (!is_floating(node->type)) return node;
     if (node->op == Op::Add || node->op == Op::Subtract) return fuse(node);
     if (node->op == Op::Call && node->newest < 0 && !node->has_reads) return folded(node);
+    if (node->op == Op::Call && node->builtin == Builtin::Pow) return multiplied_out(node);
     if (node->type != Type::Float || !short_cuts) return node;
     if (node->op == Op::Divide && is_shared(node[1])) return divide_by_reciprocal(node[0], node[1]);
     return rough ? roughened(node) : node;

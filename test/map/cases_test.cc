@@ -1,5 +1,6 @@
 // Combinations that are rare among random programs, on the emulator.
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include "tc/core/devices.h"
@@ -27,6 +28,18 @@ TEST(Mappers, TakeAComparisonAsATermOfASubscript) {
   const Example skip{"def f(float(N) X) -> (S) { S +=! X(i + (i > 3)) where i in 0:N - 1 }", {{floats({32})}}};
   EXPECT_EQ(difference(skip), "");
   EXPECT_EQ(Trial(skip).difference_on(open_device("cpu"), {}), "");
+}
+
+TEST(SmallPowers, BecomeProductsWithTheSameSpecialValues) {
+  for (const int exponent : {1, 2, 3, 4}) {
+    const Example power{fmt::format("def f(float(N) X) -> (Y) {{ Y(i) = pow(X(i), {}) }}", exponent),
+                        {{floats({4000})}},
+                        {{.has_edges = true}},
+                        {{.relative = 0x1p-22, .floor = 0x1p-126, .tells_zeros_apart = true}}};
+    Trace trace;
+    EXPECT_EQ(Trial(power).difference_on(open_device("emulator"), {}, &trace), "");
+    EXPECT_EQ(trace.plan.find("pow("), std::string::npos) << trace.plan;
+  }
 }
 
 }  // namespace
