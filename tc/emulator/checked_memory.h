@@ -74,15 +74,13 @@ struct CheckedBuffer {
     for_each_cell(index, [&](std::int64_t cell) {
       const Stamp written = history->writes.get(cell);
       require_order(written, "reads", "wrote", index, thread);
+      const Stamp updated = history->updates.get(cell);
+      require_order(updated, "reads", "updated", index, thread);
       if (history->per_block) {
         if (written < clock->team) [[unlikely]]
           fail("reads", index, thread, "which is unwritten");
-      } else {
-        const Stamp updated = history->updates.get(cell);
-        require_order(updated, "reads", "updated", index, thread);
-        if (!buffer->written && (written != kNever || updated != kNever)) [[unlikely]] {
-          fail("reads", index, thread, "which is read-only, but was written through another buffer");
-        }
+      } else if (!buffer->written && (written != kNever || updated != kNever)) [[unlikely]] {
+        fail("reads", index, thread, "which is read-only, but was written through another buffer");
       }
       history->join(history->reads[cell], clock->phase + thread, *clock);
     });
@@ -116,6 +114,8 @@ struct CheckedBuffer {
     for_each_cell(index, [&](std::int64_t cell) {
       require_order(history->writes.get(cell), "updates", "wrote", index, thread);
       require_order(history->reads.get(cell), "updates", "read", index, thread);
+      if (history->per_block && history->writes.get(cell) < clock->team) [[unlikely]]
+        fail("updates", index, thread, "which is unwritten");
       history->join(history->updates[cell], clock->phase + thread, *clock);
     });
     put<T>(index, change(fetch<T>(index, "updates", thread)));

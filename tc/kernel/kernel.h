@@ -79,7 +79,7 @@ struct Store {
   Expr index, predicate;
 };
 
-/// Combines each value into its element of a global buffer, indivisibly. Any type but the 16-bit floats.
+/// Combines each value into its element, indivisibly. Any type but the 16-bit floats; in shared memory, one lane.
 struct Atomic {
   Reducer reducer = Reducer::Sum;
   std::vector<Expr> values;
@@ -159,7 +159,7 @@ struct ReduceLanes {
 // *fragment*: lane l has the elements of row l / 4 in the columns 2 * (l % 4) and 2 * (l % 4) + 1. Two elements of 16
 // bits share a `uint32`, the first in its low half.
 
-/// Defines the `uint32` `variable` as the bits of two values of one 16-bit float type, or of one float.
+/// Defines the `uint32` `variable` as the bits of two values of one 16-bit float type or of `uint16`, or of one float.
 struct Pack {
   Expr variable;
   std::vector<Expr> values;

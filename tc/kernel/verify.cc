@@ -97,7 +97,9 @@ class Verifier {
 
   void check_form(const Atomic& atomic) const {
     const Buffer& buffer = check_access(atomic.buffer, atomic.index, atomic.predicate, atomic.values);
-    ensure(buffer.written && buffer.space == Space::Global && !is_16_bit_float(buffer.type), "a bad atomic target");
+    ensure(
+        buffer.written && (buffer.space == Space::Global || atomic.values.size() == 1) && !is_16_bit_float(buffer.type),
+        "a bad atomic target");
   }
 
   void check_form(const AsyncCopy& copy) const {
@@ -189,7 +191,7 @@ class Verifier {
   static void check_form(const Pack& pack) {
     ensure(pack.variable->type == Type::UInt32 &&
                (are(pack.values, 2, Type::Half) || are(pack.values, 2, Type::BFloat16) ||
-                are(pack.values, 1, Type::Float)),
+                are(pack.values, 2, Type::UInt16) || are(pack.values, 1, Type::Float)),
            "a bad pack");
   }
 

@@ -6,6 +6,7 @@
 
 #include "tc/base/error.h"
 #include "tc/map/mapper.h"
+#include "tc/map/scatter_copy.h"
 #include "tc/map/tiling_cost.h"
 #include "tc/plan/expressions.h"
 
@@ -14,12 +15,16 @@ namespace {
 
 constexpr int kMovesForEachLoop = 240;
 constexpr std::int64_t kThreadsForStages = 256;
+constexpr double kWorkOfSharedAtomic = 12;
+constexpr double kIdleMicroseconds = 1.5;
 
 /// The group with one loop over all its shared axes, whose vectors may then run across the ends of rows.
 Group flattened(const Group& group) {
   ExprMap<Expr> coordinates;
   const Expr all = merge_axes(group.shared, group.shared[0]->id, "element", coordinates);
-  Group result{{all}, {group.stages[0].rewritten(Rewriter(std::move(coordinates)))}, group.stored};
+  Group result = group;
+  result.shared = {all};
+  result.stages = {group.stages[0].rewritten(Rewriter(std::move(coordinates)))};
   for (Definition& definition : result.stages[0].reductions) definition.axes = {all};
   for (Definition& definition : result.stages[0].pointwise) definition.axes = {all};
   return result;
@@ -53,7 +58,15 @@ class AffineMapping final : public Mapping {
       throw OptionsError(fmt::format("the options allow {} bytes of shared memory, but {} has {}",
                                      *settings.max_shared_memory, context.target.name, most));
     }
-    const std::int64_t budget = std::min(most, settings.max_shared_memory.value_or(most));
+    std::int64_t budget = std::min(most, settings.max_shared_memory.value_or(most));
+    if (const std::int64_t copy = bytes_of_scatter_copy(schedule_.group, context);
+        copy > 0 && copy <= budget && settings.grid.empty()) {
+      schedule_.copies_scatter = true;
+      on_chip_bytes_ = copy;
+      budget -= copy;
+      schedule_.models[0].outer.clear();
+      schedule_.models[0].inner_work += kWorkOfSharedAtomic;
+    }
     for (const Expr& loop : schedule_.models.back().band.loops) {
       if (contains(schedule_.group.shared, loop)) schedule_.loops.push_back(loop);
     }
@@ -72,7 +85,9 @@ class AffineMapping final : public Mapping {
     schedule_.min_blocks = blocks_to_compile_for(demand(), context.target);
   }
 
-  double microseconds() const override { return map::microseconds(demand(), context_.target); }
+  double microseconds() const override {
+    return schedule_.group.only_if ? kIdleMicroseconds : map::microseconds(demand(), context_.target);
+  }
 
   Demand demand() const {
     Demand demand = demand_of(schedule_.models[0], schedule_.tilings[0], context_.target);
@@ -109,6 +124,7 @@ class AffineMapping final : public Mapping {
       bands.push_back(schedule_.models[stage].band);
       text += describe(schedule_.models[stage], schedule_.tilings[stage]);
     }
+    if (schedule_.copies_scatter) text += "  each block scatters into a copy in shared memory\n";
     return "mapper affine\n" + poly::describe_schedule(nests, bands, schedule_.loops) + "\n" + text;
   }
 
@@ -202,7 +218,7 @@ Layout tile_layout(const Definition& definition, const AffineSchedule& schedule)
 
 std::unique_ptr<Mapping> map_affine(const Group& fused, const Context& context, const KernelSettings& settings,
                                     const Effort& effort) {
-  const bool distribute = context.settings.intra_tile_schedule.fusion_strategy == FusionStrategy::Min;
+  const bool distribute = !fused.only_if && context.settings.intra_tile_schedule.fusion_strategy == FusionStrategy::Min;
   const Group group = distribute ? make_group(fused.definitions(), fused.stored, true) : fused;
   const bool is_open = !states_tiling(settings);
   std::unique_ptr<Mapping> best;

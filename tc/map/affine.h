@@ -16,6 +16,8 @@ struct AffineSchedule {
   std::vector<Tiling> tilings;
   /// The tensors that go from stage to stage through shared memory. Any others go through global memory.
   std::set<int> on_chip;
+  /// Whether each block scatters into a copy of its own.
+  bool copies_scatter = false;
   int min_blocks = 0;
 };
 

@@ -3,6 +3,7 @@
 #include "tc/base/error.h"
 #include "tc/map/accumulators.h"
 #include "tc/map/affine.h"
+#include "tc/map/scatter_copy.h"
 #include "tc/map/staging.h"
 #include "tc/program/simplify.h"
 
@@ -135,7 +136,10 @@ class StageEmitter {
   }
 
   void finish(std::span<const Definition> pointwise, std::span<const Point> points) {
-    if (!pointwise.empty() && pointwise[0].scatter) return emitter_.scatter(pointwise[0], points);
+    if (!pointwise.empty() && pointwise[0].scatter) {
+      const auto copy = passed_.find(pointwise[0].tensor);
+      return emitter_.scatter(pointwise[0], points, copy == passed_.end() ? nullptr : &copy->second);
+    }
     emitter_.compute(pointwise, points);
     for (const Definition& definition : stage_.definitions()) write(definition, points);
   }
@@ -177,16 +181,26 @@ class GroupEmitter {
         emitter_(builder_, schedule.group, context, schedule.settings) {}
 
   kernel::Kernel emit() && {
-    if (by_dimension_) {
-      for_each_tile({});
-    } else {
-      builder_.loop("tile", builder_.block_index(), make_index(total_tiles()), grid_[0],
-                    [&](const Expr& tile) { emit_tile(coordinates_of(tile, counts_), total_tiles() > grid_[0]); });
-    }
+    const Expr& only_if = schedule_.group.only_if;
+    const Point anywhere{{}, make_bool(true)};
+    builder_.when(only_if ? emitter_.evaluate({&only_if, 1}, {&anywhere, 1})[0][0] : make_bool(true), [&] {
+      if (!schedule_.copies_scatter) return emit_tiles();
+      with_scatter_copy(emitter_, scatter(), context_.tensors[scatter().tensor], [&](const Array& copy) {
+        copies_[scatter().tensor] = copy;
+        emit_tiles();
+      });
+    });
     return std::move(builder_).finish(schedule_.min_blocks);
   }
 
  private:
+  const Definition& scatter() const { return schedule_.group.stages[0].pointwise[0]; }
+
+  void emit_tiles() {
+    if (by_dimension_) return for_each_tile({});
+    builder_.loop("tile", builder_.block_index(), make_index(total_tiles()), grid_[0],
+                  [&](const Expr& tile) { emit_tile(coordinates_of(tile, counts_), total_tiles() > grid_[0]); });
+  }
   static std::vector<std::int64_t> tile_counts(const AffineSchedule& schedule) {
     std::vector<std::int64_t> counts = extents_of(schedule.loops);
     for (std::size_t loop = 0; loop < counts.size(); ++loop)
@@ -203,6 +217,9 @@ class GroupEmitter {
   }
 
   kernel::Extents grid() const {
+    if (schedule_.copies_scatter)
+      return {std::min(total_tiles(), blocks_for_scatter_copy(scatter(), schedule_.tilings[0].threads(), context_)), 1,
+              1};
     if (!by_dimension_) return {std::min(total_tiles(), kMostBlocks[0]), 1, 1};
     kernel::Extents grid{1, 1, 1};
     for (std::size_t d = 0; d < std::min(schedule_.settings.grid.size(), counts_.size()); ++d) {
@@ -240,7 +257,7 @@ class GroupEmitter {
     ExprMap<Expr> origins;
     for (std::size_t loop = 0; loop < tile.size(); ++loop)
       origins.emplace(schedule_.loops[loop], tile[loop] * schedule_.tiles[loop]);
-    std::map<int, Array> passed;
+    std::map<int, Array> passed = copies_;
     const std::set<int> crossing = schedule_.group.passed_between_stages();
     for (const Definition& definition : schedule_.group.definitions()) {
       const int tensor = definition.tensor;
@@ -276,6 +293,8 @@ class GroupEmitter {
   kernel::Extents grid_;
   kernel::Builder builder_;
   Emitter emitter_;
+  /// The block's own copy of what it scatters into, if it has one.
+  std::map<int, Array> copies_;
 };
 
 }  // namespace

@@ -237,9 +237,10 @@ Array Emitter::keep_tile(const Definition& definition, const Layout& tile, const
   return array;
 }
 
-void Emitter::scatter(const Definition& definition, std::span<const Point> points) {
+void Emitter::scatter(const Definition& definition, std::span<const Point> points, const Array* copy) {
   const std::vector<Write> writes = locate(definition.element(), points, definition.value);
-  memory_.store(memory_.global(definition.tensor), writes, reducer_on(definition.value->type, definition.reducer));
+  memory_.store(copy != nullptr ? *copy : memory_.global(definition.tensor), writes,
+                reducer_on(definition.value->type, definition.reducer));
 }
 
 void Emitter::comment(const Stage& stage) {

@@ -74,8 +74,8 @@ class Emitter {
   /// `origins` of some axes, and at 0 along the others.
   Array keep_tile(const Definition& definition, const Layout& tile, const ExprMap<Expr>& origins);
 
-  /// Evaluates a scatter, and performs it.
-  void scatter(const Definition& definition, std::span<const Point> points);
+  /// Evaluates a scatter, and performs it: into `copy` if that is given.
+  void scatter(const Definition& definition, std::span<const Point> points, const Array* copy = nullptr);
 
   /// Names the source statements in the kernel.
   void comment(const Stage& stage);

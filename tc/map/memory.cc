@@ -213,7 +213,8 @@ std::vector<Expr> Memory::load(std::span<const Expr> reads) {
 }
 
 void Memory::store(const Array& array, std::span<const Write> writes, Reducer reducer) {
-  Runs runs(merges_);
+  // Shared memory has no atomics on vectors.
+  Runs runs(merges_ && (reducer == Reducer::None || builder_.buffer(array.buffer).space == kernel::Space::Global));
   for (std::size_t i = 0; i < writes.size(); ++i) {
     if (!is_false(writes[i].predicate)) runs.add(array, writes[i].value->type, writes[i].subscripts, i);
   }

@@ -85,7 +85,9 @@ class Packer {
   bool transpose(Operand& operand) {
     if (!operand.is_plain()) return false;
     const Expr& read = operand.read;
-    const auto last = std::ranges::find(read->operands, product_.coordinates().at(product_.step_axes.back()));
+    const Expr innermost = product_.coordinates().at(product_.step_axes.back());
+    const auto last = std::ranges::find_if(
+        read->operands, [&](const Expr& subscript) { return !mentions(subscript - innermost, product_.step); });
     const std::vector<std::int64_t> shape = tensors_[read->id].layout.shape;
     if (last == read->operands.end() || shape[last - read->operands.begin()] == 1) return false;
     std::vector<Expr> from, axes, subscripts;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "tc/base/error.h"
+#include "tc/map/recast.h"
 #include "tc/plan/expressions.h"
 #include "tc/plan/split.h"
 
@@ -245,6 +246,60 @@ MappedGroup select_mapping(const Group& group, const Context& context, const Ker
   return usual;
 }
 
+/// Nothing unless the group is better off recast, or the settings ask for a product.
+std::optional<Recast> recast_of(const Group& group, const Context& context, const KernelSettings& own) {
+  // A smaller product takes less time than the further launches.
+  constexpr double kLeastTermsForProcessor = 1 << 20;
+  constexpr double kLeastReuse = 12;
+  if (group.is_chain || group.stages.size() > 1 || group.stages[0].reductions.empty()) return std::nullopt;
+  const bool is_asked =
+      own.mapper ? own.mapper == MapperKind::Contraction : leaves_mapper_open(own) && own.tile_operation;
+  const double terms = points_of(group.shared) * points_of(group.stages[0].reduced);
+  const bool is_open = own == KernelSettings{} && terms >= kLeastTermsForProcessor * context.target.processors;
+  if ((!is_asked && !is_open) || std::ranges::any_of(group.definitions(), has_checks, &Definition::value))
+    return std::nullopt;
+  Recast recast{.product = group};
+  const bool is_cut = cut_into_digits(recast, context.tensors);
+  const bool is_padded = context.target.is_gpu() && pad_with_zeros(recast, context.tensors);
+  const std::optional<Product> product =
+      is_cut || is_padded ? as_product(recast.product, context.tensors) : std::nullopt;
+  return product && (is_asked || reuse_of(*product) >= kLeastReuse) ? std::optional(std::move(recast)) : std::nullopt;
+}
+
+MappedGroup map_recast(const Recast& recast, const Context& context, KernelSettings own, const Effort& effort,
+                       const Notes& notes) {
+  own.mapper = MapperKind::Contraction;
+  MappedGroup mapped = select_mapping(recast.product, context, own, effort, notes);
+  const auto add = [&](const Group& group, std::size_t place) {
+    // What seldom has work should start few blocks, and be quick to compile.
+    const KernelSettings idle{.mapper = MapperKind::Affine,
+                              .grid = {8 * context.target.processors},
+                              .use_shared_memory = false,
+                              .threads = {128},
+                              .flatten = true};
+    MappedGroup other = select_mapping(group, context, group.only_if ? idle : KernelSettings{}, {effort.scale}, {});
+    if (place <= mapped.main) mapped.main += other.kernels.size();
+    mapped.kernels.insert(mapped.kernels.begin() + static_cast<std::ptrdiff_t>(place),
+                          std::move_iterator(other.kernels.begin()), std::move_iterator(other.kernels.end()));
+  };
+  for (const Group& group : recast.before) add(group, 0);
+  for (const Group& group : recast.after) add(group, mapped.kernels.size());
+  return mapped;
+}
+
+MappedGroup select_form(const Group& group, const Context& context, const KernelSettings& own, const Effort& effort,
+                        const Notes& notes) {
+  const std::size_t rows = context.tensors.size();
+  try {
+    if (const std::optional<Recast> recast = recast_of(group, context, own))
+      return map_recast(*recast, context, own, effort, notes);
+  } catch (const OptionsError& error) {
+    notes.add("a recast product", error.what());
+  }
+  context.tensors.resize(rows);
+  return select_mapping(group, context, own, effort, notes);
+}
+
 }  // namespace
 
 std::string title_of(const Mapping& mapping) {
@@ -271,13 +326,13 @@ MappedGroup map_group(const Group& group, Tensors& tensors, const Target& target
   const Context context{tensors, target, settings};
   if (is_preference(own, target)) {
     try {
-      return select_mapping(group, context, own, effort, notes);
+      return select_form(group, context, own, effort, notes);
     } catch (const OptionsError&) {
       notes.add("the tile operation of the options", "it does not suit these operands");
-      return select_mapping(group, context, {}, effort, notes);
+      return select_form(group, context, {}, effort, notes);
     }
   }
-  return select_mapping(group, context, own, effort, notes);
+  return select_form(group, context, own, effort, notes);
 }
 
 }  // namespace tc::map

@@ -19,16 +19,18 @@ Exits::Exits(Stage stage_in_loops, std::array<Expr, 2> loops, const std::set<int
     if (!stored.contains(definition.tensor)) continue;
     const Expr element = definition.element();
     Exit& exit = exits.emplace_back(definition);
+    const bool is_byte = size_of(element->type) == 1;
+    const Type held = is_byte ? Type::UInt16 : element->type;
     // An accumulator's element is written by the thread that read it.
-    exit.staged = tensors[definition.tensor].accumulator == Reducer::None && is_16_bit_float(element->type) &&
-                  type.value_or(element->type) == element->type && extent_of(sides[1]) >= 16 &&
+    exit.staged = tensors[definition.tensor].accumulator == Reducer::None && (is_byte || is_16_bit_float(held)) &&
+                  type.value_or(held) == held && extent_of(sides[1]) >= 16 &&
                   describe_write(definition, sides, tensors).steps[1] == 1;
     exit.lanes = kVectorBytes / size_of(element->type);
     while (exit.lanes > 1 && !makes_vector(element, make_bool(true), sides[1], exit.lanes, tensors)) exit.lanes /= 2;
     if (!exit.staged) continue;
-    type = element->type;
+    type = held;
     // The engine clips a row only to 16 bytes.
-    if (extent_of(sides[1]) % 8 == 0) exit.box = as_box(element, sides[1], sides[0], tensors);
+    if (!is_byte && extent_of(sides[1]) % 8 == 0) exit.box = as_box(element, sides[1], sides[0], tensors);
     as_boxes = as_boxes && exit.box;
   }
   as_boxes = as_boxes && type;
@@ -67,9 +69,8 @@ void SlabWriter::prefetch(const Slab& slab) { prefetch(slab, 0, lookahead()); }
 
 Expr SlabWriter::stage_piece(const Definition& definition, std::span<const Point> points) {
   std::vector<Expr> pairs;
-  for (std::size_t i = 0; i < points.size(); i += 2)
-    pairs.push_back(
-        builder_.pack({emitter_.value_at(definition, points[i]), emitter_.value_at(definition, points[i + 1])}));
+  const auto held = [&](std::size_t i) { return cast(*exits_.type, emitter_.value_at(definition, points[i])); };
+  for (std::size_t i = 0; i < points.size(); i += 2) pairs.push_back(builder_.pack({held(i), held(i + 1)}));
   pairs.resize(kPieceColumns / 4, Expr(pairs.back()));
   Expr start = warp_ * (exits_.shared_bytes() / 2);
   if (exits_.as_boxes) {
@@ -119,7 +120,7 @@ void SlabWriter::copy_out(const Exits::Exit& exit, const Slab& piece, const Expr
       }
     }
     const std::vector<Expr> values = emitter_.memory().load(reads);
-    for (std::size_t i = 0; i < writes.size(); ++i) writes[i].value = values[i];
+    for (std::size_t i = 0; i < writes.size(); ++i) writes[i].value = cast(exit.definition.value->type, values[i]);
     emitter_.memory().store(emitter_.memory().global(exit.definition.tensor), writes);
   });
 }

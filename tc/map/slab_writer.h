@@ -5,9 +5,9 @@
 
 namespace tc::map {
 
-/// How the results of a stage leave a warpgroup's accumulators. A thread has only pairs of neighbours, so results of 16
-/// bits pass through a buffer of the warp's own, 64 columns at a time, and go out in whole lines: as boxes if all of
-/// them can, and else as vectors.
+/// How the results of a stage leave a warpgroup's accumulators. A thread has only pairs of neighbours, so results of 8
+/// or 16 bits pass through a buffer of the warp's own, 64 columns at a time, and go out in whole lines: as boxes if all
+/// of them can, and else as vectors.
 struct Exits {
   struct Exit {
     Definition definition;
@@ -26,7 +26,7 @@ struct Exits {
   Stage stage;
   std::array<Expr, 2> sides;
   std::vector<Exit> exits;
-  /// Of the staged results, if there are any.
+  /// What holds the staged results in the buffer, if there are any.
   std::optional<Type> type;
   bool as_boxes = true;
   /// The registers that the stage's loads fill for 64 columns.

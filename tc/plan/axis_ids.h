@@ -14,6 +14,8 @@ constexpr int kPart = 6 * kRange;
 constexpr int kPacking = 7 * kRange;
 /// The loops of a CPU's nest, and its lanes.
 constexpr int kCpu = 8 * kRange;
+/// The digits into which a product cuts its axes.
+constexpr int kRecast = 9 * kRange;
 /// Loops that stand for sets of axes: a product's or a row's, which never meet; a chain's, and those of its second
 /// product within a tile.
 constexpr int kProduct = 16 * kRange, kRow = kProduct;

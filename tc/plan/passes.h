@@ -25,6 +25,9 @@ Expr with_rough_builtins(const Expr& expr);
 /// Replaces the reads of a pointwise temporary by its value, where recomputing costs less than storing.
 void inline_pointwise(Dataflow& flow, const Target& target);
 
+/// Where only one box of a temporary reduction is read, computes just that, so that its reader can be its epilogue.
+void crop_reductions(Dataflow& flow);
+
 /// Puts last the reduced axis along which the reads move least.
 void order_reduced_axes(Dataflow& flow);
 

@@ -39,6 +39,7 @@ Plan make_plan(const Program& program, const Settings& settings, const Target& t
   choose_arithmetic(flow, target, settings.exact_math.value_or(false));
   if (strategy != FusionStrategy::Min) inline_pointwise(flow, target);
   remove_dead_definitions(flow);
+  crop_reductions(flow);
   if (target.has_mma()) hoist_common_factors(flow);
   order_reduced_axes(flow);
   if (target.is_gpu()) pack_operands(flow);

@@ -1,16 +1,15 @@
 // Combinations that are rare among random programs, on the emulator.
 
 #include <fmt/core.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "tc/core/devices.h"
 #include "tc/options/mapping_options.h"
+#include "test/map/fixtures.h"
 #include "test/map/trial.h"
 
 namespace tc::test {
 namespace {
-
-Argument floats(std::vector<std::int64_t> shape) { return {Layout::dense(Type::Float, std::move(shape))}; }
 
 std::string difference(const Example& example, const MappingOptions& options = {}) {
   return Trial(example).difference_on(open_device("emulator"), options.settings());
@@ -28,6 +27,44 @@ TEST(Mappers, TakeAComparisonAsATermOfASubscript) {
   const Example skip{"def f(float(N) X) -> (S) { S +=! X(i + (i > 3)) where i in 0:N - 1 }", {{floats({32})}}};
   EXPECT_EQ(difference(skip), "");
   EXPECT_EQ(Trial(skip).difference_on(open_device("cpu"), {}), "");
+}
+
+TEST(Histogram, IsCountedInSharedMemoryWhereManyPointsGoToFewBins) {
+  for (const char* statement : {"float(4) Y) { Y(I(n)) +=! X(n) }", "int8(4) Y) { Y(I(n)) max= int8(X(n)) }",
+                                "double(4,2) Y) { Y(I(n), n % 2) *=! X(n) > 0 ? -1 : 1 }"}) {
+    for (const std::int64_t points : {100, 5001}) {
+      Trace trace;
+      const Example example =
+          example_of(fmt::format("def f(float(N) X, int32(N) I) -> ({}", statement), {{points}, {points}});
+      EXPECT_EQ(Trial(example).difference_on(small_emulator(), {}, &trace), "");
+      EXPECT_EQ(trace.schedule.find("scatters into a copy") != std::string::npos, points > 100) << statement;
+    }
+  }
+}
+
+TEST(Warpgroups, SendResultsOfOneByteThroughTheirBuffer) {
+  for (const char* result : {"int8(20 * S(m,n))", "uint8(S(m,n))", "S(m,n) > 0"}) {
+    for (const std::int64_t columns : {128, 77}) {
+      const std::string source = fmt::format(
+          "def f(half(M,K) X, half(N,K) W) -> (Y) {{ S(m,n) +=! float(X(m,k)) * W(n,k)  Y(m,n) = {} }}", result);
+      const Settings settings{
+          .kernel = {.threads = {32, 4}, .thread_tile = {2, 32}, .tile_operation = TileOperation::Wgmma}};
+      Trial trial(example_of(source, {{70, 32}, {columns, 32}}));
+      const PrintedDef def = print_def(trial.program(), settings, *small_emulator());
+      EXPECT_THAT(def.lowered.kernels.back().buffers,
+                  testing::Contains(testing::Field(&kernel::Buffer::name, "leaving")));
+      EXPECT_EQ(trial.difference_of(def, small_emulator()), "");
+    }
+  }
+}
+
+TEST(Cropping, LeavesOneKernelThatComputesOnlyWhatIsRead) {
+  const Example example = example_of(R"(def f(float(M,K) A, float(K,N) B) -> (Y) {
+    C(m,n) +=! A(m,k) * B(k,n)  Y(n,m) = 2 * C(m + 3,n + 1) where m in 0:M - 5, n in 0:N - 1 })",
+                                     {{30, 9}, {9, 20}});
+  Trace trace;
+  EXPECT_EQ(Trial(example).difference_on(small_emulator(), {}, &trace), "");
+  EXPECT_THAT(trace.plan, testing::HasSubstr("workspace: 0 bytes"));
 }
 
 TEST(SmallPowers, BecomeProductsWithTheSameSpecialValues) {

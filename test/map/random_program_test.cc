@@ -116,6 +116,7 @@ TEST(RandomPrograms, ReachEveryMapperAndAgreeWithTheEvaluatorOnTheEmulator) {
                  {"kernel with teams", 0.5},
                  {"kernel with clusters", 0.3},
                  {"kernel with atomics", 2},
+                 {"kernel that looks for infinities", 1},
                  {"kernel with checks", 5},
                  {"kernel with asynchronous copies", 5},
                  {"kernel that loads boxes", 3},

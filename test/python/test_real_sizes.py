@@ -79,6 +79,24 @@ def convolution(draw):
     return source, inputs, lambda x, k: F.conv2d(x, k, stride=stride, padding=pad), EXACT
 
 
+def transposed_convolution(draw):
+    size, stride, channels, features = draw.choice([2, 3, 4]), draw.choice([1, 2, 2, 3]), draw.size(256), draw.size(256)
+    height, width = (draw.size(draw.elements**0.22) for _ in "hw")
+    images = draw.size(draw.elements / (4 * height * width * max(channels, features * stride**2)))
+    source = f"""def f(T(N,C,H,W) X, T(C,O,R,S) K) -> (Y) {{
+      Y(n,o,{stride} * h + r,{stride} * w + s) +=! X(n,c,h,w) * K(c,o,r,s) }}"""
+    x, k = draw.tensor(images, channels, height, width), draw.tensor(channels, features, size, size)
+    if draw.random() < 0.3:
+        k[0, 0, 0, 0] = math.nan
+
+    def peer(x, k):
+        y = F.conv_transpose2d(x, k.nan_to_num(), stride=stride)
+        y[:, 0, : stride * height : stride, : stride * width : stride] += 0 * k[0, 0, 0, 0]
+        return y
+
+    return source, (x, k), peer, {**EXACT, "equal_nan": True}
+
+
 def attention(draw):
     size, group, side = draw.choice([24, 32, 64, 80, 128, 256]), draw.choice([1, 1, 4]), math.isqrt(draw.elements)
     queries = draw.size(side / 2)
@@ -153,6 +171,15 @@ def lookup(draw):
     return source, [table, index], lambda x, i: torch.zeros_like(x).index_add_(0, i, x.flip(0)[i]), EXACT
 
 
+def histogram(draw):
+    bins, count = draw.size(16384), draw.size(draw.elements / 8)
+    source = f"""def f(T(N) X, int64(N) I) -> (float({bins}) Sums, int32({bins}) Counts) {{
+      Sums(I(n)) +=! float(X(n))
+      Counts(I(n)) +=! 1 }}"""
+    index = torch.randint(bins, (count,), generator=draw.generator, device=draw.device)
+    return source, [draw.tensor(count), index], lambda x, i: (i.bincount(x, bins), i.bincount(minlength=bins)), EXACT
+
+
 def as_tuple(result):
     return tuple(result) if isinstance(result, (tuple, list)) else (result,)
 
@@ -172,7 +199,20 @@ def fault_of(kind, seed, device, elements):
     return None
 
 
-@pytest.mark.parametrize("kind", [product, convolution, attention, normalisation, totals, rearrangement, lookup])
+KINDS = [
+    product,
+    convolution,
+    transposed_convolution,
+    attention,
+    normalisation,
+    totals,
+    rearrangement,
+    lookup,
+    histogram,
+]
+
+
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("device", "elements", "count"), [("cpu", 1 << 19, 2), ("cuda", 1 << 25, 16)])
 def test_agrees_with_torch(kind, device, elements, count):
     if device == "cuda" and not torch.cuda.is_available():

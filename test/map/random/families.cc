@@ -117,6 +117,7 @@ constexpr Family kFamilies[] = {
     {"tiles", 1, Aim::Contraction, write_tiles},
     {"products", 3, Aim::TensorCores, write_product},
     {"convolutions", 1, Aim::TensorCores, write_convolution},
+    {"transposed convolutions", 1, Aim::TensorCores, write_transposed_convolution},
     {"chains", 3, Aim::Chain, write_chain},
 };
 

@@ -78,6 +78,10 @@ void note_kernel(const kernel::Kernel& kernel, Features& features) {
   features.note(kernel.team > 1, "kernel with teams");
   features.note(kernel.cluster > 1, "kernel with clusters");
   features.note(kernel.grid[0] > 1, "kernel with several blocks");
+  for (const kernel::Buffer& buffer : kernel.buffers) {
+    features.note(buffer.name.ends_with("_special"), "kernel that looks for infinities");
+    features.note(buffer.name == "leaving" && buffer.type == Type::UInt16, "kernel whose bytes leave through a buffer");
+  }
   features.note(kernel.can_fail, "kernel with checks");
   kernel::for_each_statement(kernel.body, [&](const kernel::Stmt& stmt) {
     features.note(std::holds_alternative<kernel::Atomic>(stmt.form), "kernel with atomics");
@@ -127,6 +131,7 @@ std::set<std::string> features_of(const Lowered& lowered, const Trace& trace) {
   for (std::string line; std::getline(lines, line); last = line) {
     features.note(line.starts_with("mapper "), line.substr(0, line.find(", on one thread")));
     features.note(number_after(line, " split ") > 1, "kernel of a split");
+    features.note(line.find("scatters into a copy") != std::string::npos, "kernel with a copy to scatter into");
     features.note(line.find("runs in the launch of") != std::string::npos, "kernel that shares a launch");
     const std::int64_t chunk = number_after(line, "reduced in chunks of ");
     features.note(chunk > 0 && chunk < number_after(line, " in 0:"), "kernel with chunks");

@@ -106,6 +106,18 @@ Window random_window(Random& random, Scale scale) {
   return window;
 }
 
+Window window_within(Random& random, Scale scale, std::int64_t most_small_points) {
+  Window window;
+  do {
+    window = random_window(random, scale);
+  } while (points_in(window.scope()) > (scale == Scale::Large ? 1'000'000'000'000 : most_small_points));
+  return window;
+}
+
+Axes laid_out(bool channels_last, const Axes& outer, const Axis& channel, const Axes& space) {
+  return concatenated(outer, channels_last ? concatenated(space, {channel}) : concatenated({channel}, space));
+}
+
 }  // namespace
 
 std::vector<Axes> axes_around_tiles(Random& random, std::span<const std::string_view> names, double most_points) {
@@ -204,17 +216,50 @@ void write_product(Draft& draft, Scale scale) {
   add_epilogues(draft, type, kept);
 }
 
+void write_transposed_convolution(Draft& draft, Scale scale) {
+  Random& random = draft.random;
+  const Type type = random.pick({Type::Half, Type::BFloat16, Type::Float});
+  const Window window = window_within(random, scale, 100'000);
+  const Axes outer = concatenated(window.images, window.groups);
+  Axes sizes = window.places;
+  std::vector<std::string> places, guards;
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    const Axis &place = window.places[d], &tap = window.taps[d];
+    const std::int64_t stride = random.pick({1, 1, 2, 2, 3}), padding = random.one_in(2) ? (tap.extent - 1) / 2 : 0;
+    sizes[d].extent = stride * (place.extent - 1) + tap.extent - 2 * padding + (random.one_in(3) ? stride - 1 : 0);
+    const std::string subscript = fmt::format("{} * {} + {} - {}", stride, place.name, tap.name, padding);
+    places.push_back(padding > 0 ? fmt::format("min(max({}, 0), {})", subscript, sizes[d].extent - 1) : subscript);
+    if (padding > 0) guards.push_back(fmt::format("{0} >= 0 && {0} < {1}", subscript, sizes[d].extent));
+  }
+  const bool channels_last = random.one_in(2);
+  // No zero of the padding may meet an infinity or a NaN.
+  const auto factor = [&](const Axes& axes) {
+    Array& input =
+        draft.add_input(type, axes, {.outliers = random.pick<std::vector<double>>({{}, {}, {NAN}, {INFINITY}})});
+    input.is_open = false;
+    return input.element();
+  };
+  const std::string image = factor(laid_out(channels_last, outer, window.channel, window.places));
+  const std::string weight =
+      factor(laid_out(channels_last, concatenated(window.groups, {window.channel}), window.filter, window.taps));
+  const Axes kept = laid_out(channels_last, outer, window.filter, sizes);
+  Array& sum = draft.add_tensor(random.pick({type, Type::Float}), kept);
+  sum.is_declared = true;
+  sum.bound = 10 * static_cast<double>(points_in(window.taps) * window.channel.extent) + 3;
+  for (std::size_t d = 0; d < sizes.size(); ++d) sizes[d].name = places[d];
+  const std::string term = fmt::format("float({}) * {}", image, weight);
+  draft.write(sum, sum.at(names_of(laid_out(channels_last, outer, window.filter, sizes))),
+              random.one_in(6) ? "+=" : "+=!",
+              guards.empty() ? term : fmt::format("{} ? {} : 0", fmt::join(guards, " && "), term), window.scope());
+  add_epilogues(draft, type, kept);
+}
+
 void write_convolution(Draft& draft, Scale scale) {
   Random& random = draft.random;
   const Type type = random.pick({Type::Half, Type::BFloat16, Type::Float});
-  Window window;
-  do {
-    window = random_window(random, scale);
-  } while (points_in(window.scope()) > (scale == Scale::Large ? 1'000'000'000'000 : 300'000));
+  const Window window = window_within(random, scale, 300'000);
   const bool channels_last = random.one_in(2);
-  const auto laid_out = [&](const Axes& outer, const Axis& channel, const Axes& space) {
-    return concatenated(outer, channels_last ? concatenated(space, {channel}) : concatenated({channel}, space));
-  };
+
   Axes sizes = window.places;
   std::vector<std::string> guards;
   for (std::size_t d = 0; d < sizes.size(); ++d) {
@@ -226,14 +271,15 @@ void write_convolution(Draft& draft, Scale scale) {
     if (padding > 0) guards.push_back(fmt::format("{0} >= 0 && {0} < {1}", sizes[d].name, sizes[d].extent));
   }
   const Axes outer = concatenated(window.images, window.groups);
-  Array& image = draft.add_input(type, laid_out(outer, window.channel, sizes), {});
+  Array& image = draft.add_input(type, laid_out(channels_last, outer, window.channel, sizes), {});
   image.is_open = false;
-  const Axes filters = laid_out(concatenated(window.groups, {window.filter}), window.channel, window.taps);
+  const Axes filters =
+      laid_out(channels_last, concatenated(window.groups, {window.filter}), window.channel, window.taps);
   const std::string weight =
       random.one_in(4) ? narrow_factor(draft, type, filters).text : draft.add_input(type, filters, {}).element();
   const std::string_view form =
       guards.empty() ? "float({1}) * {2}" : random.pick({"float({0} ? {1} : 0) * {2}", "{0} ? float({1}) * {2} : 0"});
-  const Axes kept = laid_out(outer, window.filter, window.places);
+  const Axes kept = laid_out(channels_last, outer, window.filter, window.places);
   Array& sum = draft.add_tensor(Type::Float, kept);
   sum.bound = 21 * static_cast<double>(points_in(window.taps) * window.channel.extent);
   draft.write(sum, sum.element(), "+=!",

@@ -39,6 +39,7 @@ void add_builtins(Draft& draft);
 /// Products and convolutions whose factors are exact in 16 bits, or else in TF32.
 void write_product(Draft& draft, Scale scale);
 void write_convolution(Draft& draft, Scale scale);
+void write_transposed_convolution(Draft& draft, Scale scale);
 /// A large intermediate that is reduced again.
 void write_chain(Draft& draft, Scale scale);
 

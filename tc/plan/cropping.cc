@@ -1,0 +1,60 @@
+#include <map>
+
+#include "tc/plan/expressions.h"
+#include "tc/plan/passes.h"
+
+namespace tc {
+namespace {
+
+/// Whether the read takes a smaller box out of its tensor, with an axis of its own for each dimension.
+bool is_crop(const Expr& read, const Tensor& tensor) {
+  ExprSet axes;
+  double elements = 1;
+  for (std::size_t d = 0; d < read->operands.size(); ++d) {
+    const Interval range = read[d]->range;
+    if (!is_affine(read[d]) || !Interval{0, tensor.layout.shape[d] - 1}.contains(range)) return false;
+    const Expr axis = read[d] - range.low;
+    if (axis->op != Op::Constant && (axis->op != Op::Variable || !axes.insert(axis).second)) return false;
+    elements *= real(range.size());
+  }
+  return elements < elements_of(tensor);
+}
+
+void crop(Definition& producer, Definition& reader, const Expr& read, Tensors& tensors) {
+  ExprMap<Expr> shifted;
+  std::vector<Expr> axes, subscripts;
+  for (std::size_t d = 0; d < read->operands.size(); ++d) {
+    const Expr& old = producer.subscripts[d];
+    const Interval range = read[d]->range;
+    subscripts.push_back(range.size() == 1 ? make_index(0)
+                                           : axes.emplace_back(make_axis(old->id, old->name, range.size())));
+    if (old->op == Op::Variable) shifted.emplace(old, subscripts.back() + range.low);
+  }
+  producer.value = Rewriter(std::move(shifted))(producer.value);
+  producer.axes = std::move(axes);
+  producer.subscripts = std::move(subscripts);
+  tensors[read->id].layout = Layout::dense(read->type, extents_of(producer.subscripts));
+  Rewriter redirect({}, [&](const Expr& node) {
+    if (node->op != Op::Read || node->id != read->id) return node;
+    std::vector<Expr> place = node->operands;
+    for (std::size_t d = 0; d < place.size(); ++d) place[d] = place[d] - read[d]->range.low;
+    return make_read(node->id, node->type, std::move(place));
+  });
+  reader = reader.rewritten(std::ref(redirect));
+}
+
+}  // namespace
+
+void crop_reductions(Dataflow& flow) {
+  std::map<int, std::vector<std::pair<Definition*, Expr>>> uses;
+  for (auto definition = flow.definitions.rbegin(); definition != flow.definitions.rend(); ++definition) {
+    const Tensor& tensor = flow.tensors[definition->tensor];
+    if (definition->is_reduction() && tensor.role == Role::Temporary && uses[definition->tensor].size() == 1) {
+      const auto [reader, read] = uses[definition->tensor][0];
+      if (is_crop(read, tensor) && !has_checks(definition->value)) crop(*definition, *reader, read, flow.tensors);
+    }
+    for (const Expr& read : definition->reads()) uses[read->id].emplace_back(&*definition, read);
+  }
+}
+
+}  // namespace tc

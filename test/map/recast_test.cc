@@ -1,0 +1,68 @@
+// Convolutions that become products only once an axis is cut in two, or a guard has become padding.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "tc/core/devices.h"
+#include "test/map/fixtures.h"
+#include "test/map/trial.h"
+
+namespace tc::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+std::string transposed(int stride, std::string_view assign = "+=!") {
+  return fmt::format("def f(half(B,C,L) X, half(C,O,R) K) -> (Y) {{ Y(b,o,{} * l + r) {} X(b,c,l) * K(c,o,r) }}",
+                     stride, assign);
+}
+
+constexpr const char* kGuarded = R"(def f(half(B,C,L) X, half(O,C,R) K) -> (Y) {
+  Y(b,o,l) +=! l + r >= 1 && l + r <= L ? X(b,c,l + r - 1) * K(o,c,r) : 0 where l in 0:L, r in 0:R })";
+constexpr const char* kGrouped = R"(def f(half(B,C,L) X, half(O,D,R) K) -> (Y) {
+  Y(b,o,l) +=! X(b,o / (O / 2) * D + d,l + r) * K(o,d,r) where o in 0:O, d in 0:D })";
+
+std::string schedule_for_h100(const std::string& source, const Shapes& shapes) {
+  Trace trace;
+  lower_for_h100(Trial(example_of(source, shapes)).program(), {}, &trace);
+  return trace.schedule;
+}
+
+TEST(Recasting, TakesLargeConvolutionsToWarpgroupsByDefault) {
+  const Shapes shapes{{32, 128, 1024}, {128, 128, 4}};
+  EXPECT_THAT(schedule_for_h100(transposed(1), shapes), HasSubstr("by warpgroups"));
+  EXPECT_THAT(schedule_for_h100(transposed(2), shapes), HasSubstr("1 x 32800 rows x 256 columns x 256 steps"));
+  EXPECT_THAT(schedule_for_h100(kGuarded, shapes), HasSubstr("by warpgroups"));
+  EXPECT_THAT(schedule_for_h100(kGrouped, {{32, 256, 1024}, {256, 128, 3}}), HasSubstr("by warpgroups"));
+}
+
+TEST(Recasting, LeavesASmallConvolutionInOneKernel) {
+  EXPECT_THAT(schedule_for_h100(transposed(1), {{2, 16, 64}, {16, 16, 3}}), Not(HasSubstr("kernel tc_f_1")));
+}
+
+TEST(Recasting, KeepsAnInfinityOrANanFromElementsThatItDoesNotReach) {
+  const Shapes three_taps{{2, 16, 9}, {16, 16, 3}}, four_taps{{2, 16, 9}, {16, 16, 4}};
+  const std::vector<std::pair<std::string, Shapes>> cases{
+      {transposed(1), three_taps},          {transposed(2), three_taps},      {transposed(2), four_taps},
+      {transposed(3), four_taps},           {transposed(2, "+="), four_taps}, {kGuarded, three_taps},
+      {kGrouped, {{2, 32, 9}, {16, 16, 3}}}};
+  for (const auto& [source, shapes] : cases) {
+    for (const int special : {-1, 0, 1}) {
+      SCOPED_TRACE(fmt::format("{} with special values in input {}", source, special));
+      Example example = example_of(source, shapes);
+      if (special >= 0) example.contents[special].outliers = {NAN, NAN, INFINITY, -INFINITY, NAN, NAN};
+      Trial trial(example);
+      for (const TileOperation operation : {TileOperation::Registers, TileOperation::Mma, TileOperation::Wgmma})
+        EXPECT_EQ(trial.difference_on(small_emulator(), {.kernel = {.tile_operation = operation}}), "");
+      if (special == 1) {
+        EXPECT_EQ(trial.difference_on(open_device("cpu"), {.kernel = {.mapper = MapperKind::Contraction}}), "");
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tc::test
