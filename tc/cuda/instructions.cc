@@ -32,20 +32,22 @@ std::string Carrier::name() const {
 }
 
 std::string saturating_conversion(Type from, Type to) {
-  // The instruction saturates. It makes 0 of NaN only where neither side has 64 bits.
+  // The instruction saturates. But it makes 0 of NaN only where neither side has 64 bits, and the assembler converts a
+  // choice between -1 and 0 to an unsigned type without saturating.
   const int bits = std::max(32, 8 * size_of(to));
-  const bool is_wide = bits == 64 || from == Type::Double;
+  const bool needs_test = is_signed(to) && (bits == 64 || from == Type::Double);
+  const char* const operand = is_signed(to) ? "x" : from == Type::Double ? "fmax(x, 0.0)" : "fmaxf(x, 0.0f)";
   std::string result = "y";
   if (size_of(to) < 4) {
     result = fmt::format("min(y, {}{})", identity_of(Reducer::Min, to).integer, is_unsigned(to) ? "u" : "");
     if (is_signed(to)) result = fmt::format("max({}, {})", result, identity_of(Reducer::Max, to).integer);
   }
-  return fmt::format("{} y;\n  asm(\"cvt.rzi.{}{}.f{} %0, %1;\" : \"={}\"(y) : \"{}\"(x));\n{}  return {};",
+  return fmt::format("{} y;\n  asm(\"cvt.rzi.{}{}.f{} %0, %1;\" : \"={}\"(y) : \"{}\"({}));\n{}  return {};",
                      is_unsigned(to) ? bits == 64 ? "uint64" : "uint32"
                      : bits == 64    ? "int64"
                                      : "int",
                      is_unsigned(to) ? 'u' : 's', bits, 8 * size_of(from), bits == 64 ? 'l' : 'r',
-                     from == Type::Double ? 'd' : 'f', is_wide ? "  y = x != x ? 0 : y;\n" : "", result);
+                     from == Type::Double ? 'd' : 'f', operand, needs_test ? "  y = x != x ? 0 : y;\n" : "", result);
 }
 
 std::string predicated_load(const std::string& name, const Carrier& carrier, bool read_only) {

@@ -119,7 +119,16 @@ TEST_P(BackEnd, OperatorsAndCastsAgreeWithTheHostAtEdgeValuesOfEveryType) {
     expect_agreement(*device_, edge_values(type), [](const Expr& a, const Expr& b) {
       std::vector<Expr> list{make_operation(Op::Select, {make_cast(Type::Bool, a), a, b}), make_cast(Type::Index, a)};
       add_operations(list, a, b);
-      for (const Type other : tensor_types()) list.push_back(make_cast(other, a));
+      for (const Type other : tensor_types()) {
+        list.push_back(make_cast(other, a));
+        // A compiler may take these for no conversion at all.
+        for (const Type between : {Type::Float, Type::Double}) {
+          if (!is_integer(other)) break;
+          const Expr sign = make_operation(Op::Select, {make_cast(Type::Bool, a), make_constant(number(between, -1)),
+                                                        make_constant(number(between, 0))});
+          list.insert(list.end(), {make_cast(other, make_cast(between, a)), make_cast(other, sign)});
+        }
+      }
       for (const double divisor : {0, 1, -1, 3, 8, -8}) {
         if (!is_integer(a->type)) break;
         for (const Op op : {Op::Divide, Op::Modulo})

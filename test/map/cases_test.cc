@@ -1,9 +1,10 @@
-// Combinations that are rare among random programs, on the emulator.
+// Combinations that are rare among random programs.
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "tc/core/devices.h"
+#include "tc/cuda/device.h"
 #include "tc/options/mapping_options.h"
 #include "test/map/fixtures.h"
 #include "test/map/trial.h"
@@ -65,6 +66,15 @@ TEST(Cropping, LeavesOneKernelThatComputesOnlyWhatIsRead) {
   Trace trace;
   EXPECT_EQ(Trial(example).difference_on(small_emulator(), {}, &trace), "");
   EXPECT_THAT(trace.plan, testing::HasSubstr("workspace: 0 bytes"));
+}
+
+TEST(Casts, SaturateAChoiceBetweenMinusOneAndZeroOnTheGpu) {
+  if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
+  for (const char* type : {"uint8", "uint16", "uint32", "uint64"}) {
+    const Example choice{fmt::format("def f(float(N) X) -> (Y) {{ Y(i) = {}(X(i) >= 1 ? -1.0 : 0.0) }}", type),
+                         {{floats({64})}}};
+    EXPECT_EQ(Trial(choice).difference_on(open_device("cuda"), {}), "");
+  }
 }
 
 TEST(SmallPowers, BecomeProductsWithTheSameSpecialValues) {
