@@ -3,39 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 
-#include "tc/base/arithmetic.h"
 #include "tc/base/error.h"
-#include "tc/base/native_arithmetic.h"
-#include "tc/emulator/cluster.h"
-#include "tc/emulator/matrices.h"
+#include "tc/emulator/execution.h"
 
 namespace tc::emulator {
 namespace {
-
-/// One thread's asynchronous copies.
-struct Copies {
-  struct Element {
-    std::int64_t batch, index;
-    int buffer;
-  };
-
-  std::int64_t batches = 0;
-  std::vector<Element> in_flight;
-};
-
-/// A block of the team or the cluster that is running.
-struct Member {
-  kernel::Extents index{};
-  std::span<const CheckedBuffer> memory;
-  Clock* clock = nullptr;
-  std::vector<Warp> warps;
-  std::vector<Copies> copies;
-  /// Null if the kernel needs none.
-  Cluster* cluster = nullptr;
-  int rank = 0;
-};
 
 /// Where a block's turn has ended: at a team's barrier, or if that is null at the kernel's end.
 struct Stop {
@@ -246,128 +219,13 @@ class Machine {
         break;
       } else if (!kClustered ||
                  !(needs_cluster(opcode) || opcode == Opcode::AsyncCommit || opcode == Opcode::AsyncWait)) {
-        execute(instruction, warp);
+        execute(instruction, warp, *block_, code_, status_);
       } else if (!block_->cluster->execute(instruction, block_->rank, warp)) {
         warp.next = at;
         return progress;
       }
     }
     return true;
-  }
-
-  void execute(const Instruction& instruction, Warp& warp) {
-    Register& result = warp.registers[instruction.result];
-    const Register& a = warp.operand(instruction, 0);
-    switch (instruction.opcode) {
-      case Opcode::Assign:
-        if (warp.active == kAllLanes) return void(result = a);
-        return for_each_lane(warp.active, [&](int lane) { result[lane] = a[lane]; });
-      case Opcode::Check: return check_range(instruction, warp);
-      case Opcode::Uniform:
-        warp.require_lanes(kAllLanes, "uniform value");
-        return void(warp.uniform(a, code_.names[instruction.target]));
-      case Opcode::Load:
-      case Opcode::Store:
-      case Opcode::Atomic:
-      case Opcode::AsyncCopy:
-        return with_unsigned_type(size_of(code_.buffers[instruction.target].type),
-                                  [&]<class T>(T) { access<T>(instruction, warp); });
-      case Opcode::AsyncCommit:
-        return for_each_lane(warp.active, [&](int lane) { ++block_->copies[warp.first_thread + lane].batches; });
-      case Opcode::AsyncWait:
-        return for_each_lane(warp.active, [&](int lane) { wait(warp.first_thread + lane, instruction.low); });
-      case Opcode::Shuffle:
-        warp.require_lanes(kAllLanes, "shuffle");
-        return for_each_lane(kAllLanes, [&](int lane) { result[lane] = a[lane ^ instruction.low]; });
-      case Opcode::Vote: warp.require_lanes(kAllLanes, "vote"); return result.fill(warp.where(a) != 0 ? 1 : 0);
-      case Opcode::StoreMatrix:
-        warp.require_lanes(kAllLanes, "store of matrices");
-        return store_matrix(instruction, warp.registers.data(), block_->memory[instruction.target], warp.first_thread);
-      case Opcode::LoadMatrix:
-        warp.require_lanes(kAllLanes, "load of matrices");
-        return load_matrix(instruction, warp.registers.data(), block_->memory[instruction.target], warp.first_thread);
-      case Opcode::MultiplyMatrices:
-        warp.require_lanes(kAllLanes, "product of matrices");
-        return multiply_matrices(instruction, warp.registers.data());
-      case Opcode::Fail:
-        if (status_ == nullptr) throw Fault{warp.first_active_thread(), "fails, but there is no status word"};
-        return void(*status_ = static_cast<std::int32_t>(instruction.low));
-      case Opcode::SaveMask: return void(result[0] = warp.active);
-      case Opcode::RestoreMask: return void(warp.active = a[0] & warp.whole);
-      case Opcode::NarrowMask:
-        warp.active = warp.where(a);
-        if (warp.active != 0) return;
-        [[fallthrough]];
-      case Opcode::Jump: return void(warp.next = instruction.target);
-      default: internal_error("the emulator has no such instruction");
-    }
-  }
-
-  void check_range(const Instruction& instruction, const Warp& warp) const {
-    for_each_lane(warp.active, [&](int lane) {
-      const auto value = static_cast<std::int64_t>(warp.operand(instruction, 0)[lane]);
-      // The lowest value lies beyond even the bound that stands for none.
-      if (std::max(value, -Interval::kUnbounded) >= instruction.low && value <= instruction.high) return;
-      throw Fault{warp.first_thread + lane,
-                  fmt::format("finds {} = {}, which is outside its range of {} to {}", code_.names[instruction.target],
-                              value, instruction.low, instruction.high)};
-    });
-  }
-
-  template <class T>
-  void access(const Instruction& instruction, Warp& warp) {
-    const CheckedBuffer& buffer = block_->memory[instruction.target];
-    const Type type = buffer.buffer->type;
-    const Register& starts = warp.operand(instruction, 0);
-    const Register& values = warp.operand(instruction, 2);
-    const Mask wanted = warp.where(warp.operand(instruction, 1));
-    const auto for_each_element = [&](Mask lanes, auto action) {
-      for_each_lane(lanes, [&](int lane) {
-        const int thread = warp.first_thread + lane;
-        action(lane, thread, buffer.locate<T>(starts[lane], instruction.low, instruction.high, thread));
-      });
-    };
-    if (instruction.opcode == Opcode::Load) {
-      Register& result = warp.registers[instruction.result];
-      if (wanted != warp.whole) result = values;
-      for_each_element(wanted, [&](int lane, int thread, std::int64_t index) {
-        result[lane] = native::wrap(type, buffer.read<T>(index, thread));
-      });
-    } else if (instruction.opcode == Opcode::Store) {
-      for_each_element(wanted,
-                       [&](int lane, int thread, std::int64_t index) { buffer.write<T>(index, values[lane], thread); });
-    } else if (instruction.opcode == Opcode::Atomic) {
-      for_each_element(wanted, [&](int lane, int thread, std::int64_t index) {
-        buffer.update<T>(index, thread, [&](T bits) {
-          store_scalar(
-              apply(static_cast<Op>(instruction.detail), load_scalar(type, &bits), load_scalar(type, &values[lane])),
-              &bits);
-          return bits;
-        });
-      });
-    } else {
-      const CheckedBuffer& source = block_->memory[instruction.source];
-      ensure(size_of(source.buffer->type) == sizeof(T), "an asynchronous copy changes the type");
-      // The data can move at once, since nobody may look at it before it has landed.
-      for_each_element(warp.active, [&](int lane, int thread, std::int64_t index) {
-        const T bits =
-            (wanted >> lane & 1) == 0
-                ? 0
-                : source.read<T>(source.locate<T>(values[lane], instruction.low, instruction.high, thread), thread);
-        buffer.write<T>(index, bits, thread, true);
-        if (block_->cluster != nullptr) return block_->cluster->note_copy(block_->rank, thread);
-        block_->copies[thread].in_flight.push_back({block_->copies[thread].batches, index, instruction.target});
-      });
-    }
-  }
-
-  void wait(int thread, std::int64_t pending) {
-    Copies& copies = block_->copies[thread];
-    auto copy = copies.in_flight.begin();
-    for (; copy != copies.in_flight.end() && copy->batch < copies.batches - pending; ++copy) {
-      block_->memory[copy->buffer].land(copy->index, thread);
-    }
-    copies.in_flight.erase(copies.in_flight.begin(), copy);
   }
 
   const Bytecode& code_;
