@@ -125,7 +125,8 @@ class AffineMapping final : public Mapping {
       text += describe(schedule_.models[stage], schedule_.tilings[stage]);
     }
     if (schedule_.copies_scatter) text += "  each block scatters into a copy in shared memory\n";
-    return "mapper affine\n" + poly::describe_schedule(nests, bands, schedule_.loops) + "\n" + text;
+    return (schedule_.group.only_if ? "mapper affine, as a fallback\n" : "mapper affine\n") +
+           poly::describe_schedule(nests, bands, schedule_.loops) + "\n" + text;
   }
 
   kernel::Kernel emit(std::string name) const override { return emit_affine(std::move(name), schedule_, context_); }

@@ -1,4 +1,4 @@
-#include "tc/map/recast.h"
+#include "tc/map/recast_steps.h"
 #include "tc/plan/axis_ids.h"
 #include "tc/plan/expressions.h"
 
@@ -45,33 +45,10 @@ std::optional<Digits> digits_of(const Expr& axis, int id, const Stage& stage) {
   return std::nullopt;
 }
 
-/// For digits that overshoot their axis: the reductions go to temporaries, and the returned group goes on from those.
-Group set_epilogue_apart(const Group& whole, Group& cut, const ExprMap<Expr>& digits, Tensors& tensors) {
-  const Stage& stage = whole.stages[0];
-  const std::vector<Expr> place = Rewriter(digits)(cut.shared);
-  std::vector<Definition> rest;
-  cut.stored.clear();
-  cut.stages[0].pointwise.clear();
-  for (std::size_t r = 0; r < stage.reductions.size(); ++r) {
-    Definition& sum = cut.stages[0].reductions[r];
-    sum.tensor = add_temporary(tensors, tensors[sum.tensor].name, sum.value->type, extents_of(cut.shared));
-    sum.subscripts = cut.shared;
-    cut.stored.insert(sum.tensor);
-    Definition& copy = rest.emplace_back(stage.reductions[r]);
-    copy.reduced.clear();
-    copy.reducer = Reducer::None;
-    copy.value = make_read(sum.tensor, sum.value->type, place);
-  }
-  rest.insert(rest.end(), stage.pointwise.begin(), stage.pointwise.end());
-  return make_group(rest, whole.stored);
-}
-
 }  // namespace
 
-double reuse_of(const Product& product) { return 1 / (1 / real(product.extent(0)) + 1 / real(product.extent(1))); }
-
-bool cut_into_digits(Recast& recast, Tensors& tensors) {
-  constexpr double kLeastGain = 1.1;
+bool cut_into_digits(Recast& recast, const Tensors& tensors) {
+  constexpr double kLeastGain = 1.1, kAmpleReuse = 256;
   const Group& whole = recast.product;
   Group cut{.stored = whole.stored};
   ExprMap<Expr> values, parts;
@@ -88,10 +65,10 @@ bool cut_into_digits(Recast& recast, Tensors& tensors) {
   for (Definition& definition : stage.reductions) definition.axes = cut.shared;
   for (Definition& definition : stage.pointwise) definition.axes = cut.shared;
   const std::optional<Product> old = as_product(whole, tensors), now = as_product(cut, tensors);
-  if (!now || reuse_of(*now) < kLeastGain * (old ? reuse_of(*old) : 0)) return false;
-  if (points_of(cut.shared) > points_of(whole.shared))
-    recast.after.insert(recast.after.begin(), set_epilogue_apart(whole, cut, parts, tensors));
+  const double reuse = old ? reuse_of(*old) : 0;
+  if (!now || reuse >= kAmpleReuse || reuse_of(*now) < kLeastGain * reuse) return false;
   recast.product = std::move(cut);
+  recast.digits = std::move(parts);
   return true;
 }
 

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "tc/map/recast.h"
+#include "tc/map/recast_steps.h"
 #include "tc/plan/axis_ids.h"
 #include "tc/plan/expressions.h"
 
@@ -94,14 +94,14 @@ bool pad_with_zeros(Recast& recast, Tensors& tensors) {
     has_changed = true;
   }
   if (!has_changed) return false;
-  Group& again = recast.product;
+
   for (const int tensor : suspects) {
     if (tensors[tensor].layout.elements() == 0) continue;
     const Definition search = search_of(tensor, tensors);
     recast.before.push_back(make_group({&search, 1}, {search.tensor}));
-    again.only_if = again.only_if ? either(again.only_if, search.element()) : search.element();
+    recast.fallback_if = recast.fallback_if ? either(recast.fallback_if, search.element()) : search.element();
   }
-  if (again.only_if) recast.after.insert(recast.after.begin(), again);
+
   recast.product = std::move(padded);
   return true;
 }

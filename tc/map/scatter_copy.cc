@@ -6,6 +6,8 @@ namespace tc::map {
 namespace {
 
 constexpr double kMostBytes = 32 << 10;
+/// Whole rows go to global memory as vectors, which is faster unless they are very few.
+constexpr double kMostBytesOfRows = 4 << 10;
 /// A block has at least so many points for each element that it clears and hands on.
 constexpr double kLeastPointsForElement = 16;
 
@@ -19,7 +21,10 @@ std::int64_t bytes_of_scatter_copy(const Group& group, const Context& context) {
   if (group.stages[0].pointwise.empty()) return 0;
   const Definition& scatter = group.stages[0].pointwise[0];
   const double bytes = bytes_of(context.tensors[scatter.tensor]);
-  if (!scatter.scatter || scatter.reducer == Reducer::None || bytes == 0 || bytes > kMostBytes ||
+  const bool has_rows = std::ranges::any_of(
+      scatter.subscripts, [](const Expr& subscript) { return is_affine(subscript) && subscript->range.size() >= 4; });
+  if (!scatter.scatter || scatter.reducer == Reducer::None || bytes == 0 ||
+      bytes > (has_rows ? kMostBytesOfRows : kMostBytes) ||
       most_blocks(scatter, context.tensors) < context.target.processors) {
     return 0;
   }

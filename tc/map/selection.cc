@@ -246,26 +246,6 @@ MappedGroup select_mapping(const Group& group, const Context& context, const Ker
   return usual;
 }
 
-/// Nothing unless the group is better off recast, or the settings ask for a product.
-std::optional<Recast> recast_of(const Group& group, const Context& context, const KernelSettings& own) {
-  // A smaller product takes less time than the further launches.
-  constexpr double kLeastTermsForProcessor = 1 << 20;
-  constexpr double kLeastReuse = 12;
-  if (group.is_chain || group.stages.size() > 1 || group.stages[0].reductions.empty()) return std::nullopt;
-  const bool is_asked =
-      own.mapper ? own.mapper == MapperKind::Contraction : leaves_mapper_open(own) && own.tile_operation;
-  const double terms = points_of(group.shared) * points_of(group.stages[0].reduced);
-  const bool is_open = own == KernelSettings{} && terms >= kLeastTermsForProcessor * context.target.processors;
-  if ((!is_asked && !is_open) || std::ranges::any_of(group.definitions(), has_checks, &Definition::value))
-    return std::nullopt;
-  Recast recast{.product = group};
-  const bool is_cut = cut_into_digits(recast, context.tensors);
-  const bool is_padded = context.target.is_gpu() && pad_with_zeros(recast, context.tensors);
-  const std::optional<Product> product =
-      is_cut || is_padded ? as_product(recast.product, context.tensors) : std::nullopt;
-  return product && (is_asked || reuse_of(*product) >= kLeastReuse) ? std::optional(std::move(recast)) : std::nullopt;
-}
-
 MappedGroup map_recast(const Recast& recast, const Context& context, KernelSettings own, const Effort& effort,
                        const Notes& notes) {
   own.mapper = MapperKind::Contraction;

@@ -63,7 +63,7 @@ TEST_F(Verifier, NamesTheRuleThatAStatementBreaks) {
       {"differs in type from its buffer", {{Store{{half}, kOutput, zero, yes}}}},
       {"lacks some fallbacks", {{Load{{x, y}, kInput, zero, yes, {one}}}}},
       {"a store to a constant", {{Store{{one}, kInput, zero, yes}}}},
-      {"bad atomic target", {{Atomic{Reducer::Sum, {one}, kShared, zero, yes}}}},
+      {"bad atomic target", {{Atomic{Reducer::Sum, {one, one}, kShared, zero, yes}}}},
       {"bad atomic target", {{Atomic{Reducer::Sum, {half}, kHalves, zero, yes}}}},
       {"bad asynchronous copy", {{AsyncCopy{1, kOutput, kInput, zero, zero, yes}}}},
       {"bad asynchronous copy", {{AsyncCopy{1, kSharedHalves, kHalves, zero, zero, yes}}}},

@@ -34,9 +34,19 @@ std::string schedule_for_h100(const std::string& source, const Shapes& shapes) {
 TEST(Recasting, TakesLargeConvolutionsToWarpgroupsByDefault) {
   const Shapes shapes{{32, 128, 1024}, {128, 128, 4}};
   EXPECT_THAT(schedule_for_h100(transposed(1), shapes), HasSubstr("by warpgroups"));
-  EXPECT_THAT(schedule_for_h100(transposed(2), shapes), HasSubstr("1 x 32800 rows x 256 columns x 256 steps"));
+  EXPECT_THAT(schedule_for_h100(transposed(2), shapes), HasSubstr("1 x 256 rows x 32800 columns x 256 steps"));
   EXPECT_THAT(schedule_for_h100(kGuarded, shapes), HasSubstr("by warpgroups"));
   EXPECT_THAT(schedule_for_h100(kGrouped, {{32, 256, 1024}, {256, 128, 3}}), HasSubstr("by warpgroups"));
+}
+
+TEST(Recasting, CopiesResultsIntoPlaceWhereTheBatchIsContiguous) {
+  const Example example = example_of(
+      "def f(half(I,K,C) A, half(J,K,C) B) -> (Y, Z) { Y(i,j,c) +=! A(i,k,c) * B(j,k,c)  Z(j,c,i) += Y(i,j,c) > 0 }",
+      {{100, 16, 3}, {104, 16, 3}});
+  Trace trace;
+  EXPECT_EQ(
+      Trial(example).difference_on(small_emulator(), {.kernel = {.tile_operation = TileOperation::Wgmma}}, &trace), "");
+  EXPECT_THAT(trace.schedule, testing::ContainsRegex("by warpgroups.*mapper affine"));
 }
 
 TEST(Recasting, LeavesASmallConvolutionInOneKernel) {

@@ -79,9 +79,12 @@ Edits plainer_spelling(const Sketch& sketch) {
   const lang::Def& def = sketch.entry();
   for (std::size_t i = 0; i < def.sentences.size(); ++i) {
     for (const lang::Def& callee : sketch.defs) {
-      if (callee.name.text == def.sentences[i].value->token.text &&
-          writes(callee.sentences[0], def.sentences[i].targets[0].text))
-        edits.emplace_back([=, &callee](Sketch& s) { s.entry().sentences[i] = callee.sentences[0]; });
+      if (callee.name.text != def.sentences[i].value->token.text) continue;
+      edits.emplace_back([=, &callee](Sketch& s) {
+        std::vector<lang::Sentence>& own = s.entry().sentences;
+        own.insert(own.erase(own.begin() + static_cast<std::ptrdiff_t>(i)), callee.sentences.begin(),
+                   callee.sentences.end());
+      });
     }
     for (std::size_t place = 0; place < def.sentences[i].clauses.size(); ++place) {
       if (def.sentences[i].clauses[place].form == lang::Clause::Form::Definition)
