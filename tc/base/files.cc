@@ -64,6 +64,24 @@ bool is_at(const Descriptor& file, const std::string& path) {
          held.st_ino == named.st_ino;
 }
 
+std::optional<std::string> read_up_to(const std::string& path,
+                                      const std::function<std::size_t(std::string_view)>& wanted) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.number() < 0 && errno == ENOENT) return std::nullopt;
+  struct stat status {};
+  if (file.number() < 0 || ::fstat(file.number(), &status) != 0) throw_file_error("read", path, errno);
+  // The size is only a hint: a pipe has none, and a file may grow.
+  std::string bytes(std::min<std::size_t>(status.st_size + BUFSIZ, wanted({})), '\0');
+  std::size_t size = 0;
+  while (const ssize_t count = ::read(file.number(), bytes.data() + size, bytes.size() - size)) {
+    if (count < 0 && errno != EINTR) throw_file_error("read", path, errno);
+    if (count > 0) size += count;
+    if (size == bytes.size()) bytes.resize(std::clamp(wanted(bytes), size, 2 * size));
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
 }  // namespace
 
 void throw_file_error(std::string_view action, std::string_view path, int cause) {
@@ -82,24 +100,15 @@ Descriptor::~Descriptor() {
 }
 
 std::optional<std::string> read_file_if_present(const std::string& path, std::size_t max_bytes) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (file.number() < 0 && errno == ENOENT) return std::nullopt;
-  struct stat status {};
-  if (file.number() < 0 || ::fstat(file.number(), &status) != 0) throw_file_error("read", path, errno);
-  // The size is only a hint: a pipe has none, and a file may grow.
-  std::string bytes(std::min<std::size_t>(status.st_size + BUFSIZ, max_bytes), '\0');
-  std::size_t size = 0;
-  while (const ssize_t count = ::read(file.number(), bytes.data() + size, bytes.size() - size)) {
-    if (count < 0 && errno != EINTR) throw_file_error("read", path, errno);
-    if (count > 0) size += count;
-    if (size == bytes.size()) bytes.resize(std::min(2 * size, max_bytes));
-  }
-  bytes.resize(size);
-  return bytes;
+  return read_up_to(path, [=](std::string_view) { return max_bytes; });
 }
 
 std::string read_file(const std::string& path, std::size_t max_bytes) {
-  std::optional<std::string> bytes = read_file_if_present(path, max_bytes);
+  return read_file(path, [=](std::string_view) { return max_bytes; });
+}
+
+std::string read_file(const std::string& path, const std::function<std::size_t(std::string_view)>& wanted) {
+  std::optional<std::string> bytes = read_up_to(path, wanted);
   if (!bytes) throw_file_error("read", path, ENOENT);
   return std::move(*bytes);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +27,10 @@ class Descriptor {
 
 /// What lies beyond `max_bytes` is left out.
 std::string read_file(const std::string& path, std::size_t max_bytes = SIZE_MAX);
+
+/// For a format that tells its own length, in what may be an endless stream. `wanted` is asked now and then, with what
+/// has been read so far, how many bytes are needed at most.
+std::string read_file(const std::string& path, const std::function<std::size_t(std::string_view)>& wanted);
 
 /// Nothing if there is no such file.
 std::optional<std::string> read_file_if_present(const std::string& path, std::size_t max_bytes = SIZE_MAX);

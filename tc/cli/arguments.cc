@@ -73,7 +73,7 @@ HostArray read_array(const std::string& name, const std::string& path, std::stri
   const auto failure = [&](std::string_view cause) { return Error(fmt::format("'{}': {}", name, cause)); };
   std::string content;
   try {
-    content = read_file(path);
+    content = read_file(path, npy_length);
   } catch (const Error& error) {
     throw failure(help.empty() || path.ends_with(".npy") ? error.what() : fmt::format("{}; {}", error.what(), help));
   } catch (const std::bad_alloc&) {

@@ -166,6 +166,17 @@ Layout layout_of(Header header) {
 
 }  // namespace
 
+std::size_t npy_length(std::string_view start) {
+  constexpr std::size_t kLongestHeader = 1 << 20;
+  try {
+    const std::string_view text = header_text(start);
+    const auto header_bytes = static_cast<std::size_t>(text.end() - start.data());
+    return header_bytes + bytes_needed(HeaderParser(text).parse(), SIZE_MAX - header_bytes);
+  } catch (const Error&) {
+    return start.size() < kLongestHeader ? SIZE_MAX : 0;
+  }
+}
+
 HostArray parse_npy(std::string content) {
   const std::string_view text = header_text(content);
   const Header header = HeaderParser(text).parse();

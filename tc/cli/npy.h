@@ -13,6 +13,9 @@ struct HostArray {
   std::string bytes;
 };
 
+/// The most bytes that `parse_npy` looks at in a file that starts like this.
+std::size_t npy_length(std::string_view start);
+
 /// The array in a file's content. Throws an `Error` that says what is wrong with it; the caller knows its name.
 HostArray parse_npy(std::string content);
 

@@ -57,6 +57,7 @@ def test_misuse_has_status_2(tensorc, line, mention):
         ("bench absent.tc", "absent.tc"),
         ("bench p.tc A=absent.npy B=b.npy", "absent.npy"),
         ("bench p.tc A=. B=b.npy", "'A'"),
+        ("bench p.tc A=/dev/zero B=b.npy", "not a .npy file"),
         ("bench p.tc A=a.npy A=a.npy B=b.npy", "twice"),
         ("bench p.tc A=a.npy B=b.npy C=a.npy", "'C'"),
         ("bench p.tc a=a.npy B=b.npy", "(A, B)"),
@@ -216,3 +217,10 @@ def test_a_search_that_allows_tf32_leaves_other_calls_exact(tensorc):
     tensorc(f"tune {problem} --candidates=2 --options=tf32.txt")
     plan = tensorc(f"explain {problem} --json")
     assert '"tuned"' in plan and "allow_tf32: true" not in plan
+
+
+def test_an_array_is_taken_from_the_start_of_an_endless_stream(tensorc):
+    os.mkfifo("stream")
+    with subprocess.Popen("exec cat a.npy /dev/zero > stream", shell=True):
+        tensorc("run p.tc A=stream B=b.npy --device=emulator --out=o")
+    np.testing.assert_array_equal(np.load("o/C.npy"), np.load("a.npy") @ np.load("b.npy"))
