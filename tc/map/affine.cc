@@ -60,7 +60,7 @@ class AffineMapping final : public Mapping {
     }
     std::int64_t budget = std::min(most, settings.max_shared_memory.value_or(most));
     if (const std::int64_t copy = bytes_of_scatter_copy(schedule_.group, context);
-        copy > 0 && copy <= budget && settings.grid.empty()) {
+        copy > 0 && copy <= budget && settings.grid.empty() && settings.use_shared_memory != false) {
       schedule_.copies_scatter = true;
       on_chip_bytes_ = copy;
       budget -= copy;
@@ -102,13 +102,12 @@ class AffineMapping final : public Mapping {
 
   KernelSettings settings() const override {
     if (has_stages()) return {.mapper = MapperKind::Affine, .tile = schedule_.tiles};
-    return with_flatten(settings_for(schedule_.tilings[0]));
+    return completed(settings_for(schedule_.tilings[0]));
   }
 
   KernelSettings mutated(Random& random) const override {
     if (!has_stages())
-      return with_flatten(
-          settings_for(neighbour_of(schedule_.tilings[0], schedule_.models[0], context_.target, random)));
+      return completed(settings_for(neighbour_of(schedule_.tilings[0], schedule_.models[0], context_.target, random)));
     KernelSettings next = settings();
     if (!next.tile.empty()) next.tile.back() = pick<std::int64_t>(random, {1, 2, 4, 8, 16, 32, 64});
     return next;
@@ -134,8 +133,9 @@ class AffineMapping final : public Mapping {
  private:
   bool has_stages() const { return schedule_.models.size() > 1; }
 
-  KernelSettings with_flatten(KernelSettings settings) const {
+  KernelSettings completed(KernelSettings settings) const {
     settings.flatten = schedule_.settings.flatten;
+    if (schedule_.copies_scatter) settings.use_shared_memory = true;
     return settings;
   }
 
@@ -176,6 +176,7 @@ class AffineMapping final : public Mapping {
   Tiling choose_tiling(const StageModel& model, const Effort& effort, Random& random) const {
     KernelSettings settings = schedule_.settings;
     if (has_stages()) settings.tile.clear();
+    if (schedule_.copies_scatter) settings.use_shared_memory = false;
     if (states_tiling(settings)) return tiling_from(settings, model, context_.target);
     if (!settings.use_shared_memory && transposes(model)) settings.use_shared_memory = true;
     const double loops = static_cast<double>(model.extents.size()) * (model.extents.size() > model.parallel() ? 2 : 1);

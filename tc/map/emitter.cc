@@ -193,14 +193,17 @@ void Emitter::compute(std::span<const Definition> definitions, std::span<const P
 }
 
 Expr Emitter::value_at(const Definition& definition, const Point& point) const {
-  return known_.at(element_at(definition, point));
+  // The subscripts of a copy need not tell an overhanging point from another, but those of its original do.
+  const bool is_copy =
+      !definition.is_reduction() && definition.value->op == Op::Read && computed_.contains(definition.value->id);
+  const Expr original = is_copy ? Rewriter(point.axes)(definition.value) : Expr();
+  return known_.at(original && is_known(original) ? original : element_at(definition, point));
 }
 
 void Emitter::write(const Definition& definition, std::span<const Point> points, const Array& array) {
   std::vector<Write> writes;
   for (const Point& point : points) {
-    const Expr element = element_at(definition, point);
-    writes.push_back({element->operands, known_.at(element), point.valid});
+    writes.push_back({element_at(definition, point)->operands, value_at(definition, point), point.valid});
   }
   memory_.store(array, writes);
 }

@@ -14,11 +14,31 @@ constexpr double kLeastTermsForProcessor = 1 << 20;
 constexpr double kLeastReuse = 12, kLeastReuseForCopy = 48;
 constexpr std::int64_t kShortestRun = 8;
 
+/// Whether it reads the start of an accumulator, which it may overwrite.
+bool reads_in_place(const Group& group, const Tensors& tensors) {
+  return std::ranges::any_of(group.definitions(), [&](const Definition& definition) {
+    return std::ranges::any_of(definition.reads(), [&](const Expr& read) { return tensors[read->id].alias_of >= 0; });
+  });
+}
+
+/// Asynchronous copies take it that a point of the loops reads within its tensors, which one that overshoots does not.
+void bound_reads(Recast& recast, const Tensors& tensors) {
+  std::vector<Expr> digits;
+  for (const auto& [digit, value] : recast.digits) digits.push_back(digit);
+  Rewriter bound({}, [&](const Expr& node) {
+    if (node->op != Op::Read) return node;
+    std::vector<Expr> inside;
+    for (std::size_t d = 0; d < node->operands.size(); ++d) {
+      if (mentions_any(node[d], digits)) inside.push_back(within(node[d], tensors[node->id].layout.shape[d]));
+    }
+    return select(all_of(inside), node, identity_for(Reducer::None, node->type));
+  });
+  for (Definition& reduction : recast.product.stages[0].reductions) reduction.value = bound(reduction.value);
+}
+
 /// Whether tensor cores would write their results a few bytes at a time, which takes longer than the product.
 bool writes_piecemeal(const Product& product, const Context& context) {
-  if (!context.target.has_mma() || reuse_of(product) < kLeastReuseForCopy ||
-      !for_tensor_cores(product, context.settings))
-    return false;
+  if (!context.target.has_mma() || !for_tensor_cores(product, context.settings)) return false;
   return std::ranges::any_of(product.group.definitions(), [&](const Definition& definition) {
     if (!product.group.stored.contains(definition.tensor)) return false;
     const Expr index = flat_index(definition.subscripts, context.tensors[definition.tensor].layout.strides);
@@ -48,7 +68,8 @@ void write_by_way_of_copy(Recast& recast, const Group& whole, const Product& pro
     const auto copy = std::ranges::find(copies, result.tensor, &Definition::tensor);
     if (copy == copies.end()) continue;
     const int own = add_temporary(tensors, tensors[result.tensor].name, result.value->type, extents_of(axes));
-    group.stages[0].pointwise.push_back({.tensor = own, .axes = axes, .subscripts = axes, .value = result.element()});
+    const Expr value = recast.digits.empty() ? result.element() : result.value;
+    group.stages[0].pointwise.push_back({.tensor = own, .axes = axes, .subscripts = axes, .value = value});
     group.stored.insert(own);
     *copy = {.tensor = copy->tensor,
              .axes = copy->axes,
@@ -71,15 +92,27 @@ std::optional<Recast> recast_of(const Group& group, const Context& context, cons
 
   Recast recast{.product = group};
   const bool is_cut = cut_into_digits(recast, context.tensors);
-  const bool is_padded = context.target.is_gpu() && pad_with_zeros(recast, context.tensors);
+  const bool is_in_place = reads_in_place(group, context.tensors);
+  const bool is_padded = context.target.is_gpu() && !is_in_place && pad_with_zeros(recast, context.tensors);
+  const bool overshoots = points_of(recast.product.shared) > points_of(group.shared);
+  if (overshoots) bound_reads(recast, context.tensors);
   const std::optional<Product> product = as_product(recast.product, context.tensors);
   if (!product || (!is_asked && reuse_of(*product) < kLeastReuse)) return std::nullopt;
-  const bool is_copied =
-      points_of(recast.product.shared) > points_of(group.shared) || writes_piecemeal(*product, context);
+  // Where a tile overhangs a digit, its points are the elements of other tiles, which must not be read in place.
+  const bool is_copied = overshoots || (is_cut && is_in_place) ||
+                         (reuse_of(*product) >= kLeastReuseForCopy && writes_piecemeal(*product, context));
   if (is_copied) write_by_way_of_copy(recast, group, *product, context.tensors);
   if (!is_cut && !is_padded && !is_copied) return std::nullopt;
   if (recast.fallback_if) recast.after.emplace_back(group).only_if = recast.fallback_if;
   return recast;
+}
+
+double microseconds_for_piecemeal_writes(const Group& group, const Context& context) {
+  constexpr double kCyclesPerResult = 3.7;
+  const std::optional<Product> product = as_product(group, context.tensors);
+  if (!product || !writes_piecemeal(*product, context)) return 0;
+  return kCyclesPerResult * points_of(group.shared) /
+         (context.target.processors * context.target.cycles_per_microsecond);
 }
 
 }  // namespace tc::map

@@ -20,4 +20,7 @@ struct Recast {
 /// Nothing unless the group is better off recast, or the settings ask for a product. It may add tensors either way.
 std::optional<Recast> recast_of(const Group& group, const Context& context, const KernelSettings& settings);
 
+/// What tensor cores lose beyond their estimate if they take the group as it is, and write its results piecemeal.
+double microseconds_for_piecemeal_writes(const Group& group, const Context& context);
+
 }  // namespace tc::map

@@ -45,9 +45,32 @@ std::optional<Digits> digits_of(const Expr& axis, int id, const Stage& stage) {
   return std::nullopt;
 }
 
+/// A tile that overhangs a low digit has points with the subscripts of other points. So each value gets a temporary
+/// that the digits index, and what is stored is a copy of that.
+void index_by_digits(Group& cut, Tensors& tensors) {
+  Stage& stage = cut.stages[0];
+  ExprMap<Expr> temporaries;
+  std::vector<Definition> copies;
+  for (std::vector<Definition>* definitions : {&stage.reductions, &stage.pointwise}) {
+    for (Definition& definition : *definitions) {
+      const Expr element = definition.element();
+      definition.value = Rewriter(temporaries)(definition.value);
+      definition.tensor = add_temporary(tensors, tensors[element->id].name, element->type, extents_of(cut.shared));
+      definition.axes = definition.subscripts = cut.shared;
+      temporaries.emplace(element, definition.element());
+      if (cut.stored.contains(element->id))
+        copies.push_back({.tensor = element->id,
+                          .axes = cut.shared,
+                          .subscripts = element->operands,
+                          .value = definition.element()});
+    }
+  }
+  stage.pointwise.insert(stage.pointwise.end(), copies.begin(), copies.end());
+}
+
 }  // namespace
 
-bool cut_into_digits(Recast& recast, const Tensors& tensors) {
+bool cut_into_digits(Recast& recast, Tensors& tensors) {
   constexpr double kLeastGain = 1.1, kAmpleReuse = 256;
   const Group& whole = recast.product;
   Group cut{.stored = whole.stored};
@@ -60,10 +83,8 @@ bool cut_into_digits(Recast& recast, const Tensors& tensors) {
     parts.insert({{digits->high, axis / extent_of(digits->low)}, {digits->low, axis % extent_of(digits->low)}});
   }
   if (values.empty()) return false;
-  Stage& stage = cut.stages.emplace_back(
-      whole.stages[0].rewritten(Rewriter(std::move(values))).rewritten(Rewriter({}, straightened)));
-  for (Definition& definition : stage.reductions) definition.axes = cut.shared;
-  for (Definition& definition : stage.pointwise) definition.axes = cut.shared;
+  cut.stages.push_back(whole.stages[0].rewritten(Rewriter(std::move(values))).rewritten(Rewriter({}, straightened)));
+  index_by_digits(cut, tensors);
   const std::optional<Product> old = as_product(whole, tensors), now = as_product(cut, tensors);
   const double reuse = old ? reuse_of(*old) : 0;
   if (!now || reuse >= kAmpleReuse || reuse_of(*now) < kLeastGain * reuse) return false;

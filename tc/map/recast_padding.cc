@@ -24,8 +24,8 @@ struct Guarded {
   std::vector<Expr> conditions;
 };
 
-/// Adds to `suspects` the floating tensors whose elements meet the zeros. Null if the term has another form.
-Expr padded_term(const Guarded& guarded, const Product& product, const Tensors& tensors, std::set<int>& suspects) {
+/// Adds to `suspects` the floating reads that meet the zeros. Null if the term has another form.
+Expr padded_term(const Guarded& guarded, const Product& product, const Tensors& tensors, std::vector<Expr>& suspects) {
   const auto& [term, conditions] = guarded;
   if (!is_floating(term->type) || term->op != Op::Multiply) return {};
   std::vector<Expr> factors = term->operands;
@@ -48,21 +48,26 @@ Expr padded_term(const Guarded& guarded, const Product& product, const Tensors& 
       // It may have been in bounds only under the conditions that it no longer has.
       for (std::size_t d = 0; d < read->operands.size(); ++d)
         guards[side].push_back(within(read[d], tensors[read->id].layout.shape[d]));
-      if (is_floating(read->type)) suspects.insert(read->id);
+      if (is_floating(read->type) && !contains(suspects, read)) suspects.push_back(read);
     }
     factors[side] = select(all_of(guards[side]), factors[side], identity_for(Reducer::Sum, term->type));
   }
   return factors[0] * factors[1];
 }
 
-/// Whether the tensor holds an infinity or a NaN.
-Definition search_of(int tensor, Tensors& tensors) {
+/// Whether the box around what `read` reads holds an infinity or a NaN. Nothing if it is empty.
+std::optional<Definition> search_of(const Expr& read, Tensors& tensors) {
+  const int tensor = read->id;
   const Layout layout = tensors[tensor].layout;
   Definition search{.tensor = add_temporary(tensors, tensors[tensor].name + "_special", Type::Bool, {})};
   std::vector<Expr> subscripts;
   for (int d = 0; d < layout.rank(); ++d) {
-    subscripts.push_back(simplified(make_axis(axis_ids::kPacking + d, "i" + std::to_string(d), layout.shape[d]), {}));
-    if (layout.shape[d] > 1) search.reduced.push_back(subscripts.back());
+    const std::int64_t low = std::max<std::int64_t>(0, read[d]->range.low);
+    const std::int64_t extent = std::min(layout.shape[d] - 1, read[d]->range.high) - low + 1;
+    if (extent <= 0) return std::nullopt;
+    const Expr axis = simplified(make_axis(axis_ids::kPacking + d, "i" + std::to_string(d), extent), {});
+    subscripts.push_back(axis + low);
+    if (extent > 1) search.reduced.push_back(axis);
   }
   const Expr value = cast(arithmetic_type(layout.type), make_read(tensor, layout.type, std::move(subscripts)));
   search.value = negation(less(make_call(Builtin::Fabs, {value}), floating(value->type, INFINITY)));
@@ -70,20 +75,13 @@ Definition search_of(int tensor, Tensors& tensors) {
   return search;
 }
 
-/// Whether it reads the start of an accumulator, which it may overwrite.
-bool reads_in_place(const Group& group, const Tensors& tensors) {
-  return std::ranges::any_of(group.definitions(), [&](const Definition& definition) {
-    return std::ranges::any_of(definition.reads(), [&](const Expr& read) { return tensors[read->id].alias_of >= 0; });
-  });
-}
-
 }  // namespace
 
 bool pad_with_zeros(Recast& recast, Tensors& tensors) {
   const std::optional<Product> product = as_product(recast.product, tensors);
-  if (!product || reads_in_place(recast.product, tensors)) return false;
+  if (!product) return false;
   Group padded = recast.product;
-  std::set<int> suspects;
+  std::vector<Expr> suspects;
   const std::vector<Expr> sides = joined(product->side_axes[0], product->side_axes[1]);
   bool has_changed = false;
   for (Definition& sum : padded.stages[0].reductions) {
@@ -95,11 +93,11 @@ bool pad_with_zeros(Recast& recast, Tensors& tensors) {
   }
   if (!has_changed) return false;
 
-  for (const int tensor : suspects) {
-    if (tensors[tensor].layout.elements() == 0) continue;
-    const Definition search = search_of(tensor, tensors);
-    recast.before.push_back(make_group({&search, 1}, {search.tensor}));
-    recast.fallback_if = recast.fallback_if ? either(recast.fallback_if, search.element()) : search.element();
+  for (const Expr& read : suspects) {
+    const std::optional<Definition> search = search_of(read, tensors);
+    if (!search) continue;
+    recast.before.push_back(make_group({&*search, 1}, {search->tensor}));
+    recast.fallback_if = recast.fallback_if ? either(recast.fallback_if, search->element()) : search->element();
   }
 
   recast.product = std::move(padded);

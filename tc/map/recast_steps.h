@@ -12,8 +12,8 @@ inline double reuse_of(const Product& product) {
 }
 
 /// Cuts an axis x into `x / s` and `x % s` where operands see only one of those, if that gives the product more reuse.
-/// The digits may overshoot the axis.
-bool cut_into_digits(Recast& recast, const Tensors& tensors);
+/// The digits may overshoot the axis. What the product then stores are copies of temporaries that the digits index.
+bool cut_into_digits(Recast& recast, Tensors& tensors);
 
 /// Makes `c ? a * b : 0` into `(c ? a : 0) * b`, for an affine `c`. That is wrong only if `b` is not finite, so an
 /// earlier group looks for such values.

@@ -267,17 +267,40 @@ MappedGroup map_recast(const Recast& recast, const Context& context, KernelSetti
   return mapped;
 }
 
+/// The group as it is, or recast.
 MappedGroup select_form(const Group& group, const Context& context, const KernelSettings& own, const Effort& effort,
                         const Notes& notes) {
   const std::size_t rows = context.tensors.size();
+  std::optional<MappedGroup> mapped;
   try {
     if (const std::optional<Recast> recast = recast_of(group, context, own))
-      return map_recast(*recast, context, own, effort, notes);
+      mapped = map_recast(*recast, context, own, effort, own == KernelSettings{} ? Notes{} : notes);
   } catch (const OptionsError& error) {
     notes.add("a recast product", error.what());
   }
-  context.tensors.resize(rows);
-  return select_mapping(group, context, own, effort, notes);
+  if (!mapped) {
+    context.tensors.resize(rows);
+    return select_mapping(group, context, own, effort, notes);
+  }
+  if (own != KernelSettings{}) return std::move(*mapped);
+  MappedGroup plain = select_mapping(group, context, own, effort, notes);
+  const bool is_product = plain.settings().mapper == MapperKind::Contraction;
+  double time = plain.microseconds();
+  if (const double lost = is_product ? microseconds_for_piecemeal_writes(group, context) : 0; lost > 0) {
+    time += lost;
+    MappedGroup affine = select_mapping(group, context, {.mapper = MapperKind::Affine, .split = 1}, effort, {});
+    if (affine.microseconds() < time) {
+      time = affine.microseconds();
+      plain = std::move(affine);
+    }
+  }
+  if (time < mapped->microseconds()) {
+    notes.add("a recast product", fmt::format("estimated {:.1f} us", mapped->microseconds()));
+    return plain;
+  }
+  if (notes.list != nullptr) notes.list->clear();
+  notes.add(title_of(*plain.kernels[plain.main]) + ", as it is written", fmt::format("estimated {:.1f} us", time));
+  return std::move(*mapped);
 }
 
 }  // namespace

@@ -20,6 +20,17 @@ bool is_crop(const Expr& read, const Tensor& tensor) {
   return elements < elements_of(tensor);
 }
 
+/// Whether the producer reads a temporary at an axis that would be cropped. The two could then share no kernel.
+bool goes_with_temporary(const Definition& producer, const Expr& read, const Tensors& tensors) {
+  return std::ranges::any_of(producer.reads(), [&](const Expr& operand) {
+    for (std::size_t d = 0; tensors[operand->id].role != Role::Input && d < read->operands.size(); ++d) {
+      if (read[d]->range != producer.subscripts[d]->range && contains(operand->operands, producer.subscripts[d]))
+        return true;
+    }
+    return false;
+  });
+}
+
 void crop(Definition& producer, Definition& reader, const Expr& read, Tensors& tensors) {
   ExprMap<Expr> shifted;
   std::vector<Expr> axes, subscripts;
@@ -51,7 +62,9 @@ void crop_reductions(Dataflow& flow) {
     const Tensor& tensor = flow.tensors[definition->tensor];
     if (definition->is_reduction() && tensor.role == Role::Temporary && uses[definition->tensor].size() == 1) {
       const auto [reader, read] = uses[definition->tensor][0];
-      if (is_crop(read, tensor) && !has_checks(definition->value)) crop(*definition, *reader, read, flow.tensors);
+      if (is_crop(read, tensor) && !has_checks(definition->value) &&
+          !goes_with_temporary(*definition, read, flow.tensors))
+        crop(*definition, *reader, read, flow.tensors);
     }
     for (const Expr& read : definition->reads()) uses[read->id].emplace_back(&*definition, read);
   }

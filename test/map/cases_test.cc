@@ -39,6 +39,10 @@ TEST(Histogram, IsCountedInSharedMemoryWhereManyPointsGoToFewBins) {
           example_of(fmt::format("def f(float(N) X, int32(N) I) -> ({}", statement), {{points}, {points}});
       EXPECT_EQ(Trial(example).difference_on(small_emulator(), {}, &trace), "");
       EXPECT_EQ(trace.schedule.find("scatters into a copy") != std::string::npos, points > 100) << statement;
+      EXPECT_EQ(lower(Trial(example).program(), {.kernel = {.use_shared_memory = false}}, small_emulator()->target())
+                    .kernels.back()
+                    .shared_bytes,
+                0);
     }
   }
 }
@@ -57,6 +61,14 @@ TEST(Warpgroups, SendResultsOfOneByteThroughTheirBuffer) {
       EXPECT_EQ(trial.difference_of(def, small_emulator()), "");
     }
   }
+}
+
+TEST(Cropping, BreaksNoChain) {
+  const Example example = example_of(R"(def f(half(M,D) X, half(V,D) W) -> (Y) {
+    S(m,v) +=! float(X(m,d)) * W(v,d)  Top(m) max=! S(m,v)  Z(m) +=! exp(S(m,v) - Top(m))
+    Y(m) = log(Z(m)) + Top(m) where m in 0:M - 1 })",
+                                     {{8192, 128}, {32768, 128}});
+  EXPECT_LT(lower_for_h100(Trial(example).program()).list.workspace_bytes, 1 << 20);
 }
 
 TEST(Cropping, LeavesOneKernelThatComputesOnlyWhatIsRead) {

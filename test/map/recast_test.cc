@@ -49,6 +49,41 @@ TEST(Recasting, CopiesResultsIntoPlaceWhereTheBatchIsContiguous) {
   EXPECT_THAT(trace.schedule, testing::ContainsRegex("by warpgroups.*mapper affine"));
 }
 
+TEST(Recasting, LeavesAConvolutionAloneWhoseSumsAreShorterThanTheirCopy) {
+  EXPECT_THAT(schedule_for_h100(transposed(2), {{64, 4, 8192}, {4, 64, 3}}), Not(HasSubstr("kernel tc_f_1")));
+}
+
+TEST(Recasting, LooksForSpecialValuesOnlyInWhatIsRead) {
+  const std::string source = "def f(float(M,K) A, float(S,K,N) B) -> (Y) { Y(m,n) +=! k <= m ? A(m,k) * B(3,k,n) : 0 }";
+  const auto time_with = [&](std::int64_t slices) {
+    return lower_for_h100(program_of(source, {{1024, 1024}, {slices, 1024, 1024}})).microseconds;
+  };
+  EXPECT_LT(time_with(512), 1.1 * time_with(4));
+}
+
+TEST(Recasting, ReadsNothingBeyondAnAxisThatItsDigitsOvershoot) {
+  Trial trial(example_of("def f(half(M,G,K) X, half(N,K) W) -> (Y) { Y(m,n) +=! float(X(m,n / 16,k)) * W(n,k) }",
+                         {{40, 3, 32}, {41, 32}}));
+  for (const TileOperation operation : {TileOperation::Registers, TileOperation::Mma, TileOperation::Wgmma})
+    EXPECT_EQ(trial.difference_on(small_emulator(), {.kernel = {.tile_operation = operation}}), "");
+}
+
+TEST(Recasting, TellsAPointThatOverhangsADigitFromTheOneWithItsSubscripts) {
+  for (const char* rest : {"+=! X(c,l) * K(c,r)", "+= X(c,l) * K(c,r)", "+=! X(c,l) * K(c,r)  Y(i) = 2 * Y(i) + 1"}) {
+    const std::string source = fmt::format("def f(float(C,L) X, float(C,R) K) -> (Y) {{ Y(3 * l + r) {} }}", rest);
+    for (const std::int64_t split : {1, 2}) {
+      const Settings settings{.kernel = {.mapper = MapperKind::Contraction, .thread_tile = {6, 8}, .split = split}};
+      EXPECT_EQ(Trial(example_of(source, {{40, 9}, {40, 3}})).difference_on(open_device("emulator"), settings), "");
+    }
+  }
+}
+
+TEST(Recasting, ReadsNoAccumulatorThatAnotherTileWrites) {
+  Trial trial(example_of("def f(float(H,C) X, float(K,O,C) W) -> (T) { T(2 * h + k,o) += X(h,c) * W(k,o,c) }",
+                         {{7, 8}, {2, 2, 8}}));
+  EXPECT_EQ(trial.difference_on(open_device("emulator"), {.kernel = {.mapper = MapperKind::Contraction}}), "");
+}
+
 TEST(Recasting, LeavesASmallConvolutionInOneKernel) {
   EXPECT_THAT(schedule_for_h100(transposed(1), {{2, 16, 64}, {16, 16, 3}}), Not(HasSubstr("kernel tc_f_1")));
 }

@@ -174,6 +174,7 @@ void Tally::add(const Tally& other) {
 std::int64_t Tally::count(const std::string& name) const { return counts.contains(name) ? counts.at(name) : 0; }
 
 void Campaign::try_seed(std::int64_t seed, const Observer& observer) const {
+  if (family_of(seed).name.find(family) == std::string_view::npos) return;
   const Example example = random_example(seed, scale);
   observer(Event::Counts, "programs");
   observer(Event::Counts, fmt::format("programs of the family {}", family_of(seed).name));

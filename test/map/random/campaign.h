@@ -38,6 +38,8 @@ enum class Depth { Lower, Compile, Run };
 struct Campaign {
   std::vector<NamedDevice> devices;
   int cases_each = 1;
+  /// Unless it is empty, seeds are passed over whose family does not have this in its name.
+  std::string family;
   Depth depth = Depth::Run;
   Scale scale = Scale::Small;
   double seconds_to_shrink = 20;

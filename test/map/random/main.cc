@@ -13,6 +13,7 @@
 DEFINE_string(device, "emulator", "emulator, cpu, cuda, or every_cpu for the instruction sets that this one lacks too");
 DEFINE_int64(first, 0, "the first seed");
 DEFINE_int64(count, 1000, "how many programs");
+DEFINE_string(family, "", "a part of the name of the families to run; the other seeds are passed over");
 DEFINE_int32(cases, 1, "under how many sets of options each one runs");
 DEFINE_int32(jobs, 0, "how many processes run them; 0 is one for each core");
 DEFINE_double(seconds, 1e6, "no program starts later than that");
@@ -28,6 +29,7 @@ namespace {
 Campaign campaign_of_flags() {
   return {.devices = devices_of_kind(FLAGS_device),
           .cases_each = FLAGS_cases,
+          .family = FLAGS_family,
           .depth = FLAGS_large ? Depth::Lower : Depth::Run,
           .scale = FLAGS_large ? Scale::Large : Scale::Small,
           .seconds_to_shrink = FLAGS_shrink_seconds,

@@ -200,14 +200,24 @@ void write_product(Draft& draft, Scale scale) {
   if (random.one_in(6)) kept = random.shuffled(kept);
   const Axes scope = concatenated(kept, sets[2]);
   Value left = narrow_factor(draft, type, with(sets[0])), right = narrow_factor(draft, type, with(sets[1]));
+  if (random.one_in(6)) {
+    // Groups of columns have rows of their own, as in a grouped convolution.
+    const Axis column = random.pick(sets[1]);
+    const std::int64_t size = random.pick({2, 3, 8, 16});
+    const bool divides = !random.one_in(3);
+    left = read_along(draft, type, concatenated({column}, with(sets[0])), column,
+                      fmt::format("{} {} {}", column.name, divides ? '/' : '%', size),
+                      divides ? ceil_div(column.extent, size) : size);
+  }
   for (int siblings = random.pick({1, 1, 1, 2}); siblings > 0; --siblings) {
     std::string term = fmt::format("float({}) * {}", left.text, right.text);
-    if (random.one_in(8)) {
+    if (random.one_in(5)) {
       const Axis step = sets[2].back();
-      term = fmt::format("{} {} {} ? {} : 0", step.name, random.pick({"<", ">=", "!="}), step.extent / 2, term);
+      const std::string bound = random.pick({std::to_string(step.extent / 2), random.pick(kept).name});
+      term = fmt::format("{} {} {} ? {} : 0", step.name, random.pick({"<", ">=", "!="}), bound, term);
     }
     Array& sum = draft.add_tensor(random.one_in(3) ? type : Type::Float, kept);
-    sum.is_declared = sum.type != Type::Float;
+    sum.is_declared = sum.type != Type::Float || random.one_in(6);
     sum.bound = 1.01 * left.bound * right.bound * static_cast<double>(points_in(sets[2])) + 3;
     draft.write(sum, sum.element(), sum.is_declared && random.one_in(4) ? "+=" : "+=!", term, scope);
     const std::size_t side = random.between(0, 1);

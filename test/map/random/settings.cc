@@ -285,6 +285,7 @@ constexpr SettingsSource kForTiles[] = {
 constexpr SettingsSource kForProducts[] = {
     {"the defaults", 1, 0, defaults},
     {"the tensor cores", 3, 0, tensor_cores<false>},
+    {"the contraction mapper", 2, 0, contraction_mapper},
     {"the tensor cores with TF32", 5, 0, tensor_cores<true>},
     {"the search space", 1, 0.05, proposal_of_search},
 };
