@@ -14,7 +14,7 @@ from typing import Any
 from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[1]
-BENCHMARKS = ("workloads", "attention", "reductions", "contractions", "tensor_cores", "training")
+BENCHMARKS = ("workloads", "attention", "reductions", "contractions", "tensor_cores", "convolutions", "training")
 
 
 @dataclass(frozen=True)
