@@ -33,12 +33,15 @@ TEST(Mappers, TakeAComparisonAsATermOfASubscript) {
 TEST(Histogram, IsCountedInSharedMemoryWhereManyPointsGoToFewBins) {
   for (const char* statement : {"float(4) Y) { Y(I(n)) +=! X(n) }", "int8(4) Y) { Y(I(n)) max= int8(X(n)) }",
                                 "double(4,2) Y) { Y(I(n), n % 2) *=! X(n) > 0 ? -1 : 1 }"}) {
-    for (const std::int64_t points : {100, 5001}) {
+    for (const std::int64_t points : {100, 20001}) {
       Trace trace;
       const Example example =
           example_of(fmt::format("def f(float(N) X, int32(N) I) -> ({}", statement), {{points}, {points}});
       EXPECT_EQ(Trial(example).difference_on(small_emulator(), {}, &trace), "");
       EXPECT_EQ(trace.schedule.find("scatters into a copy") != std::string::npos, points > 100) << statement;
+      if (cuda::device_count() > 0) {
+        EXPECT_EQ(Trial(example).difference_on(open_device("cuda"), {}), "");
+      }
       EXPECT_EQ(lower(Trial(example).program(), {.kernel = {.use_shared_memory = false}}, small_emulator()->target())
                     .kernels.back()
                     .shared_bytes,
