@@ -11,9 +11,16 @@ static __device__ __forceinline__ float tc_from_half(half x) {
 }
 
 static __device__ __forceinline__ half tc_to_half(float x) {
+#if __CUDA_ARCH__ >= 800
+  // The assembler joins two conversions to low halves into one, and may put that before a wait for `wgmma`.
+  uint32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x), "f"(0.0f));
+  return pair >> 16;
+#else
   half y;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x));
   return y;
+#endif
 }
 
 static __device__ __forceinline__ float tc_from_bfloat16(bfloat16 x) { return __uint_as_float((uint32)x << 16); }
@@ -34,6 +41,13 @@ static __device__ __forceinline__ bfloat16 tc_to_bfloat16(float x) {
 static __device__ __forceinline__ int16 tc_to_int16(uint32 x) {
   int16 y;
   asm("cvt.u16.u32 %0, %1;" : "=h"(y) : "r"(x));
+  return y;
+}
+
+// Likewise, since bytes are negated as the high halves of 16 bits.
+static __device__ __forceinline__ int8 tc_to_int8(uint32 x) {
+  int y;
+  asm("bfe.s32 %0, %1, 0, 8;" : "=r"(y) : "r"(x));
   return y;
 }
 

@@ -66,8 +66,9 @@ class Printer final : public WarpgroupPrinter {
   }
 
   Code wrapped(const Code& value, Type type) override {
-    const bool narrows = type == Type::Int16 && value.type != type && size_of(value.type) > 1;
-    return narrows ? function_call("tc_to_int16", {value}, type) : convert(value, type);
+    const bool narrows = (type == Type::Int8 || type == Type::Int16) && value.type != type &&
+                         value.type != Type::Bool && size_of(value.type) >= size_of(type);
+    return narrows ? function_call("tc_to_" + type_name(type), {value}, type) : convert(value, type);
   }
 
   std::string saturation(Type from, Type to) const override { return saturating_conversion(from, to); }

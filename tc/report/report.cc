@@ -34,6 +34,8 @@ void add_registers(Survey& survey, const Target& target) {
     } catch (const Error&) {
       return;  // This NVRTC may not know the target, which takes nothing from the rest of the story.
     }
+    // Remarks on performance come first, and may speak of registers too.
+    log.erase(0, log.find("Function properties"));
     const auto registers = number_before(log, " registers"), spills = number_before(log, " bytes spill stores");
     if (!registers || !spills) continue;
     survey.plan.mutable_kernels(position)->set_registers(*registers);

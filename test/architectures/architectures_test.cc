@@ -47,6 +47,8 @@ Usage assemble(const std::string& source, const Architecture& gpu) {
     return std::regex_search(log, found, std::regex("(\\d+) " + words)) ? std::stoi(found[1]) : 0;
   };
   EXPECT_THAT(log, testing::ContainsRegex(fmt::format("for 'sm_{}a?'", gpu.capability)));
+  // The assembler has then moved a use of accumulators before their wait. It does not always notice.
+  EXPECT_THAT(log, testing::Not(testing::HasSubstr("instructions reading accumulator registers")));
   return {number_before("registers"), number_before("bytes smem")};
 }
 
@@ -96,6 +98,8 @@ constexpr const char* kLinear = R"(def linear(bfloat16(M,K) X, bfloat16(N,K) W) 
   Sum(m,n) +=! float(X(m,k)) * float(W(n,k))  Y(m,n) = bfloat16(tanh(Sum(m,n))) })";
 constexpr const char* kQuantised = R"(def quantised(half(M,K) X, int8(N,K) W, float(N) Scale) -> (Y) {
   Sum(m,n) +=! float(X(m,k)) * float(W(n,k))  Y(m,n) = half(Sum(m,n) * Scale(n)) })";
+constexpr const char* kWindows = R"(def windows(half(N,C,H,W) X, half(F,C,R,S) K) -> (Y) {
+  Y(n,f,h,w) +=! X(n,c,h + r,w + s) * K(f,c,r,s) })";
 constexpr const char* kAttention = R"(def attention(half(H,S,D) Q, half(H,S,D) K, half(H,S,D) V) -> (O) {
   Dot(h,i,j) +=! float(Q(h,i,d)) * float(K(h,j,d))
   Score(h,i,j) = j <= i ? 0.1 * Dot(h,i,j) : -inf
@@ -127,6 +131,11 @@ std::vector<Workload> workloads() {
       {kLinear, square, "contraction on tensor cores, by warpgroups", by(Contraction, Wgmma)},
       {kQuantised, few_rows, "contraction on tensor cores\n", by(Contraction, Mma)},
       {kQuantised, few_rows, "contraction on tensor cores, by warpgroups", by(Contraction, Wgmma)},
+      // Its results leave one by one.
+      {kWindows,
+       {{713, 70, 19, 7}, {31, 70, 3, 3}},
+       "contraction on tensor cores, by warpgroups",
+       by(Contraction, Wgmma)},
       {kAttention, heads, "chain\n", by(Chain, Registers)},
       {kAttention, heads, "chain on tensor cores\n", by(Chain, Mma)},
       {kAttention, heads, "chain on tensor cores, by warpgroups", by(Chain, Wgmma)},

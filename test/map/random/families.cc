@@ -88,7 +88,10 @@ bool sums_long_products(const Program& program) {
   std::vector<int> factors(program.tensors.size(), 1);
   const std::function<int(const Expr&)> count = [&](const Expr& value) {
     if (value->op == Op::Multiply) return count(value[0]) + count(value[1]);
-    return value->op == Op::Read ? factors[value->id] : value->op == Op::Cast ? count(value[0]) : 1;
+    if (value->op == Op::Read) return factors[value->id];
+    int most = 1;
+    for (const Expr& operand : value->operands) most = std::max(most, is_floating(operand->type) ? count(operand) : 1);
+    return most;
   };
   return std::ranges::any_of(program.statements, [&](const Statement& statement) {
     const int own = std::min(3, count(statement.value));
