@@ -46,9 +46,8 @@ static __device__ __forceinline__ int16 tc_to_int16(uint32 x) {
 
 // Likewise, since bytes are negated as the high halves of 16 bits.
 static __device__ __forceinline__ int8 tc_to_int8(uint32 x) {
-  int y;
-  asm("bfe.s32 %0, %1, 0, 8;" : "=r"(y) : "r"(x));
-  return y;
+  asm("" : "+r"(x));
+  return x;
 }
 
 static __device__ __forceinline__ uint32 tc_pack_bytes(uint8 a, uint8 b, uint8 c = 0, uint8 d = 0) {

@@ -95,7 +95,8 @@ TEST(Casts, SaturateAChoiceBetweenMinusOneAndZeroOnTheGpu) {
 TEST(Negation, WrapsTheLowestByteOnTheGpu) {
   if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
   const Example negated{
-      "def f(float(N) X) -> (Y, Z) { Y(i) = int16(-int8(100 * X(i)))  Z(i) = int16(int8(-uint8(128 * X(i)))) }",
+      "def f(float(N) X) -> (Y, Z, W) { W(i) = float(uint32(-int8(X(i))))  Y(i) = int16(-int8(100 * X(i)))  Z(i) = "
+      "int16(int8(-uint8(128 * X(i)))) }",
       {{floats({64})}}};
   EXPECT_EQ(Trial(negated).difference_on(open_device("cuda"), {}), "");
 }
