@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = "base lang gradient program poly specialise options plan kernel map runtime codegen cuda cpu emulator cache core report exporter autotuner api cli python".split()
+LAYERS = "base lang gradient program poly specialise options group kernel map plan runtime codegen cuda cpu emulator cache core report exporter autotuner api cli python".split()
 # A layer's subfolders, lowest first, where "" is the layer's own folder. Those in one string include none of each other.
 SUBFOLDERS = {
     "base": ["", "system"],
+    "group": ["", "reductions"],
     "map": ["common", "emit", "product", "warp", "sm90", "affine reduction contraction chain cpu", ""],
     "emulator": ["instructions", "memory", ""],
 }

@@ -13,7 +13,7 @@ struct Executor::State {
   explicit State(api::BoundDef def) : bound(std::move(def)) {
     for (const BufferSlot& slot : bound.executable().outputs()) {
       outputs.push_back(
-          {slot.name, api::to_dlpack(slot.layout.type), slot.layout.shape, slot.accumulator != Reducer::None});
+          {slot.name, api::to_dlpack(slot.layout.type), slot.layout.shape, slot.accumulator != ReduceOp::None});
     }
   }
 

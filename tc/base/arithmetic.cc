@@ -76,11 +76,11 @@ Scalar apply(Builtin builtin, std::span<const Scalar> operands) {
   return operands[0].type == Type::Double ? Scalar{Type::Double, 0, in(0.0)} : Scalar{Type::Float, 0, in(0.0F)};
 }
 
-Scalar identity_of(Reducer reducer, Type type) {
+Scalar identity_of(ReduceOp reducer, Type type) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (reducer == Reducer::Min) return convert({Type::Double, 0, kInfinity}, type);
-  if (reducer == Reducer::Max && type != Type::Bool) return convert({Type::Double, 0, -kInfinity}, type);
-  return convert({Type::Int32, reducer == Reducer::Product ? 1 : 0, 0}, type);
+  if (reducer == ReduceOp::Min) return convert({Type::Double, 0, kInfinity}, type);
+  if (reducer == ReduceOp::Max && type != Type::Bool) return convert({Type::Double, 0, -kInfinity}, type);
+  return convert({Type::Int32, reducer == ReduceOp::Product ? 1 : 0, 0}, type);
 }
 
 Scalar load_scalar(Type type, const void* address) {

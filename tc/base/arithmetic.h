@@ -19,8 +19,8 @@ Scalar apply(Op op, const Scalar& left, const Scalar& right);
 
 Scalar apply(Builtin builtin, std::span<const Scalar> operands);
 
-/// The value from which a reduction starts: 0, 1, the type's highest value or its lowest. 0 for `Reducer::None`.
-Scalar identity_of(Reducer reducer, Type type);
+/// The value from which a reduction starts: 0, 1, the type's highest value or its lowest. 0 for `ReduceOp::None`.
+Scalar identity_of(ReduceOp reducer, Type type);
 
 /// Reads and writes an element in its memory format. The address need not be aligned.
 Scalar load_scalar(Type type, const void* address);

@@ -124,18 +124,18 @@ std::string_view symbol_of(Op op) {
   return "";
 }
 
-std::string_view symbol_of(Reducer reducer) {
+std::string_view symbol_of(ReduceOp reducer) {
   constexpr std::array<std::string_view, 5> kSymbols{"=", "+=", "*=", "min=", "max="};
   return kSymbols[static_cast<int>(reducer)];
 }
 
-Op operation_of(Reducer reducer) {
+Op operation_of(ReduceOp reducer) {
   switch (reducer) {
-    case Reducer::Sum: return Op::Add;
-    case Reducer::Product: return Op::Multiply;
-    case Reducer::Min: return Op::Min;
-    case Reducer::Max: return Op::Max;
-    case Reducer::None: break;
+    case ReduceOp::Sum: return Op::Add;
+    case ReduceOp::Product: return Op::Multiply;
+    case ReduceOp::Min: return Op::Min;
+    case ReduceOp::Max: return Op::Max;
+    case ReduceOp::None: break;
   }
   internal_error("an assignment combines nothing");
 }

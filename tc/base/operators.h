@@ -35,7 +35,7 @@ enum class Op : std::uint8_t {
 };
 
 /// How a statement combines values that go to one element. `None` is plain assignment.
-enum class Reducer : std::uint8_t { None, Sum, Product, Min, Max };
+enum class ReduceOp : std::uint8_t { None, Sum, Product, Min, Max };
 
 enum class Builtin : std::uint8_t {
   Acos,
@@ -118,9 +118,9 @@ std::optional<Builtin> builtin_named(std::string_view name);
 std::string_view symbol_of(Op op);
 
 /// "=", "+=", "*=", "min=" or "max=".
-std::string_view symbol_of(Reducer reducer);
+std::string_view symbol_of(ReduceOp reducer);
 
 /// The operation by which a reducer other than `None` combines two values.
-Op operation_of(Reducer reducer);
+Op operation_of(ReduceOp reducer);
 
 }  // namespace tc

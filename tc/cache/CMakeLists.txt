@@ -1,8 +1,8 @@
 tc_layer(cache USES tc_cuda tc_cpu)
 
 # The version in cache keys is a hash of all that decides what a kernel is. Only the one-line version.cc depends on it.
-set(sources)
-foreach(layer base lang program poly specialise options plan kernel map runtime codegen cuda cpu emulator core)
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/calibration/*.json)
+foreach(layer base lang program poly specialise options group kernel map plan runtime codegen cuda cpu emulator core)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tc/${layer}/*)
   list(FILTER found INCLUDE REGEX "\\.(cc|h|inc|c|cu|cuh)$")
   list(APPEND sources ${found})

@@ -6,6 +6,7 @@
 
 #include "tc/base/error.h"
 #include "tc/base/hash.h"
+#include "tc/options/cost_table.h"
 
 namespace tc {
 
@@ -26,6 +27,12 @@ std::string hash_of(const Problem& problem) {
     }
   }
   return to_string(digest_of(text));
+}
+
+// Another cost table chooses other kernels.
+const char* compiler_version() {
+  static const std::string version = digest_of_sources() + digest_of_given_cost_table();
+  return version.c_str();
 }
 
 std::uint32_t dlpack_code_of(Type type) {

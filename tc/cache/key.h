@@ -47,5 +47,7 @@ Layout normal_layout(Layout layout);
 
 /// A hash of the compiler's sources, made by the build.
 const char* compiler_version();
+/// The part of it that is known when the library is built.
+const char* digest_of_sources();
 
 }  // namespace tc

@@ -17,9 +17,9 @@ using TensorProtos = google::protobuf::RepeatedPtrField<TensorInfoProto>;
 // The file's numbers must not follow a change to these enums.
 static_assert(int(Role::Input) == BufferProto::INPUT && int(Role::Output) == BufferProto::OUTPUT &&
               int(Role::Temporary) == BufferProto::TEMPORARY);
-static_assert(int(Reducer::None) == BufferProto::NONE && int(Reducer::Sum) == BufferProto::SUM &&
-              int(Reducer::Product) == BufferProto::PRODUCT && int(Reducer::Min) == BufferProto::MIN &&
-              int(Reducer::Max) == BufferProto::MAX);
+static_assert(int(ReduceOp::None) == BufferProto::NONE && int(ReduceOp::Sum) == BufferProto::SUM &&
+              int(ReduceOp::Product) == BufferProto::PRODUCT && int(ReduceOp::Min) == BufferProto::MIN &&
+              int(ReduceOp::Max) == BufferProto::MAX);
 
 void require(bool holds, const char* what) {
   if (!holds) throw Error(std::string("a cache entry has ") + what);
@@ -102,7 +102,7 @@ BufferSlot read(const BufferProto& proto) {
           .role = static_cast<Role>(proto.role()),
           .layout = read(proto.tensor()).layout,
           .by_value = proto.tensor().by_value(),
-          .accumulator = static_cast<Reducer>(proto.accumulator()),
+          .accumulator = static_cast<ReduceOp>(proto.accumulator()),
           .workspace_offset = proto.has_workspace_offset() ? static_cast<std::int64_t>(proto.workspace_offset()) : -1};
 }
 

@@ -122,7 +122,7 @@ std::map<std::string, std::string> values_by_name(const lang::CheckedDef& def, s
       throw Error(
           fmt::format("'{}' is no input of '{}', which takes ({})", name, def.name, lang::names_of(def.inputs)));
     }
-    if (output != def.outputs.end() && output->accumulator == Reducer::None) {
+    if (output != def.outputs.end() && output->accumulator == ReduceOp::None) {
       throw Error(fmt::format("'{}' is an output of '{}', and no accumulator, so it takes no value", name, def.name));
     }
     if (!values.emplace(name, word.substr(name.size() + 1)).second)

@@ -101,7 +101,7 @@ void run_command(std::span<const std::string> words) {
   const Call call(job, open_device_to_run_on());
   for (std::size_t i = 0; i < job.def->outputs.size(); ++i) {
     const lang::Parameter& output = job.def->outputs[i];
-    if (output.accumulator == Reducer::None || job.arguments.accumulators[i]) continue;
+    if (output.accumulator == ReduceOp::None || job.arguments.accumulators[i]) continue;
     warn(fmt::format("the accumulator '{0}' starts from its identity; give {0}=FILE.npy, or reduce with '!'",
                      output.name));
   }

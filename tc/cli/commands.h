@@ -12,6 +12,10 @@ void bench_command(std::span<const std::string> words);
 void explain_command(std::span<const std::string> words);
 void export_command(std::span<const std::string> words);
 
+/// Takes `record` and a list of jobs, or `fit` and a recording.
+void calibrate_command(std::span<const std::string> words);
+std::string calibrate_usage();
+
 /// Takes the path of a plan.
 void verify_command(std::span<const std::string> words);
 std::string verify_usage();

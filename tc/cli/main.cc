@@ -54,11 +54,16 @@ const std::vector<Command> kCommands{
      cache_command,
      {"json", "options-only", "entry", "cache"},
      cache_usage},
+    {"calibrate",
+     "Fits the cost model to a GPU.",
+     calibrate_command,
+     {"out", "device", "target", "candidates", "threads"},
+     calibrate_usage},
 };
 
 std::string overview() {
   std::string text = "Usage: tensorc COMMAND PROGRAM.tc NAME=VALUE... [FLAGS]\n\nCommands:\n";
-  for (const Command& command : kCommands) text += fmt::format("  {:<9}{}\n", command.name, command.summary);
+  for (const Command& command : kCommands) text += fmt::format("  {:<11}{}\n", command.name, command.summary);
   return text + "\n'tensorc COMMAND --help' says more.\n";
 }
 

@@ -92,15 +92,15 @@ auto CExpressionPrinter::constant(const Scalar& value) -> Code {
                        : type == Type::UInt64 ? "ULL"
                                               : "";
   // The lowest value of a type is not the negative of any literal of that type.
-  if ((type == Type::Int32 || type == Type::Int64) && value.integer == identity_of(Reducer::Max, type).integer) {
+  if ((type == Type::Int32 || type == Type::Int64) && value.integer == identity_of(ReduceOp::Max, type).integer) {
     return {fmt::format("{}{} - 1", value.integer + 1, suffix), kSum, type};
   }
   return {to_string(value) + suffix, kUnary, type};
 }
 
 std::string CExpressionPrinter::saturation(Type from, Type to) const {
-  const Scalar low = identity_of(Reducer::Max, to);
-  const Scalar high = identity_of(Reducer::Min, to);
+  const Scalar low = identity_of(ReduceOp::Max, to);
+  const Scalar high = identity_of(ReduceOp::Min, to);
   return fmt::format("return x != x ? 0 : x <= {} ? {} : x >= {} ? {} : ({})x;", constant(tc::convert(low, from)).text,
                      constant(low).text, constant(tc::convert(high, from)).text, constant(high).text, type_name(to));
 }

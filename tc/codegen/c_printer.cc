@@ -133,9 +133,9 @@ Expr CPrinter::fallback(const kernel::Load& load, std::size_t lane) {
   return load.otherwise.empty() ? make_constant({load.variables[lane]->type, 0, 0}) : load.otherwise[lane];
 }
 
-std::string CPrinter::combined(Reducer reducer, const Expr& value) {
+std::string CPrinter::combined(ReduceOp reducer, const Expr& value) {
   if (value->type == Type::Bool) {
-    return fmt::format("tc_old {} {}", reducer == Reducer::Sum || reducer == Reducer::Max ? "||" : "&&",
+    return fmt::format("tc_old {} {}", reducer == ReduceOp::Sum || reducer == ReduceOp::Max ? "||" : "&&",
                        code(value).in(kBitwise));
   }
   const Expr old = make_variable(kernel_.variable_count, {}, value->type);

@@ -59,7 +59,7 @@ class CPrinter : public CExpressionPrinter {
   /// What `load` gives that lane where its predicate is false.
   static Expr fallback(const kernel::Load& load, std::size_t lane);
   /// `tc_old` combined with `value`.
-  std::string combined(Reducer reducer, const Expr& value);
+  std::string combined(ReduceOp reducer, const Expr& value);
 
   /// The loop, between these bounds in place of its own.
   void print_loop(const kernel::For& loop, const Code& begin, const Code& end);

@@ -1,1 +1,1 @@
-tc_layer(core USES tc_specialise tc_map tc_cuda tc_cpu tc_emulator tc_cache)
+tc_layer(core USES tc_specialise tc_plan tc_cuda tc_cpu tc_emulator tc_cache)

@@ -197,7 +197,7 @@ void Executable::check_overlap(int row, int output_row, std::int64_t distance) c
 
 void Executable::reset_accumulator(int index, void* output, Stream stream) const {
   const BufferSlot& slot = outputs()[index];
-  if (slot.accumulator == Reducer::None || slot.layout.elements() == 0) return;
+  if (slot.accumulator == ReduceOp::None || slot.layout.elements() == 0) return;
   fill_runs(*device_, static_cast<char*>(output) + byte_span(slot.layout).low, in_memory_order(slot.layout), 0,
             identity_of(slot.accumulator, slot.layout.type), stream);
 }

@@ -8,18 +8,16 @@
 #include "tc/base/error.h"
 #include "tc/base/system/log.h"
 #include "tc/core/launch_order.h"
-#include "tc/core/planning.h"
 #include "tc/core/recorder.h"
 #include "tc/core/workspace.h"
 #include "tc/map/selection.h"
+#include "tc/plan/plan.h"
 #include "tc/runtime/device.h"
 
 namespace tc {
 namespace {
 
 constexpr std::size_t kLongestName = 48;
-/// An estimate for the planner only has to be comparable with its like.
-constexpr double kPlanningEffort = 0.15;
 
 /// An output may be an input's array if it is the only thing stored, and each point reads that input where it writes.
 std::vector<std::pair<int, int>> in_place_pairs(const Plan& plan) {
@@ -55,21 +53,7 @@ BufferSlot slot_of(const Tensor& tensor) {
 }
 
 Lowered lower(const Program& program, const Settings& settings, const Target& target, Trace* trace) {
-  return lower_plan(plan_program(program, settings, target, Recorder(trace).separations()), settings, target, trace);
-}
-
-Plan plan_program(const Program& program, const Settings& settings, const Target& target,
-                  std::vector<Separation>* separations) {
-  const Settings defaults{.exact_math = settings.exact_math, .allow_tf32 = settings.allow_tf32};
-  const auto estimate = [&](const Group& group, const Tensors& tensors) -> double {
-    try {
-      return map::map_group(group, tensors, target, defaults, {}, {kPlanningEffort}).microseconds();
-    } catch (const OptionsError&) {
-      if (!group.is_chain) throw;
-      return INFINITY;
-    }
-  };
-  return make_plan(program, settings, target, estimate, separations);
+  return lower_plan(make_plan(program, settings, target, Recorder(trace).separations()), settings, target, trace);
 }
 
 Lowered lower_plan(Plan plan, const Settings& settings, const Target& target, Trace* trace) {

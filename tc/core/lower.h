@@ -36,4 +36,8 @@ BufferSlot slot_of(const Tensor& tensor);
 /// It recurses as deep as the program's expressions go, and may run on many threads at once.
 Lowered lower(const Program& program, const Settings& settings, const Target& target, Trace* trace = nullptr);
 
+struct Plan;
+/// The part of `lower` that follows `make_plan`.
+Lowered lower_plan(Plan plan, const Settings& settings, const Target& target, Trace* trace = nullptr);
+
 }  // namespace tc

@@ -283,7 +283,7 @@ class Printer final : public VectorPrinter {
       return fmt::format("{{ const {0} tc_old = {1}; {1} = {2}; }}", type, target, combined(atomic.reducer, value));
     }
     const std::string pointer = address(atomic.buffer, index, offset).text;
-    if (atomic.reducer == Reducer::Sum && is_integer(value->type)) {
+    if (atomic.reducer == ReduceOp::Sum && is_integer(value->type)) {
       return fmt::format("__atomic_fetch_add({}, {}, __ATOMIC_RELAXED);", pointer, code(value).text);
     }
     return fmt::format("tc_atomic_update({}, {}, {});", type, pointer, combined(atomic.reducer, value));

@@ -208,7 +208,8 @@ Target target_of(int device) {
                        .shared_per_processor = ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
                        .last_level_cache = ask(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
                        .bytes_per_microsecond = std::max(0.9 * peak, kSlowestMemory),
-                       .cycles_per_microsecond = ask(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1000.0});
+                       .cycles_per_microsecond = ask(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1000.0,
+                       .costs = cost_table_for(capability)});
 }
 
 std::shared_ptr<const Device> make_device(int ordinal) {

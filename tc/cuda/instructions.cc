@@ -39,8 +39,8 @@ std::string saturating_conversion(Type from, Type to) {
   const char* const operand = is_signed(to) ? "x" : from == Type::Double ? "fmax(x, 0.0)" : "fmaxf(x, 0.0f)";
   std::string result = "y";
   if (size_of(to) < 4) {
-    result = fmt::format("min(y, {}{})", identity_of(Reducer::Min, to).integer, is_unsigned(to) ? "u" : "");
-    if (is_signed(to)) result = fmt::format("max({}, {})", result, identity_of(Reducer::Max, to).integer);
+    result = fmt::format("min(y, {}{})", identity_of(ReduceOp::Min, to).integer, is_unsigned(to) ? "u" : "");
+    if (is_signed(to)) result = fmt::format("max({}, {})", result, identity_of(ReduceOp::Max, to).integer);
   }
   return fmt::format("{} y;\n  asm(\"cvt.rzi.{}{}.f{} %0, %1;\" : \"={}\"(y) : \"{}\"({}));\n{}  return {};",
                      is_unsigned(to) ? bits == 64 ? "uint64" : "uint32"

@@ -189,10 +189,10 @@ class Printer final : public WarpgroupPrinter {
     const Expr& value = atomic.values[lane];
     const Type type = value->type;
     const Code pointer = address(atomic.buffer, atomic.index, lane);
-    const bool sum = atomic.reducer == Reducer::Sum;
-    if ((is_integer(type) && size_of(type) >= 4 && atomic.reducer != Reducer::Product) ||
+    const bool sum = atomic.reducer == ReduceOp::Sum;
+    if ((is_integer(type) && size_of(type) >= 4 && atomic.reducer != ReduceOp::Product) ||
         (type == Type::Double && sum)) {
-      const char* function = sum ? "atomicAdd" : atomic.reducer == Reducer::Min ? "atomicMin" : "atomicMax";
+      const char* function = sum ? "atomicAdd" : atomic.reducer == ReduceOp::Min ? "atomicMin" : "atomicMax";
       // CUDA adds only unsigned integers of 64 bits, which comes to the same.
       const std::string target = sum && type == Type::Int64 ? "(uint64*)" + pointer.in(kUnary) : pointer.text;
       return fmt::format("{}({}, {});", function, target, code(value).text);
@@ -204,7 +204,7 @@ class Printer final : public WarpgroupPrinter {
 
   void print(const kernel::Atomic& atomic) override {
     const auto lanes = static_cast<int>(atomic.values.size());
-    if (atomic.reducer != Reducer::Sum || atomic.values[0]->type != Type::Float) {
+    if (atomic.reducer != ReduceOp::Sum || atomic.values[0]->type != Type::Float) {
       for (int lane = 0; lane < lanes; ++lane) line_if(atomic.predicate, update(atomic, lane));
       return;
     }

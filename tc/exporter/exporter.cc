@@ -55,9 +55,9 @@ std::string describe_arguments(const Interface& interface, const Signature& sign
       continue;
     }
     text += fmt::format("{}: {}, {}\n", interface.parameter(row), to_string(slot.layout),
-                        slot.role == Role::Input            ? "input"
-                        : slot.accumulator == Reducer::None ? "output"
-                                                            : "output that is combined with what it holds");
+                        slot.role == Role::Input             ? "input"
+                        : slot.accumulator == ReduceOp::None ? "output"
+                                                             : "output that is combined with what it holds");
   }
   return as_comment(text);
 }

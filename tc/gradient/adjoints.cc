@@ -39,7 +39,7 @@ void Adjoints::add(Share share, Indices indices) {
   if (try_dense(share, indices)) return;
 
   const int tensor = share.read->tensor();
-  Statement statement{tensor, share.read->operands, Reducer::Sum, false, only_if(share.guard, share.value), indices};
+  Statement statement{tensor, share.read->operands, ReduceOp::Sum, false, only_if(share.guard, share.value), indices};
   // A write has no guard, so it must be in bounds even where the read does not happen.
   const std::vector<std::size_t> unsafe = guard ? unsafe_dimensions(share.read, indices) : std::vector<std::size_t>{};
   const auto is_affine = [](const Formula& subscript) { return subscript->affine; };
@@ -147,7 +147,7 @@ void Adjoints::add_through_padding(const Statement& statement, const std::vector
   const Type type = arithmetic_type(listing_.tensors[tensor].type);
   const int padded = listing_.add_like(tensor, "d" + listing_.tensors[tensor].name + "Padded", type);
   Statement cropping = listing_.for_all(tensor, listing_.element_of(padded));
-  cropping.reducer = Reducer::Sum;
+  cropping.reducer = ReduceOp::Sum;
   for (std::size_t d = 0; d < statement.subscripts.size(); ++d) {
     const Range* own =
         std::ranges::count(unsafe, d) > 0 ? nullptr : range_of(statement.subscripts[d], statement.indices);
@@ -155,7 +155,7 @@ void Adjoints::add_through_padding(const Statement& statement, const std::vector
     listing_.tensors[padded].dimensions[d].range = range;
     cropping.indices[d].range.insert(range.begin(), range.end());
   }
-  listing_.append({padded, statement.subscripts, Reducer::Sum, true, cast(type, statement.value), statement.indices});
+  listing_.append({padded, statement.subscripts, ReduceOp::Sum, true, cast(type, statement.value), statement.indices});
   sums_[tensor].others.push_back(std::move(cropping));
 }
 
@@ -163,7 +163,7 @@ void Adjoints::add_through_padding(const Statement& statement, const std::vector
 Formula Adjoints::first_of(const Index& dimension) {
   if (const std::optional<std::int64_t> start = listing_.start_of(dimension.range)) return integer(*start);
   const int first = listing_.add_tensor({listing_.new_name("First"), Type::Int32});
-  listing_.append({first, {}, Reducer::Min, true, index_named(dimension.name), {dimension}});
+  listing_.append({first, {}, ReduceOp::Min, true, index_named(dimension.name), {dimension}});
   return listing_.element_of(first);
 }
 
@@ -200,16 +200,16 @@ void Adjoints::write_total(int tensor, int result) {
 
   const Tensor target = listing_.tensors[result];
   const Type wide = arithmetic_type(target.type);
-  const bool rounds_once = parts.size() == 1 && (target.declared || parts[0].reducer == Reducer::None);
+  const bool rounds_once = parts.size() == 1 && (target.declared || parts[0].reducer == ReduceOp::None);
   const int total = wide == target.type || rounds_once ? result : listing_.add_like(result, target.name + "Sum", wide);
   for (Statement& part : parts) {
     part.target = total;
     if (&part != parts.data()) {
-      part.reducer = Reducer::Sum;
+      part.reducer = ReduceOp::Sum;
       listing_.append(part);
       continue;
     }
-    if (part.reducer == Reducer::Sum && !listing_.tensors[total].declared) part.value = cast(wide, part.value);
+    if (part.reducer == ReduceOp::Sum && !listing_.tensors[total].declared) part.value = cast(wide, part.value);
     listing_.start(part);
   }
   if (total != result) listing_.start(listing_.for_all(result, listing_.element_of(total)));

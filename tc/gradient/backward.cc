@@ -77,7 +77,7 @@ class Differentiator {
                   const Formula& result = {}) {
     const bool may_overflow = sources_.overflowing[statement.target];
     // A test around each term would keep the backward products off tensor cores.
-    const bool is_product = statement.reducer == Reducer::Sum && is_outer_product(statement.value);
+    const bool is_product = statement.reducer == ReduceOp::Sum && is_outer_product(statement.value);
     const Zeros heeded = is_product ? Zeros{} : Zeros{zeros.unused, zeros.saturated && may_overflow};
     for (Share& share : pull_back(statement.value, seed, sources_, result, heeded)) {
       share.condition = both(condition, share.condition);
@@ -94,14 +94,14 @@ class Differentiator {
     const int gradient =
         adjoints_.total(target, narrow_.contains(target) ? narrow_.at(target) : arithmetic_type(type_of(target)));
     if (step.is_extreme()) return reverse_extreme(step, gradient);
-    if (statement.reducer == Reducer::Product) return reverse_product(step, gradient);
+    if (statement.reducer == ReduceOp::Product) return reverse_product(step, gradient);
 
     const bool stores_value =
-        statement.reducer == Reducer::None && type_of(target) == arithmetic_type(statement.value->type());
+        statement.reducer == ReduceOp::None && type_of(target) == arithmetic_type(statement.value->type());
     distribute(statement, listing_.read(gradient, statement.subscripts), zeros_of(step), {},
                stores_value ? listing_.read(target, statement.subscripts) : Formula());
     if (step.previous < 0 || !sources_.varied[step.previous]) return;
-    const bool overwrites = statement.reducer != Reducer::Sum;
+    const bool overwrites = statement.reducer != ReduceOp::Sum;
     Zeros zeros = adjoints_.zeros_of(target);
     zeros.unused = zeros.unused || overwrites;
     adjoints_.add_whole(step.previous, overwrites ? without_written(statement, gradient) : gradient, zeros);
@@ -111,7 +111,7 @@ class Differentiator {
   int without_written(const Statement& statement, int gradient) {
     const int kept = listing_.add_like(gradient, name_of(gradient) + "Kept", type_of(gradient));
     listing_.start(listing_.for_all(kept, listing_.element_of(gradient)));
-    listing_.append({kept, statement.subscripts, Reducer::None, false, integer(0), statement.indices});
+    listing_.append({kept, statement.subscripts, ReduceOp::None, false, integer(0), statement.indices});
     return kept;
   }
 
@@ -138,8 +138,8 @@ class Differentiator {
   }
 
   /// A tensor like the terms' target, into which `value` of each term is reduced. Returns how the terms read it.
-  std::function<Formula(const Terms&)> reduce(const std::vector<Terms>& all, const std::string& suffix, Reducer reducer,
-                                              const std::function<Formula(const Terms&)>& value) {
+  std::function<Formula(const Terms&)> reduce(const std::vector<Terms>& all, const std::string& suffix,
+                                              ReduceOp reducer, const std::function<Formula(const Terms&)>& value) {
     Type type = Type::Int32;
     for (const Terms& terms : all) type = arithmetic_type(lang::combined_type(type, reducer, value(terms)->typing));
     const int model = all[0].statement.target;
@@ -164,7 +164,7 @@ class Differentiator {
         all[0].stable == statement.value && statement.value->type() == type_of(statement.target) && all.size() == 1;
     const auto best = is_exact ? reader_of(statement.target) : reduce(all, "Exact", statement.reducer, &Terms::stable);
     const auto is_best = [&](const Terms& terms) { return equal(terms.stable, best(terms)); };
-    const auto ties = reduce(all, "Ties", Reducer::Sum, is_best);
+    const auto ties = reduce(all, "Ties", ReduceOp::Sum, is_best);
     for (const Terms& terms : all)
       distribute(terms.statement, reader_of(gradient)(terms) / ties(terms), zeros_of(step), is_best(terms));
   }
@@ -176,9 +176,9 @@ class Differentiator {
     const auto is_zero = [](const Terms& terms) { return equal(terms.stable, integer(0)); };
     const auto nonzero = [&](const Terms& terms) { return select(is_zero(terms), real(1), terms.stable); };
     const auto zero = [&](const Terms& terms) { return select(is_zero(terms), terms.stable, real(0)); };
-    const auto product = reduce(all, "Nonzero", Reducer::Product, nonzero);
-    const auto count = reduce(all, "Zeros", Reducer::Sum, is_zero);
-    const auto sum = reduce(all, "Zero", Reducer::Sum, zero);
+    const auto product = reduce(all, "Nonzero", ReduceOp::Product, nonzero);
+    const auto count = reduce(all, "Zeros", ReduceOp::Sum, is_zero);
+    const auto sum = reduce(all, "Zero", ReduceOp::Sum, zero);
     for (const Terms& terms : all) {
       const Formula others = count(terms) - is_zero(terms);
       const Formula zeros =

@@ -186,8 +186,8 @@ class Translator {
     }
     current_[variable] = statement.target = new_version(variable, std::move(dimensions));
 
-    if (old < 0) statement.resets = statement.reducer != Reducer::None;
-    const bool replaces = statement.resets || (statement.reducer == Reducer::None && listing_.covers(statement));
+    if (old < 0) statement.resets = statement.reducer != ReduceOp::None;
+    const bool replaces = statement.resets || (statement.reducer == ReduceOp::None && listing_.covers(statement));
     const int previous = replaces ? -1 : old;
     if (!is_fresh) statement.clauses.reset();
     if (previous >= 0) {
@@ -224,7 +224,7 @@ class Translator {
     const Range range = listing_.inferred_range(lowest_value(listing_, subscript, indices));
     const int image = listing_.add_tensor({listing_.new_name("Span"), Type::Int32, {{"", range}}});
     std::erase_if(indices, [&](const Index& index) { return !subscript->indices.contains(index.name); });
-    listing_.append({image, {subscript}, Reducer::Sum, true, integer(0), std::move(indices)});
+    listing_.append({image, {subscript}, ReduceOp::Sum, true, integer(0), std::move(indices)});
     return range;
   }
 
@@ -272,7 +272,7 @@ class Translator {
     for (std::size_t d = 0; d < shifted.size(); ++d) {
       if (!range_so_far(variable, d) || listing_.start_of(dimensions[d].range) == 0) continue;
       shifted[d] = shifted[d] + index_named(listing_.new_name("offset"));
-      copy.reducer = listing_.tensors[result].type == Type::Bool ? Reducer::Max : Reducer::Sum;
+      copy.reducer = listing_.tensors[result].type == Type::Bool ? ReduceOp::Max : ReduceOp::Sum;
       copy.resets = true;
     }
     copy.value = listing_.read(result, shifted);
@@ -293,7 +293,7 @@ class Translator {
 }  // namespace
 
 bool Step::is_reduction() const {
-  if (line.statement.reducer == Reducer::None) return false;
+  if (line.statement.reducer == ReduceOp::None) return false;
   return std::ranges::any_of(line.statement.indices, [&](const Index& index) {
     return std::ranges::count(line.statement.subscripts, index_named(index.name)) == 0;
   });

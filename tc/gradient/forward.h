@@ -14,7 +14,7 @@ struct Step {
   const lang::Body* callee = nullptr;
 
   bool is_reduction() const;
-  bool is_extreme() const { return line.statement.reducer >= Reducer::Min; }
+  bool is_extreme() const { return line.statement.reducer >= ReduceOp::Min; }
   /// The tensors whose values it takes.
   std::set<int> sources() const;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "tc/lang/inference.h"
+
 namespace tc::gradient {
 namespace {
 
@@ -34,7 +36,6 @@ struct Constraint {
   Formula subscript;
   Range valid;
   bool guarded = false;
-  bool asked = false;
 };
 
 /// What one round has found out about an index.
@@ -65,13 +66,23 @@ class Inference {
   }
 
   Indices run() && {
-    bool with_guarded = false;
-    while (!open_.empty()) {
-      const std::map<std::string, Finding> findings = run_round(with_guarded);
-      for (const auto& [index, finding] : findings) resolve(index, finding);
-      const bool sure = std::ranges::all_of(findings, [](const auto& found) { return found.second.sure; });
-      if (!sure || (findings.empty() && std::exchange(with_guarded, true))) break;
+    const std::vector<std::string> names(open_.begin(), open_.end());
+    std::vector<lang::Limiter> limiters;
+    for (const Constraint& constraint : constraints_) {
+      lang::Limiter& limiter = limiters.emplace_back(0, constraint.guarded);
+      for (std::size_t i = 0; i < names.size() && constraint.subscript->affine; ++i)
+        limiter.indices |= constraint.subscript->indices.contains(names[i]) ? 1U << i : 0;
     }
+    std::vector<Finding> findings(names.size());
+    const auto limits = [&](std::size_t constraint, int index) {
+      learn(findings[index], constraints_[constraint], names[index]);
+      return true;
+    };
+    lang::infer_in_rounds(static_cast<lang::IndexSet>((std::uint64_t{1} << names.size()) - 1), limiters, limits,
+                          [&](int index) {
+                            resolve(names[index], findings[index]);
+                            return findings[index].sure;
+                          });
     // The order of the remaining rounds depends on the sizes.
     for (const std::string& index : open_) resolved_.push_back({index, listing_.inferred_range(std::nullopt)});
     std::erase_if(resolved_, [&](const Index& index) { return !loops_.contains(index.name); });
@@ -79,24 +90,14 @@ class Inference {
   }
 
  private:
-  std::map<std::string, Finding> run_round(bool with_guarded) {
-    std::map<std::string, Finding> findings;
-    for (Constraint& constraint : constraints_) {
-      std::vector<std::string> open;
-      std::ranges::set_intersection(constraint.subscript->indices, open_, std::back_inserter(open));
-      if (constraint.asked || !constraint.subscript->affine || open.size() != 1) continue;
-      if (constraint.guarded && !with_guarded) continue;
-      constraint.asked = true;
-      Finding& finding = findings[open[0]];
-      const std::int64_t slope = slope_of(constraint.subscript, open[0]).value_or(0);
-      finding.sure = finding.sure || slope != 0;
-      if (constraint.subscript->kind == Kind::Index) {
-        finding.range.insert(constraint.valid.begin(), constraint.valid.end());
-      } else {
-        finding.starts.push_back(slope > 0 ? start_of(constraint, open[0], slope) : std::nullopt);
-      }
+  void learn(Finding& finding, const Constraint& constraint, const std::string& index) const {
+    const std::int64_t slope = slope_of(constraint.subscript, index).value_or(0);
+    finding.sure = finding.sure || slope != 0;
+    if (constraint.subscript->kind == Kind::Index) {
+      finding.range.insert(constraint.valid.begin(), constraint.valid.end());
+    } else {
+      finding.starts.push_back(slope > 0 ? start_of(constraint, index, slope) : std::nullopt);
     }
-    return findings;
   }
 
   Number start_of(const Constraint& constraint, const std::string& index, std::int64_t slope) const {

@@ -136,7 +136,7 @@ class Analysis {
     Change change = changes.at(statement.value);
     if (change.form == Form::None) return change;
     if (step.is_reduction() && !step.is_extreme() &&
-        (statement.reducer != Reducer::Sum || change.form != Form::Scale)) {
+        (statement.reducer != ReduceOp::Sum || change.form != Form::Scale)) {
       return unknown();
     }
     // All the terms of an element must change alike.

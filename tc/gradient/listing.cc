@@ -134,9 +134,9 @@ void Listing::append(Statement statement) { lines.push_back({std::move(statement
 void Listing::start(Statement statement) {
   const Type type = tensors[statement.target].type;
   const auto has_type = [&] { return lang::inferred_type(statement.reducer, statement.value->typing) == type; };
-  statement.resets = statement.reducer != Reducer::None;
+  statement.resets = statement.reducer != ReduceOp::None;
   if (!tensors[statement.target].declared) {
-    if (statement.reducer == Reducer::None && !has_type()) statement.value = cast(type, statement.value);
+    if (statement.reducer == ReduceOp::None && !has_type()) statement.value = cast(type, statement.value);
     if (!covers(statement) || !has_type()) append(for_all(statement.target, cast(type, integer(0))));
   }
   append(std::move(statement));

@@ -47,7 +47,7 @@ struct Clauses {
 struct Statement {
   int target = 0;
   Formulas subscripts;
-  Reducer reducer = Reducer::None;
+  ReduceOp reducer = ReduceOp::None;
   bool resets = false;
   Formula value;
   /// Without `clauses`, printing adds those that give the indices just these ranges.

@@ -29,7 +29,7 @@ bool is_outer_product(const Formula& value) {
 
 bool is_contraction(const Step& step) {
   const Statement& statement = step.line.statement;
-  return statement.reducer == Reducer::Sum && step.is_reduction() && is_outer_product(statement.value);
+  return statement.reducer == ReduceOp::Sum && step.is_reduction() && is_outer_product(statement.value);
 }
 
 std::map<int, Type> narrow_products(const Forward& forward) {
@@ -44,7 +44,7 @@ std::map<int, Type> narrow_products(const Forward& forward) {
       types.emplace(statement.target, *type);
       contractions.insert(statement.target);
     }
-    if (statement.reducer != Reducer::None || statement.value->op != Op::Add) continue;
+    if (statement.reducer != ReduceOp::None || statement.value->op != Op::Add) continue;
     for (const int side : {0, 1}) {
       const Formula& product = statement.value[side];
       if (product->kind != Kind::Read || !contractions.contains(product->tensor())) continue;

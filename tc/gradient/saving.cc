@@ -101,7 +101,7 @@ class Chooser {
       if (chooses && target > id) return false;
       if (!step.sources().contains(id)) return true;
       const Statement& statement = step.line.statement;
-      if (step.callee || step.previous >= 0 || statement.reducer != Reducer::None) return false;
+      if (step.callee || step.previous >= 0 || statement.reducer != ReduceOp::None) return false;
       return is_16_bit_float(tensor(statement.target).type) && only_scales(statement.value, id);
     });
   }

@@ -101,7 +101,7 @@ std::vector<Expr> Builder::load(int buffer, const Expr& index, int lanes, const 
                                 std::vector<Expr> otherwise) {
   const Type type = kernel_.buffers[buffer].type;
   if (is_false(predicate)) {
-    otherwise.resize(lanes, make_constant(identity_of(Reducer::None, type)));
+    otherwise.resize(lanes, make_constant(identity_of(ReduceOp::None, type)));
     return otherwise;
   }
   if (is_true(predicate)) otherwise.clear();
@@ -122,10 +122,10 @@ Expr Builder::load_at_entry(int buffer, std::int64_t index) {
   return variable;
 }
 
-void Builder::store(int buffer, const Expr& index, std::vector<Expr> values, const Expr& predicate, Reducer reducer) {
+void Builder::store(int buffer, const Expr& index, std::vector<Expr> values, const Expr& predicate, ReduceOp reducer) {
   if (is_false(predicate)) return;
   kernel_.buffers[buffer].written = true;
-  if (reducer == Reducer::None) {
+  if (reducer == ReduceOp::None) {
     append({Store{std::move(values), buffer, index, predicate}});
   } else {
     append({Atomic{reducer, std::move(values), buffer, index, predicate}});
@@ -143,7 +143,7 @@ Expr Builder::shuffle(const Expr& value, int mask) {
   return variable;
 }
 
-Expr Builder::reduce_lanes(Reducer reducer, const Expr& value) {
+Expr Builder::reduce_lanes(ReduceOp reducer, const Expr& value) {
   Expr variable = new_variable("all_lanes", value->type);
   append({ReduceLanes{variable, value, reducer}});
   return variable;

@@ -50,12 +50,12 @@ class Builder {
                          std::vector<Expr> otherwise = {});
   /// Loads an element that is always there and never changes, once, before the rest of the kernel.
   Expr load_at_entry(int buffer, std::int64_t index);
-  /// Stores plainly under `Reducer::None`, and atomically under any other reducer.
+  /// Stores plainly under `ReduceOp::None`, and atomically under any other reducer.
   void store(int buffer, const Expr& index, std::vector<Expr> values, const Expr& predicate,
-             Reducer reducer = Reducer::None);
+             ReduceOp reducer = ReduceOp::None);
   void copy_async(AsyncCopy copy);
   Expr shuffle(const Expr& value, int mask);
-  Expr reduce_lanes(Reducer reducer, const Expr& value);
+  Expr reduce_lanes(ReduceOp reducer, const Expr& value);
   Expr vote(const Expr& condition);
   Expr pack(std::vector<Expr> values);
   void store_matrices(int buffer, const Expr& index, std::vector<Expr> values);

@@ -82,7 +82,7 @@ struct Store {
 /// Combines each value into its element, indivisibly. The type may be any but the 16-bit floats. In shared memory there
 /// is only one lane.
 struct Atomic {
-  Reducer reducer = Reducer::Sum;
+  ReduceOp reducer = ReduceOp::Sum;
   std::vector<Expr> values;
   int buffer = 0;
   Expr index, predicate;
@@ -153,7 +153,7 @@ struct Vote {
 /// Defines `variable`, for all threads of a CPU's block, as their values combined in a fixed order.
 struct ReduceLanes {
   Expr variable, value;
-  Reducer reducer = Reducer::Sum;
+  ReduceOp reducer = ReduceOp::Sum;
 };
 
 // `LoadMatrices` and `MultiplyMatrices` need sm_80, and all 32 lanes take part. A warp holds an 8x8 matrix as a

@@ -4,6 +4,7 @@
 
 #include "tc/base/error.h"
 #include "tc/kernel/walk.h"
+#include "tc/program/extent.h"
 
 namespace tc::kernel {
 namespace {

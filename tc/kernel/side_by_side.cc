@@ -2,6 +2,7 @@
 
 #include "tc/kernel/walk.h"
 #include "tc/options/target.h"
+#include "tc/program/extent.h"
 
 namespace tc::kernel {
 namespace {

@@ -140,7 +140,7 @@ class Verifier {
   }
 
   void check_form(const ReduceLanes& reduce) const {
-    ensure(reduce.variable->type == reduce.value->type && reduce.reducer != Reducer::None &&
+    ensure(reduce.variable->type == reduce.value->type && reduce.reducer != ReduceOp::None &&
                std::has_single_bit<std::uint64_t>(threads()),
            "a bad reduction across lanes");
   }

@@ -105,7 +105,7 @@ struct Variable {
   bool starts_from_literal = false;
   /// Of a declared output: constants among the body's nodes, or nothing where inference decides.
   std::vector<std::optional<NodeId>> sizes;
-  Reducer accumulator = Reducer::None;
+  ReduceOp accumulator = ReduceOp::None;
 };
 
 struct Body {

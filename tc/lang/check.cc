@@ -133,7 +133,7 @@ class DefChecker {
 
   bool is_call(const Sentence& sentence) const {
     const std::string_view name = sentence.value->token.text;
-    return !sentence.subscripts && sentence.reducer == Reducer::None && sentence.value->form == Term::Form::Apply &&
+    return !sentence.subscripts && sentence.reducer == ReduceOp::None && sentence.value->form == Term::Form::Apply &&
            progress_.defs.contains(name) && scope_.readable_tensor(name) < 0 && !builtin_named(name);
   }
 
@@ -188,7 +188,7 @@ class DefChecker {
     check_length(name, nodes, roots_of(assignment));
     assignment.promotion = promotion_for(sentence, assignment, nodes);
     check_store(sentence, assignment, typings_of(nodes, assignment.promotion)[assignment.value]);
-    if (sentence.reducer == Reducer::None) check_plain_write(name, assignment, nodes);
+    if (sentence.reducer == ReduceOp::None) check_plain_write(name, assignment, nodes);
     if (!scope_.readable[assignment.target]) check_first_write(sentence, assignment, nodes);
     scope_.readable[assignment.target] = true;
     return assignment;
@@ -284,7 +284,7 @@ class DefChecker {
                        "dimension {1} of '{0}' has no range, and a subscript that is not affine gives none", d);
       }
     }
-    if (sentence.reducer == Reducer::None || sentence.resets) return;
+    if (sentence.reducer == ReduceOp::None || sentence.resets) return;
     if (progress_.callers.size() > 1 || assignment.target >= std::ssize(def_.inputs) + std::ssize(def_.outputs)) {
       fail_with_help(name, fmt::format("write '{}!' to start from the identity", symbol_of(sentence.reducer)),
                      "'{}' has no values for '{}' to start from", symbol_of(sentence.reducer));

@@ -22,7 +22,7 @@ struct Parameter {
   Type type = Type::Float;
   int rank = 0;
   /// For an output that is an accumulator, its first reducer; else `None`.
-  Reducer accumulator = Reducer::None;
+  ReduceOp accumulator = ReduceOp::None;
 };
 
 /// With commas between them, for a message.

@@ -176,7 +176,7 @@ class Parser {
   }
 
   void parse_assignment(Sentence& sentence) {
-    for (const Reducer reducer : {Reducer::None, Reducer::Sum, Reducer::Product, Reducer::Min, Reducer::Max}) {
+    for (const ReduceOp reducer : {ReduceOp::None, ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min, ReduceOp::Max}) {
       sentence.reducer = reducer;
       if (accept(symbol_of(reducer))) return;
       sentence.resets = accept(fmt::format("{}!", symbol_of(reducer)));

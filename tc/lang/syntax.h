@@ -67,7 +67,7 @@ struct Sentence {
   /// Only a call has more than one.
   std::vector<Name> targets;
   std::optional<Terms> subscripts;
-  Reducer reducer = Reducer::None;
+  ReduceOp reducer = ReduceOp::None;
   /// Whether the reducer has a `!`.
   bool resets = false;
   const Term* value = nullptr;

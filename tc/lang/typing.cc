@@ -109,24 +109,24 @@ bool mixes_signs(Op op, std::span<const Typing> operands) {
   return has_uint64(converted) && common_typing(converted).type == Type::Int64;
 }
 
-Type inferred_type(Reducer reducer, Typing value) {
-  const bool grows = reducer == Reducer::Sum || reducer == Reducer::Product;
+Type inferred_type(ReduceOp reducer, Typing value) {
+  const bool grows = reducer == ReduceOp::Sum || reducer == ReduceOp::Product;
   return grows && !is_floating(value.type) && size_of(value.type) < size_of(Type::Int32) ? Type::Int32 : value.type;
 }
 
-Type widened_type(Type tensor, Reducer reducer, Typing value) {
+Type widened_type(Type tensor, ReduceOp reducer, Typing value) {
   // If the tensor is given signed values too, those are refused.
   if (!is_floating(tensor) && !is_floating(value.type) && has_uint64(std::array{Typing{tensor}, value}))
     return Type::UInt64;
   return arithmetic_type(combined_type(tensor, reducer, value));
 }
 
-Type combined_type(Type tensor, Reducer reducer, Typing value) {
+Type combined_type(Type tensor, ReduceOp reducer, Typing value) {
   const std::array operands{Typing{tensor}, value};
-  return (reducer == Reducer::None ? common_typing(operands) : operand_typing(operation_of(reducer), operands)).type;
+  return (reducer == ReduceOp::None ? common_typing(operands) : operand_typing(operation_of(reducer), operands)).type;
 }
 
-bool accepts(Type tensor, Reducer reducer, Typing value) {
+bool accepts(Type tensor, ReduceOp reducer, Typing value) {
   return is_floating(tensor) ||
          (combined_type(tensor, reducer, value) == tensor && !mixes_signs(Op::Add, std::array{Typing{tensor}, value}));
 }

@@ -45,15 +45,15 @@ Typing builtin_typing(std::span<const Typing> operands, Promotion promotion = {}
 bool mixes_signs(Op op, std::span<const Typing> operands);
 
 /// The type of an undeclared tensor that is first written with `value`.
-Type inferred_type(Reducer reducer, Typing value);
+Type inferred_type(ReduceOp reducer, Typing value);
 
 /// The type that a tensor which started from a literal needs, once `value` is stored in it too.
-Type widened_type(Type tensor, Reducer reducer, Typing value);
+Type widened_type(Type tensor, ReduceOp reducer, Typing value);
 
 /// The common type of a tensor and a value that is combined into it.
-Type combined_type(Type tensor, Reducer reducer, Typing value);
+Type combined_type(Type tensor, ReduceOp reducer, Typing value);
 
-bool accepts(Type tensor, Reducer reducer, Typing value);
+bool accepts(Type tensor, ReduceOp reducer, Typing value);
 
 /// Holds every value of every integer type.
 __extension__ using Wide = __int128;

@@ -1,1 +1,1 @@
-tc_layer(map USES tc_plan tc_kernel)
+tc_layer(map USES tc_group tc_kernel)

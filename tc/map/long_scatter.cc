@@ -1,8 +1,8 @@
 #include "tc/map/long_scatter.h"
 
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
 #include "tc/map/emit/accumulators.h"
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -11,7 +11,7 @@ Group group_of(const Definition& definition) { return make_group({&definition, 1
 
 /// Adds a temporary, and returns the definition that sets all of it to the reducer's identity.
 Definition start_of(Tensors& tensors, const std::string& name, Type type, const std::vector<std::int64_t>& shape,
-                    Reducer reducer = Reducer::Sum) {
+                    ReduceOp reducer = ReduceOp::Sum) {
   Definition start{.tensor = add_temporary(tensors, name, type, shape), .value = identity_for(reducer, type)};
   for (int d = 0; d < std::ssize(shape); ++d) {
     const Expr axis = simplified(make_axis(axis_ids::kPacking + d, "i" + std::to_string(d), shape[d]), {});
@@ -21,7 +21,7 @@ Definition start_of(Tensors& tensors, const std::string& name, Type type, const 
   return start;
 }
 
-Definition scatter_of(const Expr& element, std::vector<Expr> axes, Reducer reducer, const Expr& value) {
+Definition scatter_of(const Expr& element, std::vector<Expr> axes, ReduceOp reducer, const Expr& value) {
   return {.tensor = element->id,
           .axes = std::move(axes),
           .subscripts = element->operands,
@@ -47,7 +47,7 @@ struct Rows {
     }
   }
 
-  Type counting_type() const { return points_of(picking) < 0x1p31 ? Type::Int32 : Type::Int64; }
+  Type counting_type() const { return most_points_of(picking) < 0x1p31 ? Type::Int32 : Type::Int64; }
 
   std::vector<Expr> picking, along, place;
   /// Of the dimensions of `place`.
@@ -63,7 +63,7 @@ Replacement in_double(const Definition& scatter, Tensors& tensors) {
   adding.tensor = zeros.tensor;
   adding.value = cast(Type::Double, scatter.value);
   const Definition handing_on = scatter_of(make_read(scatter.tensor, Type::Float, zeros.subscripts), zeros.axes,
-                                           Reducer::Sum, cast(Type::Float, zeros.element()));
+                                           ReduceOp::Sum, cast(Type::Float, zeros.element()));
   return {{group_of(zeros)}, group_of(adding), {group_of(handing_on)}};
 }
 
@@ -71,23 +71,23 @@ Replacement in_double(const Definition& scatter, Tensors& tensors) {
 /// All the terms of a row go to the first point that picks it.
 Replacement in_double_by_point(const Definition& scatter, const Rows& rows, Tensors& tensors) {
   const std::string name = tensors[scatter.tensor].name;
-  const Layout points = Layout::dense(rows.counting_type(), extents_of(rows.picking));
+  const Layout points = Layout::dense(rows.counting_type(), bounds_of(rows.picking));
   const Expr point = flat_index(rows.picking, points.strides);
-  const Definition none = start_of(tensors, name, points.type, rows.shape, Reducer::Min);
+  const Definition none = start_of(tensors, name, points.type, rows.shape, ReduceOp::Min);
   const Expr first = make_read(none.tensor, points.type, rows.place, rows.checked);
-  const Definition finding = scatter_of(first, rows.picking, Reducer::Min, cast(points.type, point));
+  const Definition finding = scatter_of(first, rows.picking, ReduceOp::Min, cast(points.type, point));
 
-  std::vector<std::int64_t> shape = extents_of(rows.along);
+  std::vector<std::int64_t> shape = bounds_of(rows.along);
   shape.insert(shape.begin(), points.elements());
   const Definition zeros = start_of(tensors, name, Type::Double, shape);
   const auto row_of = [&](const Expr& index) {
     return make_read(zeros.tensor, Type::Double, joined({index}, rows.along));
   };
   // The remainder changes no value, but shows that the subscript is in bounds.
-  const Definition adding = scatter_of(row_of(cast(Type::Index, first) % points.elements()), scatter.axes, Reducer::Sum,
-                                       cast(Type::Double, scatter.value));
+  const Definition adding = scatter_of(row_of(cast(Type::Index, first) % points.elements()), scatter.axes,
+                                       ReduceOp::Sum, cast(Type::Double, scatter.value));
   const Definition handing_on =
-      scatter_of(scatter.element(), scatter.axes, Reducer::Sum, cast(Type::Float, row_of(point)));
+      scatter_of(scatter.element(), scatter.axes, ReduceOp::Sum, cast(Type::Float, row_of(point)));
   return {{group_of(none), group_of(finding), group_of(zeros)}, group_of(adding), {group_of(handing_on)}};
 }
 
@@ -102,11 +102,11 @@ Expr count_terms(const Rows& rows, const std::string& name, Tensors& tensors, st
   for (const Expr& subscript : rows.place) counter = (counter * kHashFactor + subscript % counters) % counters;
   const Type type = rows.counting_type();
   const Definition zeros = start_of(tensors, name, type, {counters});
-  const Definition counting = scatter_of(make_read(zeros.tensor, type, {counter}), rows.picking, Reducer::Sum,
-                                         identity_for(Reducer::Product, type));
+  const Definition counting = scatter_of(make_read(zeros.tensor, type, {counter}), rows.picking, ReduceOp::Sum,
+                                         identity_for(ReduceOp::Product, type));
   const Definition most{.tensor = add_temporary(tensors, name, type, {}),
                         .reduced = zeros.axes,
-                        .reducer = Reducer::Max,
+                        .reducer = ReduceOp::Max,
                         .value = zeros.element()};
   groups.insert(groups.end(), {group_of(zeros), group_of(counting), group_of(most)});
   return less(cast(type, floating(Type::Double, kLongestFloatSum)), most.element());
@@ -117,7 +117,7 @@ Expr count_terms(const Rows& rows, const std::string& name, Tensors& tensors, st
 std::vector<Replacement> accurate_scatters(const Group& group, Tensors& tensors) {
   if (group.stages[0].pointwise.empty()) return {};
   Definition scatter = group.stages[0].pointwise[0];
-  if (!scatter.scatter || scatter.reducer != Reducer::Sum || scatter.value->type != Type::Float) return {};
+  if (!scatter.scatter || scatter.reducer != ReduceOp::Sum || scatter.value->type != Type::Float) return {};
   // Points that differ along an axis which is a whole subscript go to different elements.
   std::vector<Expr> colliding = scatter.axes;
   for (const Expr& subscript : scatter.subscripts) std::erase(colliding, subscript);
@@ -134,7 +134,7 @@ std::vector<Replacement> accurate_scatters(const Group& group, Tensors& tensors)
   counting.after.insert(counting.after.end(), {wide.main, wide.after[0]});
   const Expr is_long = count_terms(rows, target.name + "_terms", tensors, counting.before);
   for (Group& fallback : counting.after) fallback.only_if = is_long;
-  scatter.value = select(is_long, identity_for(Reducer::Sum, Type::Float), scatter.value);
+  scatter.value = select(is_long, identity_for(ReduceOp::Sum, Type::Float), scatter.value);
   counting.main = group_of(scatter);
   return {wide, counting};
 }

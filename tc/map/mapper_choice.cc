@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 
 #include "tc/base/error.h"
+#include "tc/group/expressions.h"
+#include "tc/group/reductions/split_k.h"
 #include "tc/map/affine/mapper.h"
 #include "tc/map/chain/mapper.h"
 #include "tc/map/contraction/mapper.h"
 #include "tc/map/cpu/mapper.h"
 #include "tc/map/reduction/mapper.h"
-#include "tc/plan/expressions.h"
-#include "tc/plan/split.h"
 
 namespace tc::map {
 namespace {

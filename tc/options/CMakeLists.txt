@@ -1,1 +1,7 @@
+include(${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake)
+file(GLOB tables CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/calibration/*.json)
+foreach(table ${tables})
+  tc_embed_text(${table})
+endforeach()
 tc_layer(options USES tc_base tc_proto)
+target_link_libraries(tc_options PRIVATE nlohmann_json::nlohmann_json)

@@ -51,6 +51,17 @@ struct KernelSettings {
   bool operator==(const KernelSettings&) const = default;
 };
 
+/// Whether the settings give sizes of tiles or of threads.
+inline bool states_tiling(const KernelSettings& settings) {
+  return !settings.tile.empty() || !settings.block.empty() || !settings.threads.empty() ||
+         !settings.thread_tile.empty();
+}
+
+/// Whether settings that name no mapper leave the choice to the cost model, or ask for `affine` by their sizes.
+inline bool leaves_mapper_open(const KernelSettings& settings) {
+  return settings.match_library_calls.value_or(!states_tiling(settings) && settings.grid.empty());
+}
+
 /// The content of `MappingOptions`, as plain data.
 struct Settings {
   SchedulerSettings outer_schedule;

@@ -35,6 +35,17 @@ constexpr auto kGpus = std::to_array<Gpu>({
     {120, 170, 1536, 24, 99, 100, 96, 1.6e6, 2410},    // RTX 5090
 });
 
+/// A launch is a call, and a cluster is threads that are awake. A core overlaps about half of its waiting for memory.
+constexpr CostTable kCpuCosts{.launch_microseconds = 0.3,
+                              .cluster_microseconds = 2,
+                              .cycles_to_start_block = 0,
+                              .memory_scale = 1,
+                              .lockstep_of_waves = 0.5,
+                              .lockstep_of_rounds = 0,
+                              .large_block_penalty = 0,
+                              .small_cache_penalty = 0,
+                              .few_warps_penalty = 0};
+
 InstructionSet chosen_instruction_set() {
   const char* const chosen = std::getenv("TC_CPU_INSTRUCTIONS");
   const InstructionSet widest = widest_instruction_set();
@@ -81,6 +92,7 @@ Target cpu_target(InstructionSet instructions) {
           .last_level_cache = 16 * kMiB,
           .bytes_per_microsecond = 1.0e4 * std::min(cores, 8),
           .cycles_per_microsecond = 3000,
+          .costs = kCpuCosts,
           .instructions = instructions,
           .vector_registers = registers};
 }
@@ -108,7 +120,8 @@ Target target_named(std::string_view name) {
               .shared_per_processor = gpu.processor_kib * kKiB,
               .last_level_cache = gpu.cache_mib * kMiB,
               .bytes_per_microsecond = gpu.bytes_per_microsecond,
-              .cycles_per_microsecond = gpu.cycles_per_microsecond};
+              .cycles_per_microsecond = gpu.cycles_per_microsecond,
+              .costs = cost_table_for(gpu.capability)};
     }
     known += own + ", ";
   }

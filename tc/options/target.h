@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "tc/options/cost_table.h"
+
 namespace tc {
 
 constexpr int kWarpSize = 32;
@@ -28,6 +30,7 @@ struct Target {
   std::int64_t last_level_cache = 0;
   double bytes_per_microsecond = 0;
   double cycles_per_microsecond = 0;
+  CostTable costs;
   /// Of a CPU.
   InstructionSet instructions = InstructionSet::Portable;
   int vector_registers = 0;

@@ -1,1 +1,1 @@
-tc_layer(plan USES tc_poly tc_options)
+tc_layer(plan USES tc_map)

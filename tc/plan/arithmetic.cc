@@ -3,61 +3,16 @@
 #include <array>
 #include <cmath>
 
-#include "tc/plan/division.h"
-#include "tc/plan/expressions.h"
+#include "tc/group/division.h"
+#include "tc/group/expressions.h"
+#include "tc/group/rough_builtins.h"
 #include "tc/plan/passes.h"
 #include "tc/program/simplify.h"
 
 namespace tc {
 namespace {
 
-Expr number(double value) { return floating(Type::Float, value); }
-
-Expr fma(const Expr& a, const Expr& b, const Expr& c) { return make_call(Builtin::Fma, {a, b, c}); }
-
 Expr negated(const Expr& value) { return simplified(Op::Negate, {value}); }
-
-/// erf(x) to 1 part in 2,500, as 1 - 2^p(|x|). Near 0, where that cancels, it is the series' first term.
-Expr short_erf(const Expr& x) {
-  constexpr std::array kCoefficients{0.0295900791, -0.148665669, -0.91850935, -1.62788901};
-  const Expr size = make_call(Builtin::Fabs, {x});
-  Expr exponent = number(-0.00294416867);
-  for (const double coefficient : kCoefficients) exponent = fma(exponent, size, number(coefficient));
-  const Expr far = make_call(Builtin::Copysign, {number(1) - make_call(Builtin::FastExp2, {exponent * size}), x});
-  return select(less(size, number(0.015625)), x * number(1.1283791670955126), far);
-}
-
-/// The quotient by the approximate reciprocal, if the divisor is that of a sigmoid. That is never small, and is only
-/// approximate itself.
-Expr rough_sigmoid(const Expr& quotient) {
-  const Expr& b = quotient[1];
-  for (std::size_t i = 0; b->op == Op::Add && i < 2; ++i) {
-    if (b[i] == number(1) && b[1 - i]->op == Op::Call && b[1 - i]->builtin == Builtin::Exp)
-      return quotient[0] * number(0.25) *
-             make_call(Builtin::FastReciprocal, {fma(b[1 - i], number(0.25), number(0.25))});
-  }
-  return quotient;
-}
-
-/// `x * c * d` or `x * c / d` as one product, which errs far less than a rough builtin of it.
-Expr with_constants_joined(const Expr& value) {
-  if (is_shared_division(value) && value[1]->op == Op::Constant)
-    return with_constants_joined(value[0] * (number(1) / value[1]));
-  const auto is_scaled = [](const Expr& expr) { return expr->op == Op::Multiply && expr[1]->op == Op::Constant; };
-  if (!is_scaled(value) || !is_scaled(value[0]) ||
-      !std::isnormal(static_cast<float>((value[0][1] * value[1])->value.real)))
-    return value;
-  return with_constants_joined(value[0][0] * (value[0][1] * value[1]));
-}
-
-Expr roughened(const Expr& node) {
-  if (node->type != Type::Float) return node;
-  if (node->op == Op::Divide) return rough_sigmoid(node);
-  if (node->op == Op::Call && node->builtin == Builtin::Erf) return short_erf(with_constants_joined(node[0]));
-  if (node->op == Op::Call && node->builtin == Builtin::Tanh)
-    return make_call(Builtin::FastTanh, {with_constants_joined(node[0])});
-  return node;
-}
 
 /// A builtin of constants, such as the scale of a score, as a constant.
 Expr folded(const Expr& call) {
@@ -81,7 +36,7 @@ Expr multiplied_out(const Expr& power) {
 bool is_shared(const Expr& divisor, const Definition& definition) {
   double sharers = 1;
   for (const Expr& axis : joined(definition.axes, definition.reduced)) {
-    if (!mentions(divisor, axis)) sharers *= static_cast<double>(extent_of(axis));
+    if (!mentions(divisor, axis)) sharers *= static_cast<double>(extent_of(axis).likely());
   }
   return sharers >= 4;
 }
@@ -133,8 +88,6 @@ struct Chooser {
 
 }  // namespace
 
-Expr with_rough_builtins(const Expr& expr) { return Rewriter({}, roughened)(expr); }
-
 void choose_arithmetic(Dataflow& flow, const Target& target, bool exact) {
   const bool only_16_bit_outputs = std::ranges::all_of(flow.definitions, [&](const Definition& definition) {
     return flow.tensors[definition.tensor].role != Role::Output || is_16_bit_float(definition.value->type);
@@ -149,7 +102,7 @@ void choose_arithmetic(Dataflow& flow, const Target& target, bool exact) {
     const Chooser chooser{extreme, rough};
     choose_divisions(definition, deciding[i], exact);
     definition.value = Rewriter({}, chooser)(definition.value);
-    extreme[definition.tensor] = definition.reducer >= Reducer::Min || chooser.is_extreme(definition.value);
+    extreme[definition.tensor] = definition.reducer >= ReduceOp::Min || chooser.is_extreme(definition.value);
   }
 }
 

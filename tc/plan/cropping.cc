@@ -1,6 +1,6 @@
 #include <map>
 
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 #include "tc/plan/passes.h"
 
 namespace tc {
@@ -44,7 +44,7 @@ void crop(Definition& producer, Definition& reader, const Expr& read, Tensors& t
   producer.value = Rewriter(std::move(shifted))(producer.value);
   producer.axes = std::move(axes);
   producer.subscripts = std::move(subscripts);
-  tensors.set_layout(read->id, Layout::dense(read->type, extents_of(producer.subscripts)));
+  tensors.set_layout(read->id, Layout::dense(read->type, bounds_of(producer.subscripts)));
   Rewriter redirect({}, [&](const Expr& node) {
     if (node->op != Op::Read || node->id != read->id) return node;
     std::vector<Expr> place = node->operands;

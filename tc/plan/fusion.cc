@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "tc/base/error.h"
+#include "tc/map/selection.h"
 #include "tc/plan/passes.h"
 #include "tc/program/simplify.h"
 
@@ -19,6 +21,20 @@ constexpr double kPriceOfLargeWorkspace = 2;
 /// No GPU stores and reads again more than so many bytes in a microsecond, or takes less for a launch.
 constexpr double kRoundTripBytes = 2e6;
 constexpr double kLaunchMicroseconds = 1.5;
+
+/// An estimate for the planner only has to be comparable with its like.
+constexpr double kPlanningEffort = 0.15;
+
+enum class Chaining : std::uint8_t { Never, WhereFaster, Always };
+
+Chaining chaining_for(const Settings& settings, const Target& target) {
+  const std::optional<FusionStrategy> strategy = settings.outer_schedule.fusion_strategy;
+  const std::optional<MapperKind> mapper = settings.kernel.mapper;
+  if (!target.is_gpu() || strategy == FusionStrategy::Min) return Chaining::Never;
+  if (mapper || !leaves_mapper_open(settings.kernel))
+    return mapper == MapperKind::Chain ? Chaining::Always : Chaining::Never;
+  return strategy == FusionStrategy::Max ? Chaining::Always : Chaining::WhereFaster;
+}
 
 /// A group, with what the planner asks about it.
 struct Node {
@@ -76,12 +92,12 @@ struct Refusal {
 
 class Fuser {
  public:
-  Fuser(Dataflow& flow, std::optional<FusionStrategy> strategy, int most_operations, const Estimate& estimate,
-        std::vector<Separation>* separations)
+  Fuser(const Dataflow& flow, const Settings& settings, const Target& target, std::vector<Separation>* separations)
       : flow_(flow),
-        strategy_(strategy),
-        most_operations_(most_operations),
-        estimate_(estimate),
+        strategy_(settings.outer_schedule.fusion_strategy),
+        most_operations_(most_operations(target)),
+        defaults_{.exact_math = settings.exact_math, .allow_tf32 = settings.allow_tf32},
+        target_(target),
         separations_(separations),
         reader_counts_(flow.tensors.size()) {
     for (const Definition& definition : flow.definitions) {
@@ -171,8 +187,16 @@ class Fuser {
     return node;
   }
 
+  /// Returns the estimate of the group's best candidate, which is infinite for a chain that cannot be mapped.
   double time_of(Node& node) const {
-    if (!node.microseconds) node.microseconds = estimate_(node.group, flow_.tensors);
+    try {
+      if (!node.microseconds)
+        node.microseconds =
+            map::map_group(node.group, flow_.tensors, target_, defaults_, {}, {kPlanningEffort}).microseconds();
+    } catch (const OptionsError&) {
+      if (!node.group.is_chain) throw;
+      node.microseconds = INFINITY;
+    }
     return *node.microseconds;
   }
 
@@ -322,10 +346,11 @@ class Fuser {
     return true;
   }
 
-  Dataflow& flow_;
+  const Dataflow& flow_;
   std::optional<FusionStrategy> strategy_;
   int most_operations_;
-  const Estimate& estimate_;
+  Settings defaults_;
+  const Target& target_;
   /// Null unless somebody asks, and then the next two stay empty.
   std::vector<Separation>* separations_;
   std::vector<Refusal> refusals_;
@@ -338,9 +363,9 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(Dataflow& flow, std::optional<FusionStrategy> strategy, Chaining chaining, int most_operations,
-                        const Estimate& estimate, std::vector<Separation>* separations) {
-  return Fuser(flow, strategy, most_operations, estimate, separations).run(chaining);
+std::vector<Group> fuse(const Dataflow& flow, const Settings& settings, const Target& target,
+                        std::vector<Separation>* separations) {
+  return Fuser(flow, settings, target, separations).run(chaining_for(settings, target));
 }
 
 }  // namespace tc

@@ -1,5 +1,5 @@
-#include "tc/plan/expressions.h"
-#include "tc/plan/narrow_factors.h"
+#include "tc/group/expressions.h"
+#include "tc/group/narrow_factors.h"
 #include "tc/plan/passes.h"
 #include "tc/program/simplify.h"
 
@@ -35,20 +35,20 @@ void write_out_if_short(Definition& definition, const Tensors& tensors) {
   }
   definition.value = total;
   definition.reduced.clear();
-  definition.reducer = Reducer::None;
+  definition.reducer = ReduceOp::None;
 }
 
 /// Whether a cheap producer widens what it reads into the factor of a 16-bit product, as dequantising does. The
 /// contraction mapper computes that once for a tile, and stores it after all where that is faster.
 bool widens_into_product(const Definition& producer, const Definition& reader, const Tensors& tensors) {
-  if (!reader.is_reduction() || reader.reducer != Reducer::Sum || reader.value->op != Op::Multiply ||
+  if (!reader.is_reduction() || reader.reducer != ReduceOp::Sum || reader.value->op != Op::Multiply ||
       instructions_in(producer.value) > kCheapOperand) {
     return false;
   }
   double bytes = 0;
   for (const Expr& read : producer.reads()) bytes += bytes_of(tensors[read->id]);
   return bytes < bytes_of(tensors[producer.tensor]) &&
-         is_narrow_product(inline_reads(reader.value, producer), reader.reduced);
+         factors_of(inline_reads(reader.value, producer), reader.reduced).are_narrow();
 }
 
 class Inliner {

@@ -1,7 +1,7 @@
 #include <map>
 #include <utility>
 
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 #include "tc/plan/passes.h"
 
 namespace tc {
@@ -57,12 +57,12 @@ class Cutter {
   Expr store(const Expr& value, const Expr& guard) {
     if (value->type == Type::Index) return {};
     Definition piece{.axes = joined(whole_.axes, whole_.reduced),
-                     .value = select(guard, value, identity_for(Reducer::None, value->type)),
+                     .value = select(guard, value, identity_for(ReduceOp::None, value->type)),
                      .texts = whole_.texts};
     std::erase_if(piece.axes, [&](const Expr& axis) { return !mentions(piece.value, axis); });
     if (points_of(piece.axes) > most_elements_) return {};
     piece.subscripts = piece.axes;
-    piece.tensor = add_temporary(tensors_, tensors_[whole_.tensor].name, value->type, extents_of(piece.axes));
+    piece.tensor = add_temporary(tensors_, tensors_[whole_.tensor].name, value->type, bounds_of(piece.axes));
     return pieces_.emplace_back(std::move(piece)).element();
   }
 

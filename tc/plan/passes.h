@@ -30,9 +30,6 @@ void remove_dead_definitions(Dataflow& flow);
 /// Fuses multiplications with additions and, unless `exact`, takes the short cuts that the language permits.
 void choose_arithmetic(Dataflow& flow, const Target& target, bool exact);
 
-/// The expression with the builtins that a kernel may use if it stores only 16-bit floats.
-Expr with_rough_builtins(const Expr& expr);
-
 /// The loads and arithmetic in a definition's value, which decide how long it takes to compile.
 int operations_in(const Definition& definition);
 /// The most operations that a kernel should have. Compilers take more than linear time for longer stretches of code.
@@ -47,6 +44,10 @@ void inline_pointwise(Dataflow& flow, const Target& target);
 /// Where only one box of a temporary reduction is read, computes just that, so that its reader can be its epilogue.
 void crop_reductions(Dataflow& flow);
 
+/// Moves out of a sum the factors that all its terms have, where that leaves two which are exact in 16 bits. With
+/// `exact`, only for halves, whose sums cannot overflow for want of those factors.
+void hoist_common_factors(Dataflow& flow, bool exact);
+
 /// Puts last the reduced axis along which the reads move least.
 void order_reduced_axes(Dataflow& flow);
 
@@ -59,11 +60,9 @@ void pack_operands(Dataflow& flow);
 std::vector<std::vector<Definition>> find_chains(const Dataflow& flow, bool whatever_the_size,
                                                  const std::function<bool(std::vector<Definition>&)>& accept);
 
-enum class Chaining : std::uint8_t { Never, WhereFaster, Always };
-
 /// Returns the groups in an order in which they can run. Without a strategy, two merge if that is estimated to be
 /// faster.
-std::vector<Group> fuse(Dataflow& flow, std::optional<FusionStrategy> strategy, Chaining chaining, int most_operations,
-                        const Estimate& estimate, std::vector<Separation>* separations);
+std::vector<Group> fuse(const Dataflow& flow, const Settings& settings, const Target& target,
+                        std::vector<Separation>* separations);
 
 }  // namespace tc

@@ -1,78 +1,8 @@
 #pragma once
 
-#include <functional>
-#include <set>
-#include <span>
-#include <string>
-#include <vector>
-
-#include "tc/options/settings.h"
-#include "tc/options/target.h"
-#include "tc/plan/tensors.h"
-#include "tc/poly/schedule.h"
-#include "tc/program/program.h"
-#include "tc/program/simplify.h"
+#include "tc/group/group.h"
 
 namespace tc {
-
-/// How every element of one tensor is computed. A tensor has one definition, or a start and then a scatter.
-struct Definition {
-  int tensor = 0;
-  /// No axis here or in `reduced` has extent 0 or 1.
-  std::vector<Expr> axes;
-  /// Each subscript is one of `axes`, or 0 for a dimension of size 1. In a scatter they may be anything.
-  std::vector<Expr> subscripts;
-  /// The reduced axes, outermost first. The reduction starts from the identity, and has the tensor's type.
-  std::vector<Expr> reduced;
-  Reducer reducer = Reducer::None;
-  Expr value;
-  /// Whether each point goes straight to memory, atomically if there is a reducer. A scatter has no `reduced`.
-  bool scatter = false;
-  /// Bit d is set if subscript d of a scatter needs a check at run time.
-  std::uint32_t checked = 0;
-  /// Whether it has to be a kernel of its own.
-  bool pinned = false;
-  /// The source statements that it computes.
-  std::vector<std::string> texts;
-
-  bool is_reduction() const { return !reduced.empty(); }
-  /// The element that a point writes, as a read.
-  Expr element() const { return make_read(tensor, value->type, subscripts, checked); }
-  /// The distinct reads in the value and the subscripts.
-  std::vector<Expr> reads() const;
-  /// The definition with `rewrite` applied to all its expressions and axes.
-  Definition rewritten(const std::function<Expr(const Expr&)>& rewrite) const;
-};
-
-/// Definitions that one loop nest computes: at each point of the group's shared axes and of `free`, first the
-/// reductions, which do not read each other, and then the pointwise definitions, which read this stage's tensors only
-/// at that point.
-struct Stage {
-  std::vector<Expr> free, reduced;
-  std::vector<Definition> reductions, pointwise;
-
-  std::vector<Definition> definitions() const;
-  /// The stage with `rewrite` applied to its definitions.
-  Stage rewritten(Rewriter rewrite) const;
-};
-
-/// A group is what one kernel computes. No dependence joins different points of the shared axes, so blocks can take
-/// those points independently.
-struct Group {
-  std::vector<Expr> shared;
-  std::vector<Stage> stages;
-  /// The tensors that must reach global memory.
-  std::set<int> stored;
-  /// Whether it was made for one pass over its keys, since its intermediates are too large to keep.
-  bool is_chain = false;
-  /// If this condition is not null, the kernel does nothing unless it holds, which is rare. It has no axes. Only the
-  /// `affine` mapper and a CPU's heed it.
-  Expr only_if;
-
-  std::vector<Definition> definitions() const;
-  /// The tensors that a later stage reads.
-  std::set<int> passed_between_stages() const;
-};
 
 struct Plan {
   std::string name;
@@ -80,48 +10,15 @@ struct Plan {
   std::vector<Group> groups;
 };
 
-/// Whether the settings give sizes of tiles or of threads.
-bool states_tiling(const KernelSettings& settings);
-/// Whether settings that name no mapper leave the choice to the cost model, or ask for `affine` by their sizes.
-bool leaves_mapper_open(const KernelSettings& settings);
-
-/// Returns the microseconds that a group would take, infinite for a chain that cannot be mapped.
-using Estimate = std::function<double(const Group&, const Tensors&)>;
-
 /// Why the planner left two groups apart, of which the later one reads the other or comes right after it.
 struct Separation {
   int earlier = 0, later = 0;
   std::string reason;
 };
 
-/// Asking for the `separations` changes nothing in the plan.
-Plan make_plan(const Program& program, const Settings& settings, const Target& target, const Estimate& estimate,
+/// Returns the plan whose fusions the mappers' estimates favour. It does not depend on the settings of single kernels,
+/// so overrides can name its groups by position. Asking for the `separations` changes nothing in it.
+Plan make_plan(const Program& program, const Settings& settings, const Target& target,
                std::vector<Separation>* separations = nullptr);
-
-/// Sorts definitions, given in an order in which they can run, into stages. Their common axes must be the same
-/// variables. With `distribute`, each gets a stage of its own.
-Group make_group(std::span<const Definition> definitions, std::set<int> stored, bool distribute = false);
-
-/// The loop nest of a definition, for isl.
-poly::Nest nest_of(const Definition& definition, const Tensors& tensors);
-
-std::string to_string(const Group& group, const Tensors& tensors);
-
-constexpr double real(std::int64_t count) { return static_cast<double>(count); }
-
-/// These sizes are doubles, since estimates multiply them further.
-inline double elements_of(const Tensor& tensor) { return real(tensor.layout.elements()); }
-inline double bytes_of(const Tensor& tensor) { return elements_of(tensor) * size_of(tensor.layout.type); }
-double bytes_of(const std::set<int>& some, const Tensors& tensors);
-
-/// The distinct reads in some expressions, each after those in its subscripts.
-std::vector<Expr> reads_in(std::span<const Expr> exprs);
-inline std::vector<Expr> reads_in(const Expr& expr) { return reads_in({&expr, 1}); }
-
-std::vector<std::int64_t> extents_of(std::span<const Expr> axes);
-/// The product of the extents, which may be beyond any integer.
-double points_of(std::span<const Expr> axes);
-bool contains(std::span<const Expr> exprs, const Expr& expr);
-std::vector<Expr> joined(std::vector<Expr> first, std::span<const Expr> second);
 
 }  // namespace tc

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 #include "tc/plan/passes.h"
 #include "tc/poly/gather.h"
 #include "tc/program/simplify.h"
@@ -15,7 +15,7 @@ bool has_points(const Statement& statement) { return points_of(statement.axes) >
 bool has_effect(const Statement& statement) { return statement.resets || has_points(statement); }
 
 std::vector<Expr> without_units(std::vector<Expr> axes) {
-  std::erase_if(axes, [](const Expr& axis) { return axis->op != Op::Variable || extent_of(axis) == 1; });
+  std::erase_if(axes, [](const Expr& axis) { return axis->op != Op::Variable || extent_of(axis).bound() == 1; });
   return axes;
 }
 
@@ -53,7 +53,7 @@ class Converter {
 
   Dataflow convert() && {
     for (int tensor = 0; tensor < std::ssize(program_.tensors); ++tensor) {
-      if (program_.tensors[tensor].accumulator != Reducer::None) start_accumulator(tensor);
+      if (program_.tensors[tensor].accumulator != ReduceOp::None) start_accumulator(tensor);
     }
     for (const Statement& statement : program_.statements) {
       if (has_effect(statement)) convert(statement);
@@ -64,7 +64,7 @@ class Converter {
   }
 
  private:
-  Expr new_axis(std::string name, std::int64_t extent) { return make_axis(next_axis_++, std::move(name), extent); }
+  Expr new_axis(std::string name, const Extent& extent) { return make_axis(next_axis_++, std::move(name), extent); }
 
   /// The subscripts of any element of a tensor.
   std::vector<Expr> new_element(std::span<const std::int64_t> shape) {
@@ -87,11 +87,11 @@ class Converter {
     return flow_.definitions.back();
   }
 
-  void define_reduction(int tensor, const std::vector<Expr>& element, std::vector<Expr> reduced, Reducer reducer,
+  void define_reduction(int tensor, const std::vector<Expr>& element, std::vector<Expr> reduced, ReduceOp reducer,
                         const Expr& term) {
     Definition& definition = define(tensor, element, term);
     definition.reduced = std::move(reduced);
-    definition.reducer = definition.is_reduction() ? reducer : Reducer::None;
+    definition.reducer = definition.is_reduction() ? reducer : ReduceOp::None;
   }
 
   /// An accumulator's start is read in place if only its own element ever needs it, and is else saved first.
@@ -100,7 +100,7 @@ class Converter {
     if (!last_write_.contains(tensor) || program_.tensors[tensor].layout.elements() == 0) return;
     Tensor view = program_.tensors[tensor];
     view.role = Role::Temporary;
-    view.accumulator = Reducer::None;
+    view.accumulator = ReduceOp::None;
     view.alias_of = tensor;
     current_[tensor] = flow_.tensors.add(view);
     const auto touches = [&](const Statement& statement) {
@@ -120,7 +120,7 @@ class Converter {
   Statement renamed(Statement statement) {
     ExprMap<Expr> axes;
     for (Expr& axis : statement.axes) {
-      const Expr fresh = simplified(new_axis(axis->name, extent_of(axis)), {});
+      const Expr fresh = simplified(new_axis(axis->name, extent_of(axis).fixed()), {});
       axes.emplace(axis, fresh);
       axis = fresh;
     }
@@ -160,7 +160,7 @@ class Converter {
   void finish(const Statement& statement, int result, const std::vector<Expr>& element, std::vector<Expr> reduced,
               const Expr& term) {
     const Type type = flow_.tensors[result].layout.type;
-    const bool from_identity = statement.resets || statement.reducer == Reducer::None;
+    const bool from_identity = statement.resets || statement.reducer == ReduceOp::None;
     if (from_identity && type == term->type) {
       return define_reduction(result, element, std::move(reduced), statement.reducer, term);
     }
@@ -177,7 +177,7 @@ class Converter {
     if (ignored.empty()) return statement;
     statement.axes = axes_where(statement, true);
     const int partial = add_temporary(flow_.tensors, program_.tensors[statement.target].name, statement.value->type,
-                                      extents_of(statement.axes));
+                                      fixed_extents_of(statement.axes));
     define_reduction(partial, statement.axes, std::move(ignored), statement.reducer, statement.value);
     statement.value = read(partial, statement.axes);
     return statement;
@@ -188,7 +188,7 @@ class Converter {
     const std::vector<Expr> element = new_element(program_.tensors[statement.target].layout.shape);
     const poly::Gather gather = poly::invert_write(statement, element, next_axis_, isl_time_);
     next_axis_ += static_cast<int>(statement.axes.size());
-    if (statement.reducer == Reducer::None && !gather.candidates.empty()) return false;
+    if (statement.reducer == ReduceOp::None && !gather.candidates.empty()) return false;
 
     const double waste =
         points_of(element) * points_of(gather.candidates) / (points_of(statement.axes) + points_of(element));
@@ -198,7 +198,7 @@ class Converter {
       return true;
     }
     // Atomics would change the bits of a floating sum or product from run to run.
-    const bool order_matters = is_floating(statement.value->type) && statement.reducer < Reducer::Min;
+    const bool order_matters = is_floating(statement.value->type) && statement.reducer < ReduceOp::Min;
     if (waste > 16 && !order_matters) return false;
 
     const std::vector<Expr> point = Rewriter({})(gather.point);
@@ -208,8 +208,8 @@ class Converter {
     for (std::size_t d = 0; d < element.size(); ++d) {
       conditions.push_back(equal(at_point(statement.subscripts[d]), element[d]));
     }
-    const Expr elsewhere = statement.reducer == Reducer::None ? start_of(statement, element)
-                                                              : identity_for(statement.reducer, statement.value->type);
+    const Expr elsewhere = statement.reducer == ReduceOp::None ? start_of(statement, element)
+                                                               : identity_for(statement.reducer, statement.value->type);
     finish(statement, result, element, gather.candidates,
            select(all_of(conditions), at_point(statement.value), elsewhere));
     return true;

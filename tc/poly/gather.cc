@@ -4,6 +4,7 @@
 
 #include "tc/poly/isl.h"
 #include "tc/poly/solver.h"
+#include "tc/program/extent.h"
 #include "tc/program/simplify.h"
 
 namespace tc::poly {
@@ -16,7 +17,7 @@ struct Progression {
   std::int64_t count = 1;
 };
 
-Progression whole(const Expr& axis) { return {make_index(0), 1, extent_of(axis)}; }
+Progression whole(const Expr& axis) { return {make_index(0), 1, extent_of(axis).fixed()}; }
 
 /// A function of the domain from which the relation's values stay within a fixed distance, if isl finds one.
 /// For { [x] -> [r] : 0 <= r < 3 and (x - r) mod 2 = 0 } it is x mod 2.
@@ -42,7 +43,7 @@ Progression find_progression(const isl::map& relation, std::span<const Expr> arg
   const std::int64_t low = to_integer(distances.dim_min_val(0));
   const std::int64_t step = to_integer(distances.stride(0));
   const std::int64_t count = to_integer(distances.dim_max_val(0).sub(low)) / step + 1;
-  if (count >= extent_of(axis)) return whole(axis);
+  if (count >= extent_of(axis).fixed()) return whole(axis);
   return {to_expr(*anchor, arguments) + low, step, count};
 }
 
@@ -74,7 +75,7 @@ class Inverter {
     }
     part.axes = variables_of(part.subscripts, part.axes);
     // The last axis is the likeliest to follow from the others, so it should be the longest.
-    std::ranges::stable_sort(part.axes, {}, extent_of);
+    std::ranges::stable_sort(part.axes, {}, [](const Expr& axis) { return extent_of(axis).likely(); });
     return part;
   }
 

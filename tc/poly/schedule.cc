@@ -10,6 +10,7 @@
 #include "tc/base/error.h"
 #include "tc/poly/isl.h"
 #include "tc/poly/solver.h"
+#include "tc/program/extent.h"
 
 namespace tc::poly {
 namespace {
@@ -20,7 +21,7 @@ constexpr int kMostLoops = 8;
 bool contains(std::span<const Expr> exprs, const Expr& expr) { return std::ranges::find(exprs, expr) != exprs.end(); }
 
 bool is_empty(const Nest& nest) {
-  return std::ranges::any_of(nest.axes, [](const Expr& axis) { return extent_of(axis) == 0; });
+  return std::ranges::any_of(nest.axes, [](const Expr& axis) { return extent_of(axis).bound() == 0; });
 }
 
 /// { [element] -> [shared] } over the points that access the element.
@@ -34,7 +35,7 @@ isl::map shared_at_element(const Expr& access, const std::vector<Expr>& shared) 
 bool stays_within(const Expr& write, const Expr& read, std::span<const Expr> shared, TimeBudget& budget) {
   std::vector<Expr> open;
   for (const Expr& axis : shared) {
-    bool tied = extent_of(axis) == 1;
+    bool tied = extent_of(axis).bound() == 1;
     for (std::size_t d = 0; d < write->operands.size(); ++d) {
       tied = tied || (write[d] == read[d] && is_line_in(write[d], axis));
     }

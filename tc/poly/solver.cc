@@ -5,6 +5,7 @@
 
 #include "tc/poly/enumerate.h"
 #include "tc/poly/isl.h"
+#include "tc/program/extent.h"
 
 namespace tc::poly {
 namespace {
@@ -206,7 +207,7 @@ bool Solver::determines(std::span<const Expr> subscripts, std::span<const Expr> 
   std::vector<Expr> open;
   for (const Expr& axis : axes) {
     const auto is_line = [&](const Expr& subscript) { return is_line_in(subscript, axis); };
-    if (extent_of(axis) > 1 && std::ranges::none_of(subscripts, is_line)) open.push_back(axis);
+    if (extent_of(axis).bound() > 1 && std::ranges::none_of(subscripts, is_line)) open.push_back(axis);
   }
   if (open.empty()) return true;
   std::vector<Expr> given;

@@ -153,7 +153,7 @@ class Result {
         layout_(target.tensor->layout),
         reducer_(statement.reducer),
         type_(statement.value->type),
-        wide_(is_floating(type_) && (reducer_ == Reducer::Sum || reducer_ == Reducer::Product)),
+        wide_(is_floating(type_) && (reducer_ == ReduceOp::Sum || reducer_ == ReduceOp::Product)),
         cells_(allocate_for<Cell>(*target.tensor, layout_.elements())) {
     Point element;
     for_each_point(layout_.shape, element, [&] {
@@ -168,9 +168,9 @@ class Result {
   void combine(const Point& element, const Scalar& value) {
     Cell& cell = cell_of(element);
     if (wide_) {
-      cell.total = reducer_ == Reducer::Sum ? cell.total + value.real : cell.total * value.real;
+      cell.total = reducer_ == ReduceOp::Sum ? cell.total + value.real : cell.total * value.real;
     } else {
-      cell.value = reducer_ == Reducer::None ? value : apply(operation_of(reducer_), cell.value, value);
+      cell.value = reducer_ == ReduceOp::None ? value : apply(operation_of(reducer_), cell.value, value);
     }
   }
 
@@ -198,7 +198,7 @@ class Result {
 
   const Array& target_;
   const Layout& layout_;
-  Reducer reducer_;
+  ReduceOp reducer_;
   Type type_;
   bool wide_;
   std::vector<Cell> cells_;
@@ -206,7 +206,7 @@ class Result {
 
 void run(const Statement& statement, const std::vector<Array>& arrays) {
   Point extents;
-  for (const Expr& axis : statement.axes) extents.push_back(extent_of(axis));
+  for (const Expr& axis : statement.axes) extents.push_back(extent_of(axis).fixed());
   Point point;
   PointEvaluator evaluator(statement, arrays, point);
   Result result(statement, arrays[statement.target]);

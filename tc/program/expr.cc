@@ -59,6 +59,7 @@ Expr finish(ExprNode node) {
            static_cast<std::uint64_t>(node.id),
            is_floating(node.type) ? std::bit_cast<std::uint64_t>(node.value.real) : node.value.integer,
            static_cast<std::uint64_t>(node.range.low), static_cast<std::uint64_t>(node.range.high)};
+  if (node.extent) words.insert(words.end(), {node.extent->digest.low, node.extent->digest.high});
   node.has_reads = node.op == Op::Read;
   node.newest = node.op == Op::Variable ? node.id : -1;
   for (const Expr& operand : node.operands) {
@@ -105,8 +106,11 @@ Expr make_variable(int id, std::string name, Type type, Interval range) {
   return finish(std::move(node));
 }
 
-Expr make_axis(int id, std::string name, std::int64_t extent) {
-  return make_variable(id, std::move(name), Type::Index, {0, extent - 1});
+Expr make_variable(int id, std::string name, Interval range, Expr extent, std::int64_t likely) {
+  ExprNode node = *make_variable(id, std::move(name), Type::Index, range);
+  node.extent = std::move(extent);
+  node.value.integer = likely;
+  return finish(std::move(node));
 }
 
 Expr make_read(int tensor, Type type, std::vector<Expr> subscripts, std::uint32_t checked) {

@@ -44,7 +44,8 @@ struct ExprNode {
   int id = 0;                       ///< Of a `Variable`, or the tensor of a `Read`.
   int newest = -1;                  ///< The highest id of a variable here or below.
   std::uint32_t checked = 0;        ///< Of a `Read`: bit d is set if subscript d needs a check at run time.
-  Scalar value;                     ///< Of a `Constant`.
+  Scalar value;                     ///< Of a `Constant`, or the likely value of `extent`.
+  Expr extent;                      ///< Of an axis, unless the end of its range says it all.
   std::string name;                 ///< Of a `Variable`: for people only, and not unique.
   std::vector<Expr> operands;
   Interval range;  ///< Holds every value of an integer or bool expression.
@@ -70,8 +71,8 @@ Expr make_index(std::int64_t value);
 Expr make_bool(bool value);
 /// Variables are the same if their id, type and range are.
 Expr make_variable(int id, std::string name, Type type, Interval range = {});
-/// A variable of type `Index` that runs over `0:extent`.
-Expr make_axis(int id, std::string name, std::int64_t extent);
+/// The variable behind `make_axis`, where its extent depends on sizes.
+Expr make_variable(int id, std::string name, Interval range, Expr extent, std::int64_t likely);
 Expr make_read(int tensor, Type type, std::vector<Expr> subscripts, std::uint32_t checked = 0);
 Expr make_cast(Type type, Expr operand);
 /// Any operation from `Negate` to `Select`.
@@ -79,8 +80,6 @@ Expr make_operation(Op op, std::vector<Expr> operands);
 Expr make_call(Builtin builtin, std::vector<Expr> operands);
 /// The same operation on other operands.
 Expr with_operands(const Expr& expr, std::vector<Expr> operands);
-
-inline std::int64_t extent_of(const Expr& axis) { return axis->range.high + 1; }
 
 /// The value of an integer or bool constant.
 std::optional<std::int64_t> integer_value(const Expr& expr);

@@ -6,6 +6,7 @@
 
 #include "tc/base/layout.h"
 #include "tc/program/expr.h"
+#include "tc/program/extent.h"
 
 namespace tc {
 
@@ -17,10 +18,13 @@ struct Tensor {
   Layout layout;
   /// The subscripts by which the source names element 0. Only for people: accesses are already shifted.
   std::vector<std::int64_t> origin;
+  /// The shape in terms of the def's sizes, as in `H - KH + 1`. The likely values are those of `layout`. At other sizes
+  /// another read may set the limit. It is empty for a tensor that the plan adds.
+  std::vector<Extent> sizes;
   /// A floating scalar that travels with the launch.
   bool by_value = false;
   /// For an accumulator, the reducer whose identity is its start if the caller gives none; else `None`.
-  Reducer accumulator = Reducer::None;
+  ReduceOp accumulator = ReduceOp::None;
   /// Only in a plan: the tensor whose memory this one is another view of.
   int alias_of = -1;
 };
@@ -35,7 +39,7 @@ struct Statement {
   std::vector<Expr> subscripts;
   /// Bit d is set if subscript d needs a check at run time.
   std::uint32_t checked = 0;
-  Reducer reducer = Reducer::None;
+  ReduceOp reducer = ReduceOp::None;
   /// Whether the whole target first becomes the reducer's identity (0 under `None`), or keeps its values.
   /// The reads in `value` see the target as it was before, either way.
   bool resets = false;

@@ -11,7 +11,7 @@ std::string range_text(const std::vector<std::int64_t>& origin, std::size_t posi
 }
 
 std::string_view role_of(const Tensor& tensor) {
-  if (tensor.accumulator != Reducer::None) return "accumulator";
+  if (tensor.accumulator != ReduceOp::None) return "accumulator";
   return tensor.role == Role::Input ? "input" : tensor.role == Role::Output ? "output" : "temporary";
 }
 
@@ -30,7 +30,7 @@ std::string describe_ranges(const Program& program) {
     std::vector<std::string> ranges;
     for (std::size_t a = 0; a < statement.axes.size(); ++a) {
       const Expr& axis = statement.axes[a];
-      ranges.push_back(fmt::format("{} in {}", axis->name, range_text(statement.origin, a, extent_of(axis))));
+      ranges.push_back(fmt::format("{} in {}", axis->name, range_text(statement.origin, a, extent_of(axis).likely())));
     }
     text += fmt::format("\n{}\n", statement.text);
     if (!ranges.empty()) text += fmt::format("  {}\n", fmt::join(ranges, ", "));

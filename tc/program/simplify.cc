@@ -140,15 +140,15 @@ Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
 
 Expr less(const Expr& a, const Expr& b) { return simplified(Op::Less, {a, b}); }
 
-Expr less(const Expr& a, std::int64_t b) { return less(a, make_index(b)); }
+Expr less(const Expr& a, const Extent& b) { return less(a, b.expr()); }
 
 Expr equal(const Expr& a, const Expr& b) { return simplified(Op::Equal, {a, b}); }
 
 Expr negation(const Expr& condition) { return simplified(Op::Not, {condition}); }
 
-Expr within(const Expr& index, std::int64_t extent) {
-  if (Interval{0, extent - 1}.contains(index->range)) return make_bool(true);
-  if (extent <= 0) return make_bool(false);
+Expr within(const Expr& index, const Extent& extent) {
+  if (extent.is_fixed() && Interval{0, extent.fixed() - 1}.contains(index->range)) return make_bool(true);
+  if (extent.bound() <= 0) return make_bool(false);
   return both(simplified(Op::LessEqual, {make_index(0), index}), less(index, extent));
 }
 
@@ -189,6 +189,10 @@ ExprMap<Expr> pair_up(std::span<const Expr> from, std::span<const Expr> to) {
 }
 
 std::vector<Expr> coordinates_of(const Expr& index, std::span<const std::int64_t> extents) {
+  return coordinates_of(index, std::vector<Extent>(extents.begin(), extents.end()));
+}
+
+std::vector<Expr> coordinates_of(const Expr& index, std::span<const Extent> extents) {
   std::vector<Expr> coordinates(extents.size());
   Expr rest = index;
   for (std::size_t d = extents.size(); d-- > 1;) {

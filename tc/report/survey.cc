@@ -10,7 +10,6 @@
 #include "tc/core/decisions.h"
 #include "tc/core/overlap.h"
 #include "tc/cuda/printer.h"
-#include "tc/report/symbolic_shapes.h"
 
 namespace tc::report {
 namespace {
@@ -29,7 +28,7 @@ class Surveyor {
         plan_(survey.plan),
         double_flops_(survey.double_flops) {}
 
-  void fill(const lang::CheckedDef& def) {
+  void fill() {
     plan_.set_workspace_bytes(static_cast<double>(lowered_.list.workspace_bytes));
     for (const kernel::Kernel& kernel : lowered_.kernels) add_kernel(kernel);
     works_.resize(lowered_.kernels.size());
@@ -40,7 +39,6 @@ class Surveyor {
       note.set_kernel(main_kernels_[earlier]);
       note.set_reason(reason);
     }
-    symbolic_ = symbolic_shapes(def, program_);
     for (int row = 0; row < std::ssize(tensors_); ++row) add_buffer(row);
     for (int position = 0; position < plan_.kernels_size(); ++position) add_traffic(position);
   }
@@ -158,7 +156,7 @@ class Surveyor {
       return other.name == tensor.name && other.layout.shape == layout.shape;
     });
     for (int d = 0; d < layout.rank(); ++d) {
-      entry.add_symbolic_shape(source != program_.tensors.end() ? symbolic_[source - program_.tensors.begin()][d]
+      entry.add_symbolic_shape(source != program_.tensors.end() ? to_string(source->sizes[d])
                                                                 : std::to_string(layout.shape[d]));
     }
   }
@@ -191,7 +189,7 @@ class Surveyor {
         const double elements = bounds.contains(row) ? std::min(all, bounds.at(row)) : all;
         if (!tensor.by_value) entry.set_bytes(entry.bytes() + elements * size_of(tensor.layout.type));
       };
-      if (!written || (tensor.accumulator != Reducer::None && work.elements_read.contains(row))) {
+      if (!written || (tensor.accumulator != ReduceOp::None && work.elements_read.contains(row))) {
         entry.add_reads(names_[row]);
         move(work.elements_read);
       }
@@ -223,7 +221,6 @@ class Surveyor {
   std::map<int, int> computed_in_;
   std::map<int, std::string> names_;
   std::set<std::string> source_names_;
-  std::vector<std::vector<std::string>> symbolic_;
 };
 
 std::vector<Work> works_of(const Decisions& decisions, const Target& target, const Settings& settings, Count count) {
@@ -260,7 +257,7 @@ Survey survey_of(const Subject& subject, const Provenance& provenance, Count cou
     Trace trace{.decisions = &decisions};
     const Lowered lowered = lower(program, provenance.options.settings(), target, &trace);
     std::vector<Work> works = works_of(decisions, target, provenance.options.settings(), count);
-    Surveyor(program, lowered, decisions, std::move(works), count, survey).fill(subject.def);
+    Surveyor(program, lowered, decisions, std::move(works), count, survey).fill();
     for (const kernel::Kernel& kernel : lowered.kernels)
       survey.sources.push_back(target.is_gpu() ? cuda::print(kernel) : subject.device.print(kernel));
   });

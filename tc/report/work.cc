@@ -29,7 +29,7 @@ std::optional<double> share_where(const Expr& condition) {
   for (int sample = 0; sample < kSamples; ++sample) {
     ExprMap<Expr> point;
     for (const Expr& axis : axes)
-      point.emplace(axis, make_index(static_cast<std::int64_t>(random() % extent_of(axis))));
+      point.emplace(axis, make_index(static_cast<std::int64_t>(random() % extent_of(axis).likely())));
     const std::optional<std::int64_t> value = integer_value(Rewriter(std::move(point))(condition));
     if (!value) return {};
     held += *value != 0 ? 1 : 0;
@@ -86,7 +86,7 @@ void add_work(const Definition& definition, const Tensors& tensors, Count count,
       depends[a] = node == axes[a] || std::ranges::any_of(node->operands, [&](const Expr& operand) -> bool {
                      return dependences.at(operand)[a];
                    });
-      if (depends[a]) points *= static_cast<double>(extent_of(axes[a]));
+      if (depends[a]) points *= static_cast<double>(extent_of(axes[a]).likely());
     }
     dependences.emplace(node, std::move(depends));
     add_flops(points * flops_of(node), node->type);
@@ -95,7 +95,7 @@ void add_work(const Definition& definition, const Tensors& tensors, Count count,
     add_access(work.elements_read[viewed >= 0 ? viewed : node->id], points, node->operands);
   }
   const Type type = definition.value->type;
-  if (definition.reducer != Reducer::None && is_floating(type)) add_flops(points_of(axes), type);
+  if (definition.reducer != ReduceOp::None && is_floating(type)) add_flops(points_of(axes), type);
   if (definition.scatter)
     add_access(work.elements_scattered[definition.tensor], points_of(axes), definition.subscripts);
 }

@@ -19,7 +19,7 @@ struct BufferSlot {
   Role role = Role::Temporary;
   Layout layout;
   bool by_value = false;
-  Reducer accumulator = Reducer::None;
+  ReduceOp accumulator = ReduceOp::None;
   /// Where a temporary lies in the workspace, in bytes; -1 if it never reaches global memory.
   std::int64_t workspace_offset = -1;
 };

@@ -20,7 +20,7 @@ Expr join(Op op, const Expr& a, const Expr& b) {
 }  // namespace
 
 bool has_points(const Statement& statement) {
-  return std::ranges::none_of(statement.axes, [](const Expr& axis) { return extent_of(axis) == 0; });
+  return std::ranges::none_of(statement.axes, [](const Expr& axis) { return extent_of(axis).bound() == 0; });
 }
 
 BoundsChecker::BoundsChecker(ExactBuilder& exact, Solver& solver, const Statement& statement,

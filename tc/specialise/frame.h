@@ -5,6 +5,7 @@
 
 #include "tc/lang/body.h"
 #include "tc/poly/solver.h"
+#include "tc/program/extent.h"
 
 namespace tc::specialise {
 
@@ -13,13 +14,22 @@ using poly::Solver;
 using poly::Undecided;
 using poly::Witness;
 
+/// `low:high` in terms of the entry def's sizes, as far as subscripts lead back to them. The likely values are the true
+/// ones, and the formulas hold at least at these sizes.
+struct Bounds {
+  Extent low, high;
+
+  Range here() const { return {low.likely(), high.likely()}; }
+  Extent size() const { return here().empty() ? 0 : high - low; }
+};
+
 /// What one of a def's tensors stands for in one call.
 struct Binding {
   /// Its place in the program; -1 before it has one.
   int tensor = -1;
   Type type = Type::Float;
   /// For each dimension, the valid subscripts as this def counts them; nothing until they are fixed.
-  std::vector<std::optional<Range>> ranges;
+  std::vector<std::optional<Bounds>> ranges;
   bool written = false;
   /// The value of an integer or bool scalar.
   lang::Wide integer = 0;
@@ -31,7 +41,7 @@ struct Binding {
 struct Frame {
   const Source& source;
   const lang::Body& body;
-  std::vector<std::int64_t> sizes;
+  std::vector<Extent> sizes;
   /// One for each of the body's tensors.
   std::vector<Binding> tensors;
 };

@@ -7,8 +7,10 @@
 #include <map>
 #include <utility>
 
+#include "tc/lang/inference.h"
 #include "tc/lang/limits.h"
 #include "tc/specialise/exact.h"
+#include "tc/specialise/formulas.h"
 
 namespace tc::specialise {
 namespace {
@@ -20,12 +22,10 @@ using lang::NodeId;
 /// An affine subscript, and the range in which it must stay.
 struct Constraint {
   NodeId subscript = 0;
-  Range valid;
+  Bounds valid;
   /// The tensor, and its dimension.
   std::pair<int, std::size_t> place;
   bool guarded = false;
-  /// Once it has one unresolved index, its answer is final.
-  bool asked = false;
 };
 
 enum class Use : std::uint8_t { None, Guarded, Unguarded };
@@ -35,7 +35,7 @@ class Inference {
   Inference(const Frame& frame, const lang::Nodes& nodes, const lang::Assignment& assignment, Solver& solver)
       : frame_(frame), nodes_(nodes), assignment_(assignment), solver_(solver), ranges_(assignment.indices.size()) {}
 
-  std::vector<Range> run() {
+  std::vector<Bounds> run() {
     unresolved_ = assignment_.loops;
     for (const NodeId hint : assignment_.hints) unresolved_ |= nodes_[hint].indices;
     apply_clauses();
@@ -45,12 +45,19 @@ class Inference {
     add_reads(roots);
     require_agreeing_inputs();
     add_reads(assignment_.hints);
-    bool with_guarded = false;
-    while (unresolved_ != 0) {
-      if (run_round(with_guarded)) continue;
-      if (with_guarded) fail_unresolved();
-      with_guarded = true;
-    }
+    std::vector<lang::Limiter> limiters(constraints_.size());
+    std::ranges::transform(constraints_, limiters.begin(), [&](const Constraint& constraint) {
+      return lang::Limiter{nodes_[constraint.subscript].indices, constraint.guarded};
+    });
+    std::vector<std::optional<Bounds>> found(ranges_.size());
+    const auto limits = [&](std::size_t constraint, int index) {
+      return narrow(found[index], constraints_[constraint], index);
+    };
+    const auto settle = [&](int index) {
+      resolve(index, found[index].value());
+      return true;
+    };
+    if (lang::infer_in_rounds(unresolved_, limiters, limits, settle) != 0) fail_unresolved();
     return ranges_;
   }
 
@@ -59,25 +66,27 @@ class Inference {
     ExactBuilder exact(frame_, nodes_);
     for (std::size_t i = 0; i < ranges_.size(); ++i) {
       if (const auto& bounds = assignment_.indices[i].bounds) {
-        resolve(i, {exact.small_constant(bounds->first), exact.small_constant(bounds->second)});
+        resolve(i, {Formulas(exact).constant(bounds->first), Formulas(exact).constant(bounds->second)});
       }
     }
   }
 
-  void resolve(std::size_t index, Range range) {
+  void resolve(std::size_t index, const Bounds& bounds) {
+    const Range range = bounds.here();
     const lang::Name& name = assignment_.indices[index].name;
     if (range.low < -lang::kMaxSize || range.low > lang::kMaxSize || range.high > lang::kMaxSize + 1) {
       frame_.source.fail(
           name.span, fmt::format("index '{}' has the range {}:{}, but its magnitude must stay below 2^31", name.text,
                                  range.low, range.high));
     }
-    ranges_[index] = {range.low, std::max(range.low, range.high)};
+    ranges_[index] = {bounds.low, range.empty() ? bounds.low : bounds.high};
+    variables_.clear();
     unresolved_ &= ~(1U << index);
   }
 
   void add_access(int tensor, const std::vector<NodeId>& subscripts, bool guarded) {
     for (std::size_t d = 0; d < subscripts.size(); ++d) {
-      const std::optional<Range>& valid = frame_.tensors[tensor].ranges[d];
+      const std::optional<Bounds>& valid = frame_.tensors[tensor].ranges[d];
       if (valid && nodes_[subscripts[d]].dependence == lang::Dependence::Affine) {
         constraints_.push_back({subscripts[d], *valid, {tensor, d}, guarded});
       }
@@ -114,10 +123,10 @@ class Inference {
       if (!is_input || constraint.guarded || (subscript.indices & reduced & ~at_offsets[constraint.place]) == 0)
         continue;
       const Constraint* other = std::exchange(seen[subscript.id], &constraint);
-      if (other == nullptr || other->valid.size() == constraint.valid.size()) continue;
+      if (other == nullptr || other->valid.here().size() == constraint.valid.here().size()) continue;
       const auto describe = [&](const Constraint& read) {
         return fmt::format("dimension {} of '{}', of size {}", read.place.second,
-                           frame_.body.tensors[read.place.first].name.text, read.valid.size());
+                           frame_.body.tensors[read.place.first].name.text, read.valid.here().size());
       };
       const lang::Name& name = subscript.term->token;
       frame_.source.fail(name.span,
@@ -127,40 +136,31 @@ class Inference {
     }
   }
 
-  std::vector<Expr> variables() const {
-    std::vector<Expr> variables;
-    for (int i = 0; i < std::ssize(ranges_); ++i) {
-      const Interval values{ranges_[i].low, std::max(ranges_[i].low, ranges_[i].high - 1)};
-      variables.push_back(make_variable(i, {}, Type::Index, (unresolved_ >> i & 1) != 0 ? Interval{} : values));
+  const std::vector<Expr>& variables() {
+    for (int i = static_cast<int>(variables_.size()); i < std::ssize(ranges_); ++i) {
+      const Range range = ranges_[i].here();
+      const Interval values{range.low, std::max(range.low, range.high - 1)};
+      variables_.push_back(make_variable(i, {}, Type::Index, (unresolved_ >> i & 1) != 0 ? Interval{} : values));
     }
-    return variables;
+    return variables_;
   }
 
-  /// Returns whether it resolved an index.
-  bool run_round(bool with_guarded) {
-    const std::vector<Expr> indices = variables();
-    ExactBuilder exact(frame_, nodes_, indices);
-    std::vector<std::optional<Range>> found(ranges_.size());
-    for (Constraint& constraint : constraints_) {
-      const IndexSet open = nodes_[constraint.subscript].indices & unresolved_;
-      if (constraint.asked || !std::has_single_bit(open) || (constraint.guarded && !with_guarded)) continue;
-      constraint.asked = true;
-      const int index = std::countr_zero(open);
-      const std::optional<Range> candidate = candidate_from(constraint, exact, indices[index]);
-      if (!candidate) continue;
-      const Range others = found[index].value_or(*candidate);
-      found[index] = {std::max(others.low, candidate->low), std::min(others.high, candidate->high)};
-    }
-    const IndexSet before = unresolved_;
-    for (std::size_t i = 0; i < found.size(); ++i) {
-      if (found[i]) resolve(i, *found[i]);
-    }
-    return unresolved_ != before;
+  /// Narrows what is `found` for an index to the candidate that a constraint gives. Returns whether it gives one.
+  bool narrow(std::optional<Bounds>& found, const Constraint& constraint, int index) {
+    ExactBuilder exact(frame_, nodes_, variables());
+    const std::optional<Range> values = candidate_from(constraint, exact, variables()[index]);
+    if (!values) return false;
+    const Bounds candidate =
+        Formulas(exact, ranges_).values_that_fit(constraint.subscript, index, constraint.valid, *values);
+    if (!found) found = candidate;
+    if (values->low > found->low.likely()) found->low = candidate.low;
+    if (values->high < found->high.likely()) found->high = candidate.high;
+    return true;
   }
 
   std::optional<Range> candidate_from(const Constraint& constraint, ExactBuilder& exact, const Expr& index) {
     try {
-      return solver_.values_that_fit(exact.build_index(constraint.subscript), index, constraint.valid);
+      return solver_.values_that_fit(exact.build_index(constraint.subscript), index, constraint.valid.here());
     } catch (const Undecided&) {
       const std::string_view name = assignment_.indices[index->id].name.text;
       frame_.source.fail(nodes_[constraint.subscript].term->token.span,
@@ -184,15 +184,17 @@ class Inference {
   const lang::Nodes& nodes_;
   const lang::Assignment& assignment_;
   Solver& solver_;
-  std::vector<Range> ranges_;
+  std::vector<Bounds> ranges_;
   IndexSet unresolved_ = 0;
+  /// The indices as the present round sees them; empty until they are asked for.
+  std::vector<Expr> variables_;
   std::vector<Constraint> constraints_;
 };
 
 }  // namespace
 
-std::vector<Range> infer_ranges(const Frame& frame, const lang::Nodes& nodes, const lang::Assignment& assignment,
-                                Solver& solver) {
+std::vector<Bounds> infer_ranges(const Frame& frame, const lang::Nodes& nodes, const lang::Assignment& assignment,
+                                 Solver& solver) {
   return Inference(frame, nodes, assignment, solver).run();
 }
 

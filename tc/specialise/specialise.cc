@@ -9,6 +9,7 @@
 #include "tc/base/system/stack.h"
 #include "tc/lang/limits.h"
 #include "tc/lang/printer.h"
+#include "tc/specialise/formulas.h"
 #include "tc/specialise/inference.h"
 #include "tc/specialise/values.h"
 
@@ -27,10 +28,10 @@ std::string abridged(std::string text) {
   return text;
 }
 
-std::vector<std::optional<Range>> ranges_from_zero(const std::vector<std::int64_t>& shape) {
-  std::vector<std::optional<Range>> ranges;
+std::vector<std::optional<Bounds>> ranges_from_zero(const std::vector<Extent>& shape) {
+  std::vector<std::optional<Bounds>> ranges;
   ranges.reserve(shape.size());
-  for (const std::int64_t size : shape) ranges.emplace_back(Range{0, size});
+  for (const Extent& size : shape) ranges.emplace_back(Bounds{0, size});
   return ranges;
 }
 
@@ -45,7 +46,7 @@ void list_indices(const lang::Nodes& nodes, NodeId id, lang::IndexSet& seen, std
 
 /// Gives the statement an axis for each loop, and returns the value of each index in terms of those.
 std::vector<Expr> add_axes(Statement& statement, const lang::Nodes& nodes, const Assignment& assignment,
-                           const std::vector<Range>& ranges) {
+                           const std::vector<Bounds>& ranges) {
   lang::IndexSet seen = 0;
   std::vector<int> order;
   for (const NodeId subscript : assignment.subscripts) list_indices(nodes, subscript, seen, order);
@@ -53,9 +54,9 @@ std::vector<Expr> add_axes(Statement& statement, const lang::Nodes& nodes, const
   std::vector<Expr> indices(ranges.size());
   for (const int index : order) {
     const std::string name(assignment.indices[index].name.text);
-    statement.axes.push_back(make_axis(static_cast<int>(statement.axes.size()), name, ranges[index].size()));
-    statement.origin.push_back(ranges[index].low);
-    indices[index] = shifted(statement.axes.back(), ranges[index].low);
+    statement.axes.push_back(make_axis(static_cast<int>(statement.axes.size()), name, ranges[index].here().size()));
+    statement.origin.push_back(ranges[index].low.likely());
+    indices[index] = shifted(statement.axes.back(), ranges[index].low.likely());
   }
   return indices;
 }
@@ -102,9 +103,9 @@ class Inliner {
     ExactBuilder exact(frame_, body().nodes);
     for (std::size_t d = 0; d < variable.sizes.size(); ++d) {
       if (!variable.sizes[d]) continue;
-      const std::int64_t size = exact.small_constant(*variable.sizes[d]);
-      require_size(variable.name, d, size);
-      tensor.ranges[d] = Range{0, size};
+      const Extent size = Formulas(exact).constant(*variable.sizes[d]);
+      require_size(variable.name, d, size.likely());
+      tensor.ranges[d] = Bounds{0, size};
     }
   }
 
@@ -126,9 +127,10 @@ class Inliner {
     Tensor& tensor = program_.tensors[binding.tensor];
     std::vector<std::int64_t> shape;
     tensor.origin.clear();
-    for (const std::optional<Range>& range : binding.ranges) {
-      shape.push_back(range->size());
-      tensor.origin.push_back(range->low);
+    tensor.sizes.clear();
+    for (const std::optional<Bounds>& range : binding.ranges) {
+      shape.push_back(tensor.sizes.emplace_back(range->size()).likely());
+      tensor.origin.push_back(range->low.likely());
     }
     std::int64_t bytes = std::ranges::count(shape, 0) > 0 ? 0 : size_of(binding.type);
     if (std::ranges::any_of(shape, [&](std::int64_t size) { return __builtin_mul_overflow(bytes, size, &bytes); })) {
@@ -151,20 +153,21 @@ class Inliner {
   }
 
   /// Gives a range to each dimension of the target that has none, and returns which those are.
-  std::uint32_t fit_target(const Name& name, const Assignment& assignment, const std::vector<Range>& ranges,
+  std::uint32_t fit_target(const Name& name, const Assignment& assignment, const std::vector<Bounds>& ranges,
                            ExactBuilder& exact) {
     lang::IndexSet empty = 0;
-    for (std::size_t i = 0; i < ranges.size(); ++i) empty |= ranges[i].empty() ? 1U << i : 0;
+    for (std::size_t i = 0; i < ranges.size(); ++i) empty |= ranges[i].here().empty() ? 1U << i : 0;
     std::uint32_t fitted = 0;
     for (std::size_t d = 0; d < assignment.subscripts.size(); ++d) {
-      std::optional<Range>& range = frame_.tensors[assignment.target].ranges[d];
+      std::optional<Bounds>& range = frame_.tensors[assignment.target].ranges[d];
       if (range) continue;
       const lang::Node& node = exact.nodes()[assignment.subscripts[d]];
       const Expr subscript = exact.build_index(assignment.subscripts[d]);
       if (!subscript->range.bounded()) exact.fail_too_large(node);
-      range =
+      const Range found =
           (node.indices & empty) != 0 ? Range{subscript->range.low, subscript->range.low} : solver_.range_of(subscript);
-      require_size(name, d, lang::Wide{range->high} - range->low);
+      require_size(name, d, lang::Wide{found.high} - found.low);
+      range = Formulas(exact, ranges).range_of(assignment.subscripts[d], found);
       fitted |= 1U << d;
     }
     return fitted;
@@ -175,7 +178,7 @@ class Inliner {
     try {
       program_.statements.push_back(build_statement(step, assignment));
       const Statement& statement = program_.statements.back();
-      if (statement.reducer == Reducer::None && has_points(statement) &&
+      if (statement.reducer == ReduceOp::None && has_points(statement) &&
           !solver_.determines(statement.subscripts, statement.axes)) {
         fail(name, fmt::format("'=' would write an element of '{}' more than once", name.text),
              "make the subscripts one-to-one, or use a reduction such as '+=!'");
@@ -203,9 +206,9 @@ class Inliner {
     const lang::Sentence& sentence = *step.sentence;
     Binding& target = frame_.tensors[assignment.target];
     Statement statement{.reducer = sentence.reducer,
-                        .resets = sentence.resets || (!target.written && sentence.reducer == Reducer::None),
+                        .resets = sentence.resets || (!target.written && sentence.reducer == ReduceOp::None),
                         .text = abridged(to_string(sentence))};
-    const std::vector<Range> ranges = infer_ranges(frame_, step.nodes, assignment, solver_);
+    const std::vector<Bounds> ranges = infer_ranges(frame_, step.nodes, assignment, solver_);
     ExactBuilder exact(frame_, step.nodes, add_axes(statement, step.nodes, assignment, ranges));
     std::vector<NodeId> roots = assignment.subscripts;
     roots.push_back(assignment.value);
@@ -216,7 +219,7 @@ class Inliner {
     choose_type(assignment.target, sentence, value.typing);
     lang::require_storable(frame_.source, sentence, target.type, value.typing);
     const Type combined = arithmetic_type(lang::combined_type(target.type, sentence.reducer, value.typing));
-    statement.value = converted(value, sentence.reducer == Reducer::None ? target.type : combined);
+    statement.value = converted(value, sentence.reducer == ReduceOp::None ? target.type : combined);
 
     const std::uint32_t fitted = fit_target(sentence.targets[0], assignment, ranges, exact);
     if (!target.written) settle(assignment.target, sentence.targets[0]);
@@ -237,12 +240,18 @@ class Inliner {
           input.rank > 0 ? pass_tensor(input, argument.token, frame_.tensors[call.arguments[i]])
                          : pass_scalar(input, argument, step.nodes, call.arguments[i], call.promotions[i]));
       std::vector<std::int64_t> shape;
-      for (const std::optional<Range>& range : binding.ranges) shape.push_back(range->size());
+      for (const std::optional<Bounds>& range : binding.ranges) shape.push_back(range->here().size());
       if (const std::optional<std::string> fault = binder.bind(shape)) {
         fail(argument.token, fmt::format("in the call of '{}', {}", callee.body.def->name.text, *fault));
       }
     }
-    callee.sizes = binder.sizes();
+    callee.sizes.resize(binder.sizes().size());
+    for (std::size_t i = call.arguments.size(); i-- > 0;) {
+      const std::vector<int>& symbols = callee.body.symbols[i];
+      for (std::size_t d = 0; d < symbols.size(); ++d) {
+        if (symbols[d] >= 0) callee.sizes[symbols[d]] = callee.tensors[i].ranges[d]->size();
+      }
+    }
     for (std::size_t i = 0; i < call.results.size(); ++i) {
       Binding& result = frame_.tensors[call.results[i]];
       if (result.tensor < 0) result.tensor = add_temporary(step.sentence->targets[i].text);
@@ -259,7 +268,7 @@ class Inliner {
       fail(name, fmt::format("parameter '{}' is {}, but '{}' is {}", input.name.text, name_of(input.type), name.text,
                              name_of(tensor.type)));
     }
-    return {tensor.tensor, tensor.type, ranges_from_zero(program_.tensors[tensor.tensor].layout.shape), true};
+    return {tensor.tensor, tensor.type, ranges_from_zero(program_.tensors[tensor.tensor].sizes), true};
   }
 
   Binding pass_scalar(const lang::Variable& input, const lang::Term& argument, const lang::Nodes& nodes, NodeId id,
@@ -295,9 +304,9 @@ class Inliner {
     tensor.type = given.type;
     for (std::size_t d = 0; d < tensor.ranges.size(); ++d) {
       if (!tensor.ranges[d]) tensor.ranges[d] = given.ranges[d];
-      if (tensor.ranges[d]->size() == given.ranges[d]->size()) continue;
+      if (tensor.ranges[d]->here().size() == given.ranges[d]->here().size()) continue;
       fail(name, fmt::format("dimension {} of '{}' is declared with size {}, but the call gives {}", d, name.text,
-                             tensor.ranges[d]->size(), given.ranges[d]->size()));
+                             tensor.ranges[d]->here().size(), given.ranges[d]->here().size()));
     }
     settle(id, name);
   }
@@ -313,18 +322,24 @@ class Inliner {
 /// Adds the def's inputs and outputs to the program.
 Frame enter(const lang::CheckedDef& def, const Signature& signature, Program& program) {
   Frame frame{def.module->source, *def.body};
-  lang::SizeBinder binder(frame.body);
   for (int id = 0; id < std::ssize(def.inputs); ++id) {
     const Argument& argument = signature.inputs[id];
     const Layout& layout = argument.layout;
-    binder.bind(layout.shape);
-    program.tensors.push_back(
-        {def.inputs[id].name, Role::Input, layout, std::vector<std::int64_t>(layout.rank()), argument.by_value});
-    Binding& input = frame.tensors.emplace_back(Binding{id, layout.type, ranges_from_zero(layout.shape), true});
+    std::vector<Extent> sizes(layout.shape.begin(), layout.shape.end());
+    for (int d = 0; d < layout.rank(); ++d) {
+      const int symbol = frame.body.symbols[id][d];
+      if (symbol < 0) continue;
+      const std::string name(frame.body.def->inputs[id].sizes[d]->token.text);
+      if (symbol == std::ssize(frame.sizes))
+        frame.sizes.emplace_back(make_variable(symbol, name, Type::Index), layout.shape[d]);
+      sizes[d] = frame.sizes[symbol];
+    }
+    Binding& input = frame.tensors.emplace_back(Binding{id, layout.type, ranges_from_zero(sizes), true});
+    program.tensors.push_back({def.inputs[id].name, Role::Input, layout, std::vector<std::int64_t>(layout.rank()),
+                               std::move(sizes), argument.by_value});
     if (argument.constant) input.integer = wide_value(*argument.constant);
     if (layout.rank() == 0) input.real = make_read(id, layout.type, {});
   }
-  frame.sizes = binder.sizes();
   for (const lang::Parameter& output : def.outputs) {
     frame.tensors.push_back({static_cast<int>(program.tensors.size())});
     program.tensors.push_back({.name = output.name, .role = Role::Output, .accumulator = output.accumulator});

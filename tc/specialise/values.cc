@@ -124,7 +124,7 @@ Access ValueBuilder::build_access(const lang::Name& name, const Binding& tensor,
   Access access;
   for (std::size_t d = 0; d < subscripts.size(); ++d) {
     const Node& node = exact_.nodes()[subscripts[d]];
-    const Range valid = tensor.ranges[d].value();
+    const Range valid = tensor.ranges[d].value().here();
     const bool affine = node.dependence != Dependence::Data;
     Expr subscript = affine ? exact_.build_index(subscripts[d]) : converted(build(subscripts[d], true), Type::Index);
     if (!affine && valid.low != 0 && !subscript->range.bounded()) {

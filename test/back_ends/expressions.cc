@@ -27,7 +27,7 @@ Values edge_values(Type type) {
   for (const std::int64_t x : {0L, 1L, 2L, 3L, 7L, 100L, 257L, 46341L, 16777217L, 0x80000000L, 0x4000004000000001L}) {
     values.insert(values.end(), {convert({Type::Int64, x, 0}, type), convert({Type::Int64, -x, 0}, type)});
   }
-  values.insert(values.end(), {identity_of(Reducer::Min, type), identity_of(Reducer::Max, type)});
+  values.insert(values.end(), {identity_of(ReduceOp::Min, type), identity_of(ReduceOp::Max, type)});
   return values;
 }
 

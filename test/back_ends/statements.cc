@@ -61,7 +61,7 @@ TEST_P(BackEnd, FloatsThatAreRoundedAsTheyAreStoredKeepTheirLanes) {
 
 TEST_P(BackEnd, AtomicsCombineEveryThreadsValueAndSpareTheNeighbours) {
   constexpr std::int64_t kThreads = 96;
-  constexpr std::array kReducers{Reducer::Sum, Reducer::Product, Reducer::Min, Reducer::Max};
+  constexpr std::array kReducers{ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min, ReduceOp::Max};
   for (const Type type : tensor_types()) {
     if (is_16_bit_float(type)) continue;
     // Powers of two, so that floats come out exact in any order.
@@ -91,15 +91,15 @@ TEST_P(BackEnd, FloatingAtomicsKeepSubnormalsAndPropagateNan) {
     const int sums =
         k.add_array("sums", generate(Type::Float, 10, [](std::int64_t i) { return i == 5 ? 0x1p-140 : 0; }));
     const int tops = k.add_array("tops", generate(Type::Float, 2, [](std::int64_t i) { return i == 0 ? -NAN : 1; }));
-    const auto combine = [&](int buffer, std::int64_t index, Reducer reducer, const std::vector<double>& terms) {
+    const auto combine = [&](int buffer, std::int64_t index, ReduceOp reducer, const std::vector<double>& terms) {
       std::vector<Expr> values;
       for (const double term : terms) values.push_back(constant(Type::Float, term));
       k.store(buffer, make_index(index), values, make_bool(true), reducer);
     };
-    combine(sums, 0, Reducer::Sum, {1, 2, 3, 4});
-    combine(sums, 4, Reducer::Sum, {0x1p-149, 0, 1, -1});
-    combine(sums, 8, Reducer::Sum, {5, 6});
-    combine(tops, 0, Reducer::Max, {5, NAN});
+    combine(sums, 0, ReduceOp::Sum, {1, 2, 3, 4});
+    combine(sums, 4, ReduceOp::Sum, {0x1p-149, 0, 1, -1});
+    combine(sums, 8, ReduceOp::Sum, {5, 6});
+    combine(tops, 0, ReduceOp::Max, {5, NAN});
     if (!k.run_on(*device_)) continue;
     const auto n = static_cast<double>(blocks * warp());
     EXPECT_THAT(doubles(k.array(sums)),
@@ -240,7 +240,7 @@ TEST_P(BackEnd, AnyNameAndAnyCommentAreHarmless) {
     total = k.let(name, plus(total, make_cast(Type::Float, k.get(array, make_index(0)))));
   }
   const int out = k.add_array("out", {number(Type::Int32, 0)});
-  k.store(out, make_index(0), {make_cast(Type::Int32, total)}, make_bool(true), Reducer::Sum);
+  k.store(out, make_index(0), {make_cast(Type::Int32, total)}, make_bool(true), ReduceOp::Sum);
   if (!k.run_on(*device_)) return;
   EXPECT_THAT(doubles(k.array(out)), ElementsAre(2 * (names.size() + 1)));
 }

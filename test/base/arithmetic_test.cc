@@ -81,12 +81,12 @@ TEST(Arithmetic, SixteenBitFloatsRoundToNearestWithTiesToEven) {
 }
 
 TEST(Arithmetic, ReductionsStartFromTheirIdentities) {
-  EXPECT_EQ(to_string(identity_of(Reducer::Min, Type::UInt64)), "18446744073709551615");
-  EXPECT_EQ(to_string(identity_of(Reducer::Max, Type::Int16)), "-32768");
-  EXPECT_EQ(to_string(identity_of(Reducer::Max, Type::Half)), "-inf");
-  EXPECT_EQ(to_string(identity_of(Reducer::Max, Type::Bool)), "0");
-  EXPECT_EQ(to_string(identity_of(Reducer::Min, Type::Bool)), "1");
-  EXPECT_EQ(to_string(identity_of(Reducer::Product, Type::Float)), "1.0");
+  EXPECT_EQ(to_string(identity_of(ReduceOp::Min, Type::UInt64)), "18446744073709551615");
+  EXPECT_EQ(to_string(identity_of(ReduceOp::Max, Type::Int16)), "-32768");
+  EXPECT_EQ(to_string(identity_of(ReduceOp::Max, Type::Half)), "-inf");
+  EXPECT_EQ(to_string(identity_of(ReduceOp::Max, Type::Bool)), "0");
+  EXPECT_EQ(to_string(identity_of(ReduceOp::Min, Type::Bool)), "1");
+  EXPECT_EQ(to_string(identity_of(ReduceOp::Product, Type::Float)), "1.0");
 }
 
 TEST(Arithmetic, TextIsTheShortestForTheType) {

@@ -208,7 +208,7 @@ TEST(Executable, APointwiseDefRunsInPlace) {
 
 TEST(Executable, ResettingAStridedAccumulatorLeavesItsGapsAlone) {
   const Executable executable(
-      open_device("cpu"), {.buffers = {{"P", Role::Output, {Type::Float, {2, 2}, {1, -3}}, false, Reducer::Product}}},
+      open_device("cpu"), {.buffers = {{"P", Role::Output, {Type::Float, {2, 2}, {1, -3}}, false, ReduceOp::Product}}},
       {});
   std::vector<float> memory(6, 7);
   executable.reset_accumulator(0, &memory[3], nullptr);

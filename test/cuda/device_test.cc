@@ -38,7 +38,7 @@ kernel::Kernel modern_kernel() {
     k.store(k.add_output("Y", type, 256), at, {make_cast(type, y), make_cast(type, make_operation(Op::Min, x))},
             make_bool(true));
   }
-  k.store(k.add_output("Sum", Type::Float, 2), make_index(0), x, make_bool(true), Reducer::Sum);
+  k.store(k.add_output("Sum", Type::Float, 2), make_index(0), x, make_bool(true), ReduceOp::Sum);
   return std::move(k).finish(2);
 }
 

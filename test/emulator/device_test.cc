@@ -67,7 +67,7 @@ TEST_F(Checks, AReadOfUnwrittenGlobalMemoryIsCaught) {
 }
 
 TEST_F(Checks, AnAtomicOnUnwrittenMemoryIsCaught) {
-  k.store(out, t, {one}, yes, Reducer::Sum);
+  k.store(out, t, {one}, yes, ReduceOp::Sum);
   expect_fault("updates Out[0], which is unwritten");
 }
 
@@ -123,7 +123,7 @@ TEST_F(Checks, ABlockMayNotWriteWhatAnotherRead) {
 TEST_F(Checks, AnAtomicRacesWithAPlainWriteOfAnotherBlock) {
   k.store(out, t, {one}, make_operation(Op::Less, {k.block_index(), make_index(1)}));
   k.barrier();
-  k.store(out, t, {one}, yes, Reducer::Sum);
+  k.store(out, t, {one}, yes, ReduceOp::Sum);
   expect_fault("updates Out[0], which another block wrote");
 }
 

@@ -42,7 +42,7 @@ TEST_F(Verifier, AcceptsEveryKindOfStatement) {
                  {Barrier{}},
                  {Shuffle{make_variable(53, "z", Type::Float), x, 16}},
                  {If{yes, {{Store{{x}, kOutput, zero, yes}}}, {{Fail{0}}}}},
-                 {Atomic{Reducer::Sum, {x}, kOutput, zero, yes}},
+                 {Atomic{ReduceOp::Sum, {x}, kOutput, zero, yes}},
                  {Comment{"the end"}}};
   EXPECT_NO_THROW(verify(kernel));
 }
@@ -63,8 +63,8 @@ TEST_F(Verifier, NamesTheRuleThatAStatementBreaks) {
       {"differs in type from its buffer", {{Store{{half}, kOutput, zero, yes}}}},
       {"lacks some fallbacks", {{Load{{x, y}, kInput, zero, yes, {one}}}}},
       {"a store to a constant", {{Store{{one}, kInput, zero, yes}}}},
-      {"bad atomic target", {{Atomic{Reducer::Sum, {one, one}, kShared, zero, yes}}}},
-      {"bad atomic target", {{Atomic{Reducer::Sum, {half}, kHalves, zero, yes}}}},
+      {"bad atomic target", {{Atomic{ReduceOp::Sum, {one, one}, kShared, zero, yes}}}},
+      {"bad atomic target", {{Atomic{ReduceOp::Sum, {half}, kHalves, zero, yes}}}},
       {"bad asynchronous copy", {{AsyncCopy{1, kOutput, kInput, zero, zero, yes}}}},
       {"bad asynchronous copy", {{AsyncCopy{1, kSharedHalves, kHalves, zero, zero, yes}}}},
       {"bad bounds", {{For{i, zero, four, 0, {}}}}},

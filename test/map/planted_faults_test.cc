@@ -4,8 +4,8 @@
 #include <gmock/gmock.h>
 
 #include "tc/base/system/stack.h"
-#include "tc/core/planning.h"
 #include "tc/kernel/walk.h"
+#include "tc/plan/plan.h"
 #include "test/map/random/campaign.h"
 
 namespace tc::test {
@@ -57,7 +57,7 @@ bool move_guard(Stmt& stmt) {
 /// Fuses the first group with the next one that reads it and has as many points, wherever it reads.
 Lowered with_blind_fusion(const Program& program, const Settings& settings, const Target& target, Trace* trace) {
   const Settings apart{.outer_schedule = {FusionStrategy::Min}, .exact_math = settings.exact_math};
-  Plan plan = plan_program(program, apart, target);
+  Plan plan = make_plan(program, apart, target);
   const auto first = std::ranges::adjacent_find(plan.groups, [&](const Group& a, const Group& b) {
     const Definition producer = a.definitions().back(), consumer = b.definitions().back();
     return !producer.scatter && !consumer.scatter && extents_of(a.shared) == extents_of(b.shared) &&

@@ -187,7 +187,7 @@ void Trial::evaluate_once() {
     if (tensor.role == Role::Temporary) break;
     const Content content = item_or_default(example_.contents, before_.size());
     Image& image = before_.emplace_back(poisoned_image(tensor.layout));
-    if (tensor.role == Role::Input || tensor.accumulator != Reducer::None) fill(image, content, random);
+    if (tensor.role == Role::Input || tensor.accumulator != ReduceOp::None) fill(image, content, random);
   }
   expected_ = before_;
   std::vector<void*> addresses;
@@ -213,7 +213,7 @@ std::string Trial::difference_of(const PrintedDef& def, const std::shared_ptr<co
   if (is_emulator(*device)) return difference;
   for (const auto& [input, output] : executable.list().in_place) {
     const Tensor& tensor = program_.tensors[output];
-    if (tensor.layout.rank() == 0 || tensor.accumulator != Reducer::None) continue;
+    if (tensor.layout.rank() == 0 || tensor.accumulator != ReduceOp::None) continue;
     homes[output] = input;
     const std::string in_place = difference_in_run(executable, homes);
     if (!in_place.empty()) difference += fmt::format("in place of {}: {}", program_.tensors[input].name, in_place);

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <ctime>
 
-#include "tc/core/planning.h"
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
+#include "tc/plan/plan.h"
 #include "test/lowering.h"
 
 namespace tc::test {
@@ -16,7 +16,7 @@ namespace {
 using Groups = std::vector<std::string>;
 
 Plan plan_of(std::string_view source, const Shapes& shapes, std::optional<FusionStrategy> strategy = {}) {
-  return plan_program(program_of(source, shapes), {.outer_schedule = {strategy}}, target_named("sm_90"));
+  return make_plan(program_of(source, shapes), {.outer_schedule = {strategy}}, target_named("sm_90"));
 }
 
 /// For each group, the names of the tensors that it stores, sorted.

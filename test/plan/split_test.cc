@@ -1,8 +1,8 @@
-#include "tc/plan/split.h"
-
 #include <gtest/gtest.h>
 
 #include "tc/core/devices.h"
+#include "tc/group/reductions/split_k.h"
+#include "tc/plan/plan.h"
 #include "test/lowering.h"
 #include "test/map/trial.h"
 
@@ -50,7 +50,7 @@ class Split : public testing::TestWithParam<Case> {
 
 TEST_P(Split, TakesOnePassOverTheDataOnlyWhereThatIsSafe) {
   const Program program = program_of(source_with(GetParam(), "X(m,n)"), {{4, 1 << 22}, {4, 1 << 22}});
-  Plan plan = make_plan(program, fused_and_split(64), target_named("sm_90"), {});
+  Plan plan = make_plan(program, fused_and_split(64), target_named("sm_90"));
   ASSERT_EQ(plan.groups.size(), 1);
   ASSERT_TRUE(can_split(plan.groups[0]));
   const std::vector<Piece> pieces = split_reductions(plan.groups[0], 64, plan.tensors);

@@ -73,7 +73,7 @@ struct BuildPool::Shared final : Space {
 
   Point locate(const Settings& settings) const override {
     const SearchSpace::Forecast forecast = space.forecast(settings);
-    return {settings, Features(forecast.complete), forecast.microseconds};
+    return {settings, Features(forecast.complete), forecast.microseconds, forecast.demands};
   }
 
   bool is_new(const Settings& settings) const override {

@@ -5,11 +5,11 @@
 #include <mutex>
 
 #include "tc/base/error.h"
-#include "tc/core/planning.h"
+#include "tc/group/reductions/split_k.h"
 #include "tc/map/selection.h"
 #include "tc/options/fields.h"
 #include "tc/options/mapping_options.h"
-#include "tc/plan/split.h"
+#include "tc/plan/plan.h"
 
 namespace tc {
 namespace {
@@ -84,13 +84,14 @@ KernelSettings with_a_field_changed(KernelSettings settings, Random& random) {
 struct Resolved {
   KernelSettings settings;
   double microseconds = 0;
+  std::vector<map::Demand> demands;
 };
 
 /// One way to fuse the program, and the choices for its groups.
 class Fusion {
  public:
   Fusion(const Program& program, const Settings& settings, const Target& target)
-      : plan_(plan_program(program, settings, target)), target_(target), variants_(plan_.groups.size()) {
+      : plan_(make_plan(program, settings, target)), target_(target), variants_(plan_.groups.size()) {
     for (const Group& group : plan_.groups) texts_.push_back(to_string(group, plan_.tensors));
   }
 
@@ -105,7 +106,8 @@ class Fusion {
     if (const auto known = resolved_.find(key); known != resolved_.end()) return known->second;
     lock.unlock();
     const map::Candidate candidate = candidate_for(whole, group, own);
-    const Resolved result{filled(candidate.settings(), own), candidate.microseconds()};
+    Resolved result{filled(candidate.settings(), own), candidate.microseconds()};
+    for (const auto& kernel : candidate.kernels) result.demands.push_back(kernel->demand());
     lock.lock();
     return resolved_[key] = result;
   }
@@ -315,6 +317,7 @@ SearchSpace::Forecast SearchSpace::forecast(const Settings& settings) const {
     const Resolved resolved = fusion.resolve(settings, group, settings.for_group(group));
     forecast.complete.overrides[group] = resolved.settings;
     forecast.microseconds += resolved.microseconds;
+    std::ranges::copy(resolved.demands, std::back_inserter(forecast.demands));
   }
   return forecast;
 }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <random>
 
+#include "tc/map/common/cost.h"
 #include "tc/options/settings.h"
 #include "tc/options/target.h"
 #include "tc/program/program.h"
@@ -17,6 +18,7 @@ class SearchSpace {
     /// These settings have an override for every group, which says what its mapper would choose.
     Settings complete;
     double microseconds = 0;
+    std::vector<map::Demand> demands;
   };
 
   /// The choices that change results, such as `exact_math`, must be as in `start` in all settings that it is given.

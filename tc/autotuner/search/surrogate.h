@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "tc/map/common/cost.h"
 #include "tc/options/settings.h"
 
 namespace tc::autotuner {
@@ -38,6 +39,8 @@ struct Point {
   Features features;
   /// The cost model estimates this many microseconds.
   double estimate = 0;
+  /// What each kernel asks of the device.
+  std::vector<map::Demand> demands;
 };
 
 struct Trial {

@@ -102,7 +102,7 @@ class StageEmitter {
       return stager.for_each_k_tile(
           [&](std::span<const Expr>) { builder_.when(active_, [&] { finish(pointwise, points); }); });
     }
-    Accumulators accumulators(emitter_, stager.redirected(stage_.reductions), points, points_of(stage_.reduced));
+    Accumulators accumulators(emitter_, stager.redirected(stage_.reductions), points, most_points_of(stage_.reduced));
     stager.for_each_k_tile([&](std::span<const Expr> k_tile) {
       builder_.when(active_, [&] { reduce(accumulators, k_tile, 0, {{{}, make_bool(true)}}); });
     });
@@ -126,8 +126,8 @@ class StageEmitter {
     const auto iteration = [&](const Expr& start, std::int64_t count) {
       reduce(accumulators, k_tile, depth + 1, extended(steps, axis, origin + start, offsets_of(count), false));
     };
-    const std::int64_t last_length = (extent_of(axis) - 1) % length + 1;
-    const Expr is_last = negation(less(k_tile[depth], (extent_of(axis) - 1) / length));
+    const std::int64_t last_length = (extent_of(axis).fixed() - 1) % length + 1;
+    const Expr is_last = negation(less(k_tile[depth], (extent_of(axis).fixed() - 1) / length));
     const Expr iterations = select(is_last, make_index(last_length / unrolled), make_index(length / unrolled));
     builder_.loop(axis->name, make_index(0), iterations, 1, [&](const Expr& i) { iteration(i * unrolled, unrolled); });
     if (const std::int64_t rest = last_length % unrolled; rest > 0) {
@@ -200,7 +200,7 @@ class GroupEmitter {
                   [&](const Expr& tile) { emit_tile(coordinates_of(tile, counts_), total_tiles() > grid_[0]); });
   }
   static std::vector<std::int64_t> tile_counts(const AffineSchedule& schedule) {
-    std::vector<std::int64_t> counts = extents_of(schedule.loops);
+    std::vector<std::int64_t> counts = fixed_extents_of(schedule.loops);
     for (std::size_t loop = 0; loop < counts.size(); ++loop)
       counts[loop] = ceil_div(counts[loop], schedule.tiles[loop]);
     return counts;

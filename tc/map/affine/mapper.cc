@@ -5,11 +5,11 @@
 #include <cmath>
 
 #include "tc/base/error.h"
+#include "tc/group/expressions.h"
 #include "tc/map/affine/cost.h"
 #include "tc/map/affine/scatter_copy.h"
 #include "tc/map/affine/schedule.h"
 #include "tc/map/affine/search.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 constexpr int kMovesForEachLoop = 240;
 constexpr std::int64_t kThreadsForStages = 256;
 constexpr double kWorkOfSharedAtomic = 12;
-constexpr double kIdleMicroseconds = 1.5;
+constexpr Demand kIdle{.waiting = kMemoryLatency};
 
 /// The group with one loop over all its shared axes, whose vectors may then run across the ends of rows.
 Group flattened(const Group& group) {
@@ -32,7 +32,7 @@ Group flattened(const Group& group) {
 }
 
 bool can_flatten(const Group& group) {
-  return group.stages.size() == 1 && group.shared.size() > 1 && points_of(group.shared) < 0x1p60;
+  return group.stages.size() == 1 && group.shared.size() > 1 && most_points_of(group.shared) < 0x1p60;
 }
 
 /// Whether a pointwise stage reads a tensor of its own size that is contiguous along another loop than its result.
@@ -83,14 +83,13 @@ class AffineMapping final : public Mapping {
     for (std::size_t loop = 0; !has_stages() && loop < schedule_.loops.size(); ++loop) {
       schedule_.tiles.push_back(schedule_.tilings[0].parallel[loop].tile());
     }
-    schedule_.min_blocks = blocks_to_compile_for(demand(), context.target);
+    schedule_.min_blocks = blocks_to_compile_for(demand_at_work(), context.target);
   }
 
-  double microseconds() const override {
-    return schedule_.group.only_if ? kIdleMicroseconds : map::microseconds(demand(), context_.target);
-  }
+  Demand demand() const override { return schedule_.group.only_if ? kIdle : demand_at_work(); }
+  double microseconds() const override { return map::microseconds(demand(), context_.target); }
 
-  Demand demand() const {
+  Demand demand_at_work() const {
     Demand demand = demand_of(schedule_.models[0], schedule_.tilings[0], context_.target);
     for (std::size_t stage = 1; stage < schedule_.models.size(); ++stage) {
       demand.add(demand_of(schedule_.models[stage], schedule_.tilings[stage], context_.target));
@@ -144,7 +143,7 @@ class AffineMapping final : public Mapping {
   void fix_tiles(std::int64_t rows) {
     const std::vector<std::int64_t>& asked = schedule_.settings.tile;
     for (std::size_t loop = 0; loop < schedule_.loops.size(); ++loop) {
-      const std::int64_t extent = extent_of(schedule_.loops[loop]);
+      const std::int64_t extent = extent_of(schedule_.loops[loop]).likely();
       const std::int64_t usual = loop + 1 == schedule_.loops.size() ? rows : 1;
       const std::int64_t tile = asked.empty() ? usual : loop < asked.size() && asked[loop] > 0 ? asked[loop] : extent;
       schedule_.tiles.push_back(std::min(tile, extent));
@@ -212,7 +211,7 @@ class AffineMapping final : public Mapping {
 }  // namespace
 
 Layout tile_layout(const Definition& definition, const AffineSchedule& schedule) {
-  std::vector<std::int64_t> shape = extents_of(definition.subscripts);
+  std::vector<std::int64_t> shape = bounds_of(definition.subscripts);
   for (std::size_t d = 0; d < shape.size(); ++d) {
     const auto shared = std::ranges::find(schedule.loops, definition.subscripts[d]);
     if (shared != schedule.loops.end()) shape[d] = schedule.tiles[shared - schedule.loops.begin()];

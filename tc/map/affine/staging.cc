@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
@@ -167,7 +167,7 @@ std::vector<Definition> Stager::redirected(std::span<const Definition> definitio
   }
   // A copy is zero outside its tensor, so padding with zeros needs no guard.
   Rewriter redirect(std::move(copies), [&](const Expr& node) {
-    if (node->op != Op::Select || !inside.contains(node[1]) || node[2] != identity_for(Reducer::Sum, node->type))
+    if (node->op != Op::Select || !inside.contains(node[1]) || node[2] != identity_for(ReduceOp::Sum, node->type))
       return node;
     return are_equivalent(node[0], inside.at(node[1])) ? node[1] : node;
   });
@@ -248,7 +248,7 @@ void Stager::expose(std::span<const Expr> k_tile, const Expr& pipeline_stage) {
 
 void Stager::for_each_k_tile(const std::function<void(std::span<const Expr>)>& body) {
   kernel::Builder& builder = emitter_.builder();
-  const std::vector<std::int64_t> counts = extents_of(k_tiles_);
+  const std::vector<std::int64_t> counts = fixed_extents_of(k_tiles_);
   const auto total = static_cast<std::int64_t>(points_of(k_tiles_));
   const bool waits = std::ranges::any_of(operands_, [&](const Operand& operand) { return is_asynchronous(operand); });
   const auto fetch = [&](const Expr& number) {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "tc/base/error.h"
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -103,7 +103,7 @@ StageModel model_stage(const Group& group, const Stage& stage, const Context& co
   }
   ensure(model.parallel() == definitions[0].axes.size(), "a reduced loop was scheduled as parallel");
   const std::vector<Expr>& loops = model.band.loops;
-  model.extents = extents_of(loops);
+  model.extents = fixed_extents_of(loops);
   model.fixed_tiles.assign(model.parallel(), 0);
   model.most_threads = context.target.max_threads_per_block;
   model.shared_budget = context.target.max_shared_per_block;

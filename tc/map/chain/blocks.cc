@@ -1,9 +1,9 @@
 #include "tc/map/chain/blocks.h"
 
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
 #include "tc/map/chain/running_totals.h"
 #include "tc/map/warp/product_loop.h"
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -14,7 +14,7 @@ class BlockChainEmitter {
       : kernel_(kernel),
         chain_(kernel.chain),
         tiling_(kernel.tiling),
-        counts_{extent_of(chain_.batch), tiling_.row_tiles(chain_), tiling_.slices},
+        counts_{extent_of(chain_.batch).fixed(), tiling_.row_tiles(chain_), tiling_.slices},
         builder_(kernel.name, {counts_[0] * counts_[1] * counts_[2], 1, 1}, {tiling_.scores.thread_count(), 1, 1}),
         emitter_(builder_, kernel.online.outline(), kernel.context, kernel.settings),
         work_(own_work_tile()),
@@ -45,7 +45,7 @@ class BlockChainEmitter {
     return {builder_, chain_, tiling_, digits[0], make_index(counts_[1] - 1) - digits[1], digits[2]};
   }
 
-  std::int64_t key_tiles() const { return ceil_div(extent_of(chain_.key), tiling_.keys()); }
+  std::int64_t key_tiles() const { return ceil_div(extent_of(chain_.key).fixed(), tiling_.keys()); }
 
   static std::vector<std::size_t> rows_of(std::size_t points, std::int64_t in_row) {
     std::vector<std::size_t> rows(points);
@@ -66,7 +66,7 @@ class BlockChainEmitter {
       operand.k_pitch = 1;
       if (operand.side == 1) {
         operand.set_value(
-            select(less(key, extent_of(chain_.key)), in_tile(operand.value), identity_for(Reducer::Sum, type)));
+            select(less(key, extent_of(chain_.key)), in_tile(operand.value), identity_for(ReduceOp::Sum, type)));
         continue;
       }
       operand.k_major = output_tiling_.operation == TileOperation::Mma;
@@ -109,7 +109,8 @@ class BlockChainEmitter {
     KeyTile keys{
         results_in(tile, chain_.scores), {}, work_.is_full(first_key, work_.first_row, tiling_.rows()), work_.has_keys};
     keys.rows = rows_of(keys.points.size(), tiling_.scores.points[1]);
-    Accumulators scores(emitter_, chain_.scores.stage.reductions, keys.points, real(extent_of(chain_.scores.k)));
+    Accumulators scores(emitter_, chain_.scores.stage.reductions, keys.points,
+                        real(extent_of(chain_.scores.k).bound()));
     const bool has_scores = !chain_.scores.stage.reductions.empty();
     if (has_scores) run_mainloop(*score_multiplier_, chain_.scores, tiling_.scores, tile, scores);
     const std::vector<std::vector<Expr>> operands = totals.add(keys, scores.finish());

@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "tc/group/expressions.h"
 #include "tc/map/chain/blocks.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -17,7 +17,7 @@ std::int64_t pipeline_bytes(const Product& product, const ProductTiling& tiling,
     std::int64_t most = 0;
     for (const bool k_major : {false, true}) {
       operand.k_major = k_major;
-      most = std::max(most, tiling.stage_size(operand));
+      most = std::max(most, tiling.stage_layout(operand).size());
     }
     bytes += std::min(tiling.depth, ceil_div(k, tiling.tile_k)) * most * size_of(operand.value->type);
   }
@@ -25,7 +25,7 @@ std::int64_t pipeline_bytes(const Product& product, const ProductTiling& tiling,
 }
 
 std::int64_t shared_bytes(const Chain& chain, const ChainTiling& tiling) {
-  std::int64_t bytes = std::max(pipeline_bytes(chain.scores, tiling.scores, extent_of(chain.scores.k)),
+  std::int64_t bytes = std::max(pipeline_bytes(chain.scores, tiling.scores, extent_of(chain.scores.k).bound()),
                                 pipeline_bytes(chain.output, output_tiling(chain, tiling), tiling.keys()));
   for (const std::size_t i : chain.computed_operands()) {
     const Type type = chain.output.operands[i].value->type;
@@ -75,7 +75,7 @@ void add_product(Demand& demand, const Product& product, const ProductTiling& ti
 ProductTiling output_tiling(const Chain& chain, const ChainTiling& tiling) {
   ProductTiling second = tiling.scores;
   const bool on_tensor_cores = second.operation == TileOperation::Mma;
-  const std::int64_t columns = ceil_div(extent_of(chain.column), second.threads[1]);
+  const std::int64_t columns = ceil_div(extent_of(chain.column).bound(), second.threads[1]);
   second.points[1] = on_tensor_cores || columns > 2 ? round_up(columns, 4) : columns;
   second.tile_k = std::min<std::int64_t>(tiling.keys(), on_tensor_cores                   ? 32
                                                         : second.points[0] * columns > 48 ? 8
@@ -133,7 +133,7 @@ Demand demand_in_blocks(const ChainModel& model, const ChainTiling& tiling) {
                 .rounds = tiles,
                 .memory_bytes = model.memory_bytes,
                 .code = update + 60 * rows};
-  add_product(demand, chain.scores, scores, real(extent_of(chain.scores.k)), tiles);
+  add_product(demand, chain.scores, scores, real(extent_of(chain.scores.k).likely()), tiles);
   add_product(demand, chain.output, second, real(tiling.keys()), tiles);
   return demand;
 }

@@ -1,7 +1,7 @@
 #include "tc/map/chain/chain.h"
 
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -52,7 +52,7 @@ struct SortedAxes {
     for_each_node(reads, [&](const Expr& node) {
       if (node->op == Op::Divide && node[0] == axis) base = integer_value(node[1]).value_or(0);
     });
-    if (base < 2 || base >= extent_of(axis) || extent_of(axis) % base != 0) return false;
+    if (base < 2 || base >= extent_of(axis).bound() || extent_of(axis).divisor() % base != 0) return false;
     const int id = axis_ids::kDigits + 2 * static_cast<int>(digits.size());
     const Expr high = make_axis(id, axis->name, extent_of(axis) / base);
     const Expr low = make_axis(id + 1, axis->name, base);
@@ -69,7 +69,7 @@ struct SortedAxes {
 std::optional<std::array<Expr, 2>> factors_of(const Expr& term, const Chain& chain) {
   if (term->op == Op::Multiply)
     return mentions(term[0], chain.column) ? std::array{term[1], term[0]} : std::array{term[0], term[1]};
-  if (term->op != Op::Select || term[2] != identity_for(Reducer::Sum, term->type) || !is_affine(term[0]) ||
+  if (term->op != Op::Select || term[2] != identity_for(ReduceOp::Sum, term->type) || !is_affine(term[0]) ||
       mentions_any(term[0], std::array{chain.row, chain.column})) {
     return std::nullopt;
   }
@@ -85,7 +85,7 @@ std::optional<Stage> mask_and_output(Chain& chain) {
     Definition& total = chain.totals[i].definition;
     if (!chain.online.has_columns(total)) continue;
     const std::optional<std::array<Expr, 2>> factors = factors_of(total.value, chain);
-    if (!factors || total.reducer != Reducer::Sum) return std::nullopt;
+    if (!factors || total.reducer != ReduceOp::Sum) return std::nullopt;
     chain.output_totals.push_back(i);
     total.value = (*factors)[0];
     streamed.push_back((*factors)[1]);
@@ -137,7 +137,7 @@ Stage Chain::finishing(const OnlineReduction& form, bool columns) const {
 std::optional<Chain> as_chain(const Group& group, const Context& context) {
   std::optional<OnlineReduction> online =
       as_online_reduction(group, context.tensors, context.settings.exact_math.value_or(false));
-  if (!online || points_of(online->shared) > 0x1p30 || points_of(online->keys) > 0x1p30) return std::nullopt;
+  if (!online || most_points_of(online->shared) > 0x1p30 || most_points_of(online->keys) > 0x1p30) return std::nullopt;
   const SortedAxes sorted(*online);
   const std::vector<Expr> inner = online->scores.empty() ? std::vector<Expr>{} : online->scores[0].reduced;
   Chain chain{.online = *online};
@@ -224,8 +224,8 @@ std::optional<Chain> for_tensor_cores(Chain chain, const Context& context, bool 
 
 KeyTiles ChainTiling::live_tiles(const Chain& chain, const Expr& batch, const Expr& row_tile) const {
   const Expr mask = Rewriter(ExprMap<Expr>{{chain.batch, batch}})(chain.mask);
-  return map::live_tiles(mask, {chain.row, row_tile * rows(), std::min(rows(), extent_of(chain.row))}, chain.key,
-                         keys());
+  return map::live_tiles(mask, {chain.row, row_tile * rows(), std::min(rows(), extent_of(chain.row).fixed())},
+                         chain.key, keys());
 }
 
 WorkTile::WorkTile(kernel::Builder& builder, const Chain& chain, const ChainTiling& tiling, Expr own_batch,
@@ -237,7 +237,7 @@ WorkTile::WorkTile(kernel::Builder& builder, const Chain& chain, const ChainTili
       chain_(chain),
       keys_(tiling.keys()),
       live_(tiling.live_tiles(chain, batch, row_tile)) {
-  const std::int64_t all = ceil_div(extent_of(chain.key), keys_);
+  const std::int64_t all = ceil_div(extent_of(chain.key).fixed(), keys_);
   const Expr count = builder.let("live", live_.count(), {0, all});
   begin_ = count * slice / tiling.slices;
   const Expr own = count * (slice + 1) / tiling.slices - begin_;
@@ -246,7 +246,7 @@ WorkTile::WorkTile(kernel::Builder& builder, const Chain& chain, const ChainTili
 }
 
 Expr WorkTile::first_key(const Expr& n) const {
-  const std::int64_t last = ceil_div(extent_of(chain_.key), keys_) - 1;
+  const std::int64_t last = ceil_div(extent_of(chain_.key).fixed(), keys_) - 1;
   return builder_.let("key_tile", select(has_keys, live_.nth(begin_ + n), make_index(0)), {0, last}) * keys_;
 }
 

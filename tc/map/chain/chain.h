@@ -1,8 +1,8 @@
 #pragma once
 
+#include "tc/group/reductions/online_reduction.h"
 #include "tc/map/chain/key_mask.h"
 #include "tc/map/warp/product_tiling.h"
-#include "tc/plan/online/online_reduction.h"
 
 // The `chain` mapper runs an online reduction a tile of keys at a time, as FlashAttention does. A first product gives
 // the tile's scores (S = Q K^T), the totals take in their terms (P = exp(S - max)), and a second product accumulates
@@ -55,7 +55,7 @@ struct ChainTiling {
 
   std::int64_t rows() const { return scores.tile(0); }
   std::int64_t keys() const { return scores.tile(1); }
-  std::int64_t row_tiles(const Chain& chain) const { return ceil_div(extent_of(chain.row), rows()); }
+  std::int64_t row_tiles(const Chain& chain) const { return ceil_div(extent_of(chain.row).fixed(), rows()); }
   KeyTiles live_tiles(const Chain& chain, const Expr& batch, const Expr& row_tile) const;
 };
 

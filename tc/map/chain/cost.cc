@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -37,7 +37,7 @@ ChainModel::ChainModel(Chain own_chain, Tensors own_tensors, std::vector<Group> 
 }
 
 double ChainModel::work_tiles(const ChainTiling& tiling) const {
-  return real(extent_of(chain.batch)) * real(tiling.row_tiles(chain)) * real(tiling.slices);
+  return real(extent_of(chain.batch).likely()) * real(tiling.row_tiles(chain)) * real(tiling.slices);
 }
 
 double ChainModel::live_tiles(const ChainTiling& tiling, std::int64_t row_tile) const {

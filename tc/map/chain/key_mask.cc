@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/division.h"
-#include "tc/plan/expressions.h"
+#include "tc/group/axis_ids.h"
+#include "tc/group/division.h"
+#include "tc/group/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -192,7 +192,7 @@ class KeyRanges {
 
  private:
   Ranges all_if(const Expr& condition) const {
-    return {{make_index(0), select(condition, make_index(extent_of(key_)), make_index(0))}};
+    return {{make_index(0), select(condition, extent_of(key_).expr(), make_index(0))}};
   }
 
   static Ranges join(bool needs_both, const Ranges& first, const Ranges& second) {
@@ -222,7 +222,7 @@ class KeyRanges {
     const auto on = [&](const Expr& value, const Expr& bound) {
       return where_negative(upper ? value - bound : bound - value - 1);
     };
-    if (atom == key_) return {upper ? Range{make_index(0), limit} : Range{limit, make_index(extent_of(key_))}};
+    if (atom == key_) return {upper ? Range{make_index(0), limit} : Range{limit, extent_of(key_).expr()}};
     if (atom->op == Op::Divide && integer_value(atom[1]) > 0) return on(atom[0], limit * atom[1]);
     if (atom->op == Op::Min || atom->op == Op::Max)
       return join((atom->op == Op::Max) == upper, on(atom[0], limit), on(atom[1], limit));
@@ -264,7 +264,7 @@ Expr extract_mask(std::vector<OnlineReduction::Total>& totals, std::span<const O
     Vanishing vanishing(without, weights, row, key);
     for (std::size_t i = 0; i < totals.size(); ++i) {
       const Expr identity = identity_for(totals[i].definition.reducer, terms[i]->type);
-      const bool is_special = totals[i].definition.reducer != Reducer::Product && is_floating(identity->type);
+      const bool is_special = totals[i].definition.reducer != ReduceOp::Product && is_floating(identity->type);
       if (without[i] != identity && !(is_special && vanishing.is(without[i], identity->value.real))) return false;
     }
     return true;
@@ -292,7 +292,7 @@ KeyTiles live_tiles(const Expr& mask, const LoopRange& rows, const Expr& key, st
   const Expr zero = make_index(0);
   for (auto& [begin, end] : ranges) {
     begin = higher(begin, zero);
-    end = lower(end, make_index(extent_of(key)));
+    end = lower(end, extent_of(key).expr());
     // An empty range stays empty.
     end = select(less(begin, end), (end + (size - 1)) / size, zero);
     begin = begin / size;

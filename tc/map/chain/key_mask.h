@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tc/plan/online/online_reduction.h"
+#include "tc/group/reductions/online_reduction.h"
 
 // A chain's mask is the affine condition without which its terms count for nothing, such as the causal `j <= i`. It
 // rules some tiles of keys out, and leaves others full, so that they need no test. A tile that is not ruled out is

@@ -5,12 +5,13 @@
 #include <cmath>
 
 #include "tc/base/error.h"
+#include "tc/group/axis_ids.h"
+#include "tc/group/reductions/split_k.h"
 #include "tc/map/chain/blocks.h"
 #include "tc/map/chain/warpgroups.h"
 #include "tc/map/common/search.h"
 #include "tc/map/emit/accumulators.h"
 #include "tc/map/sm90/operand_packing.h"
-#include "tc/plan/axis_ids.h"
 
 namespace tc::map {
 namespace {
@@ -47,16 +48,20 @@ std::vector<Form> forms_of(const Group& group, const Context& context) {
   return forms;
 }
 
-double kernel_microseconds(const Choice& choice, const Target& target) {
+Demand demand_of(const Choice& choice, const Target& target) {
   const ChainModel& model = choice.form->model;
-  if (choice.form->operation == TileOperation::Wgmma) return microseconds_in_warpgroups(model, choice.tiling, target);
-  const Demand demand = demand_in_blocks(model, choice.tiling);
+  return choice.form->operation == TileOperation::Wgmma ? demand_in_warpgroups(model, choice.tiling, target)
+                                                        : demand_in_blocks(model, choice.tiling);
+}
+
+double kernel_microseconds(const Choice& choice, const Target& target) {
+  const Demand demand = demand_of(choice, target);
   return microseconds(demand, target) * penalty_for_code(demand, kMostCode);
 }
 
 double total_microseconds(const Choice& choice, const Target& target) {
   const ChainModel& model = choice.form->model;
-  const double combining = 3 + 2 * real(choice.tiling.slices) * model.partial_bytes / target.bytes_per_microsecond;
+  const double combining = streaming_microseconds(2 * real(choice.tiling.slices) * model.partial_bytes, target);
   return packing_microseconds(model.packing, model.tensors, target) + kernel_microseconds(choice, target) +
          (choice.tiling.slices > 1 ? combining : 0);
 }
@@ -103,7 +108,7 @@ class TilingSearch : public Search<Choice> {
 
   static Candidates candidates_for(const Form& form) {
     const Product& scores = form.model.chain.scores;
-    const std::int64_t k = extent_of(scores.k);
+    const std::int64_t k = extent_of(scores.k).likely();
     if (form.operation == TileOperation::Registers)
       return {{4, 8, 16, 32}, {1, 2, 4, 8}, {4, 8}, {k < 24 ? std::max<std::int64_t>(2, k) : 16}, {3}};
     if (form.operation == TileOperation::Mma)
@@ -112,7 +117,7 @@ class TilingSearch : public Search<Choice> {
     const std::int64_t all = round_up(k, kWgmmaKBytes / bytes);
     // Tiles that divide the keys evenly waste the least.
     const auto even = [&](std::int64_t most) {
-      return round_up(ceil_div(scores.extent(1), ceil_div(scores.extent(1), most)), 16) / 4;
+      return round_up(ceil_div(scores.extent(1).likely(), ceil_div(scores.extent(1).likely(), most)), 16) / 4;
     };
     return {{32, 64, 96},
             {2},
@@ -152,7 +157,7 @@ class TilingSearch : public Search<Choice> {
     const double at_once = chain.output_totals.empty()                  ? real(tiling.keys())
                            : form.operation == TileOperation::Registers ? 1
                                                                         : 16;
-    return static_cast<std::int64_t>(std::ceil(real(extent_of(chain.key)) / (at_once * kLongestFloatSum)));
+    return static_cast<std::int64_t>(std::ceil(real(extent_of(chain.key).bound()) / (at_once * kLongestFloatSum)));
   }
 
   void add_schedules(const Form& form, ChainTiling tiling) {
@@ -161,7 +166,7 @@ class TilingSearch : public Search<Choice> {
       std::tie(tiling.ping_pong, tiling.slices) = std::tuple(ping_pong != 0, 1);
       if (!allows({&form, tiling})) continue;
       const auto to_fill = static_cast<std::int64_t>(target_.processors / form.model.work_tiles(tiling));
-      const std::int64_t tiles = ceil_div(extent_of(form.model.chain.key), tiling.keys());
+      const std::int64_t tiles = ceil_div(extent_of(form.model.chain.key).fixed(), tiling.keys());
       const Values usual = on_warpgroups ? Values{1, to_fill, to_fill / 2, 2 * to_fill + 1, to_fill < 2 ? 2 : 1}
                                          : Values{1, to_fill, 2 * to_fill + 2, 4 * to_fill + 4, 8 * to_fill};
       for (const std::int64_t slices : stated_or(settings_.split, usual)) {
@@ -189,6 +194,7 @@ class ChainMapping final : public Mapping {
     if (choice_.tiling.slices > 1) completion_.push_back(split_online_reduction(online_, slice_, context.tensors));
   }
 
+  Demand demand() const override { return demand_of(choice_, context_.target); }
   double microseconds() const override { return kernel_microseconds(choice_, context_.target); }
   KernelSettings settings() const override { return settings_of(choice_.tiling); }
   std::vector<Group> preparation() const override { return model().packing; }
@@ -225,13 +231,13 @@ class ChainMapping final : public Mapping {
         operation == TileOperation::Wgmma ? " on tensor cores, by warpgroups"
         : operation == TileOperation::Mma ? " on tensor cores"
                                           : "",
-        extent_of(chain.batch), extent_of(chain.row), extent_of(chain.key), chain.online.scores.size(),
-        extent_of(chain.scores.k), chain.totals.size(), chain.output_totals.size(), extent_of(chain.column),
-        tiling.rows(), tiling.scores.threads[0], tiling.scores.points[0], tiling.keys(),
-        tiling.ping_pong ? ", its warpgroups in turn" : "", tiling.scores.depth, tiling.scores.tile_k);
+        extent_of(chain.batch).likely(), extent_of(chain.row).likely(), extent_of(chain.key).likely(),
+        chain.online.scores.size(), extent_of(chain.scores.k).likely(), chain.totals.size(), chain.output_totals.size(),
+        extent_of(chain.column).likely(), tiling.rows(), tiling.scores.threads[0], tiling.scores.points[0],
+        tiling.keys(), tiling.ping_pong ? ", its warpgroups in turn" : "", tiling.scores.depth, tiling.scores.tile_k);
     if (is_true(chain.mask)) return text;
     return text + fmt::format("  a mask leaves a work tile {:.1f} of {} tiles of keys: {}\n",
-                              model().mean_tiles(tiling), ceil_div(extent_of(chain.key), tiling.keys()),
+                              model().mean_tiles(tiling), ceil_div(extent_of(chain.key).likely(), tiling.keys()),
                               to_string(chain.mask));
   }
 

@@ -3,8 +3,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "tc/plan/expressions.h"
-#include "tc/plan/online/rescale.h"
+#include "tc/group/expressions.h"
+#include "tc/group/reductions/rescale.h"
+#include "tc/map/emit/combining.h"
 
 namespace tc::map {
 namespace {
@@ -111,7 +112,7 @@ void RunningTotals::evaluate(std::span<const TileTerm> tile_terms, const KeyTile
 
 /// Reduces the values of each row. Two sequences of operations go side by side, which halves the wait for each result.
 std::vector<Expr> RunningTotals::folded(std::size_t total, std::span<const Expr> values, const KeyTile& tile) const {
-  const Reducer reducer = chain_.totals[total].definition.reducer;
+  const ReduceOp reducer = chain_.totals[total].definition.reducer;
   std::vector<std::array<Expr, 2>> halves(rows_.size());
   for (std::size_t p = 0; p < values.size(); ++p) {
     auto& [next, other] = halves[tile.rows[p]];
@@ -124,13 +125,10 @@ std::vector<Expr> RunningTotals::folded(std::size_t total, std::span<const Expr>
   return results;
 }
 
-Expr RunningTotals::across_lanes(Reducer reducer, Expr value) {
-  for (int bit = 1; bit < kWarpSize; bit *= 2) {
-    if ((lane_bits_ & bit) == 0) continue;
-    value = builder_.let("own", value);
-    value = combine(reducer, value, builder_.shuffle(value, bit));
-  }
-  return builder_.let("row_total", value);
+Expr RunningTotals::across_lanes(ReduceOp reducer, const Expr& value) {
+  Partials partials{reducer_for(reducer, value->type), {{builder_.let("own", value)}}};
+  combine_lanes(builder_, partials, lane_bits_);
+  return partials.results()[0];
 }
 
 Expr RunningTotals::correction(const OnlineReduction::Weight& weight, const Expr& from, const Expr& to) {
@@ -144,7 +142,7 @@ Expr RunningTotals::corrected(std::size_t total, std::size_t row, const Expr& va
 
 void RunningTotals::raise_running_max(std::size_t total, std::span<const Expr> tile_maxima) {
   State& state = states_[total];
-  const Reducer reducer = chain_.totals[total].definition.reducer;
+  const ReduceOp reducer = chain_.totals[total].definition.reducer;
   double steepest = 0;
   for (const OnlineReduction::Weight& weight : chain_.weights)
     steepest = std::max(steepest, weight.running_max == total ? std::abs(weight.rate) : 0);
@@ -215,10 +213,8 @@ void RunningTotals::supply_weights(std::size_t running_max, std::vector<Expr> va
     std::vector<Expr> own;
     for (std::size_t p = 0; p < values.size(); ++p) {
       const Expr& base = (weight.rate == 0 ? state.running : bases)[tile.rows[p]];
-      const Expr value = fuses ? make_call(Builtin::FastExp2, {make_call(Builtin::Fma, {values[p], scale, base})})
-                               : weight_of(values[p], base, weight.rate, is_exact_);
-      const bool is_scaled = weight.rate == 0 || fuses || headroom == 0;
-      own.push_back(is_scaled ? value : value * floating(value->type, std::exp2(-headroom)));
+      own.push_back(fuses ? make_call(Builtin::FastExp2, {fma(values[p], scale, base)})
+                          : with_headroom(weight_of(values[p], base, weight.rate, is_exact_), headroom));
     }
     supply(weight.element, "weight", own, tile);
   }
@@ -238,7 +234,7 @@ std::vector<std::vector<Expr>> RunningTotals::add(const KeyTile& tile, std::span
   }
   for (std::size_t i = 0; i < computed.size(); ++i) {
     const Expr term = unrounded(chain_.output.operands[computed[i]].value);
-    others.push_back({term, identity_for(Reducer::Sum, term->type), &operands[i]});
+    others.push_back({term, identity_for(ReduceOp::Sum, term->type), &operands[i]});
   }
   is_stale_ = make_bool(false);
   evaluate(running_maxima, tile);
@@ -297,7 +293,7 @@ void RunningTotals::finish() {
   emitter_.finish(chain_.finishing(kernel_.online, false), owned);
   if (!chain_.output_totals.empty() || chain_.online.columns.empty()) return;
   std::vector<Point> columns;
-  for (std::int64_t c = 0; c < extent_of(chain_.column); ++c)
+  for (std::int64_t c = 0; c < extent_of(chain_.column).fixed(); ++c)
     columns.push_back({{{chain_.column, make_index(c)}}, make_bool(true)});
   emitter_.finish(chain_.finishing(kernel_.online, true), all_pairs(owned, columns));
 }

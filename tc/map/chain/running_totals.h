@@ -51,7 +51,7 @@ class RunningTotals {
 
   void evaluate(std::span<const TileTerm> tile_terms, const KeyTile& tile);
   std::vector<Expr> folded(std::size_t total, std::span<const Expr> values, const KeyTile& tile) const;
-  Expr across_lanes(Reducer reducer, Expr value);
+  Expr across_lanes(ReduceOp reducer, const Expr& value);
   void raise_running_max(std::size_t total, std::span<const Expr> tile_maxima);
   void supply(const Expr& element, const std::string& name, std::span<const Expr> values, const KeyTile& tile);
   void supply_weights(std::size_t running_max, std::vector<Expr> values, const KeyTile& tile);

@@ -27,7 +27,7 @@ struct Mainloop {
         emitter(builder, kernel.online.outline(), kernel.context, kernel.settings),
         keys(emitter, chain.scores, plan.keys, kernel.context.tensors,
              plan.keeps_rows ? std::optional(1) : std::nullopt),
-        k_tiles(ceil_div(extent_of(chain.scores.k), plan.keys.tile_k)) {
+        k_tiles(ceil_div(extent_of(chain.scores.k).fixed(), plan.keys.tile_k)) {
     if (plan.keeps_rows) rows.emplace(emitter, chain.scores, plan.rows, kernel.context.tensors, 0);
     if (!chain.output_totals.empty()) values.emplace(emitter, chain.output, plan.values, kernel.context.tensors, 1);
   }
@@ -39,12 +39,12 @@ struct Mainloop {
     const std::int64_t row_tiles = kernel.tiling.row_tiles(chain);
     const std::int64_t most = 2 * ceil_div(plan.units, plan.blocks);
     const Expr work_count = builder.assignable("work_tiles", make_index(0), {0, most});
-    const Expr tiles =
-        builder.assignable("taken", make_index(0), {0, most * ceil_div(extent_of(chain.key), kernel.tiling.keys())});
+    const Expr tiles = builder.assignable("taken", make_index(0),
+                                          {0, most * ceil_div(extent_of(chain.key).bound(), kernel.tiling.keys())});
     builder.loop("unit", builder.block_index(), make_index(plan.units), plan.blocks, [&](const Expr& number) {
-      const std::vector<Expr> digits = coordinates_of(
-          number,
-          std::array{extent_of(chain.batch), plan.pairs ? ceil_div(row_tiles, 2) : row_tiles, kernel.tiling.slices});
+      const std::vector<Expr> digits =
+          coordinates_of(number, std::array{extent_of(chain.batch).fixed(),
+                                            plan.pairs ? ceil_div(row_tiles, 2) : row_tiles, kernel.tiling.slices});
       const Expr far = make_index(row_tiles - 1) - digits[1];
       const Expr halves = select(both(make_bool(plan.pairs), less(digits[1], far)), make_index(2), make_index(1));
       builder.loop("half", make_index(0), halves, 1, [&](const Expr& half) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tc/map/chain/cost.h"
+#include "tc/map/common/cost.h"
 #include "tc/map/sm90/pipeline.h"
 #include "tc/map/sm90/warpgroups.h"
 
@@ -28,7 +29,7 @@ struct WarpgroupChainPlan {
 /// Returns the limit that the tiling breaks, or null.
 const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, const Target& target);
 
-double microseconds_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, const Target& target);
+Demand demand_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, const Target& target);
 
 kernel::Kernel emit_chain_in_warpgroups(const ChainKernel& kernel, const WarpgroupChainPlan& plan);
 

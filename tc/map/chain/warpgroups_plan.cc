@@ -19,9 +19,9 @@ WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTilin
       roles.copies = roles.copies || (is_pipelined && !route_of(operand, *product, model.tensors).tma_tile);
     }
   }
-  keeps_rows = tiling.scores.tile_k >= extent_of(chain.scores.k);
+  keeps_rows = tiling.scores.tile_k >= extent_of(chain.scores.k).bound();
   keys = {{tiling.rows(), tiling.keys()}, tiling.scores.tile_k, tiling.scores.depth, roles.consumers};
-  values = {{tiling.rows(), round_up(extent_of(chain.column), 8)},
+  values = {{tiling.rows(), round_up(extent_of(chain.column).bound(), 8)},
             tiling.keys(),
             keeps_rows ? keys.depth : 2,
             roles.consumers};
@@ -39,7 +39,7 @@ WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTilin
   const double first = model.live_tiles(tiling, row_tiles / 4);
   const double last = model.live_tiles(tiling, row_tiles - 1 - row_tiles / 4);
   pairs = model.work_tiles(tiling) > target.processors && std::max(first, last) > 1.2 * std::min(first, last);
-  units = extent_of(chain.batch) * (pairs ? ceil_div(row_tiles, 2) : row_tiles) * tiling.slices;
+  units = extent_of(chain.batch).fixed() * (pairs ? ceil_div(row_tiles, 2) : row_tiles) * tiling.slices;
   blocks = std::min<std::int64_t>(units, target.processors);
 }
 
@@ -52,10 +52,10 @@ const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tili
   if (scores.points[1] % 4 != 0 || scores.points[1] > 64) return "a tile has at most 256 keys, in multiples of 16";
   const std::int64_t bytes = std::min<std::int64_t>(scores.tile_k, 512) * size_of(chain.scores.factor_type());
   if (scores.tile_k > 256 ||
-      bytes % (scores.tile_k < extent_of(chain.scores.k) ? kernel::kSwizzleBytes : kWgmmaKBytes) != 0)
+      bytes % (scores.tile_k < extent_of(chain.scores.k).bound() ? kernel::kSwizzleBytes : kWgmmaKBytes) != 0)
     return "a K tile is at most 256 long: a multiple of 32 bytes if it covers K, and else of 128";
   if (scores.depth < 2 || scores.depth > 8) return "a pipeline has 2 to 8 stages";
-  if (extent_of(chain.column) > 256 || model.work_tiles(tiling) >= 0x1p31)
+  if (extent_of(chain.column).bound() > 256 || model.work_tiles(tiling) >= 0x1p31)
     return "there are at most 256 columns, and fewer than 2^31 work tiles";
   const WarpgroupChainPlan plan(model, tiling, target);
   if (tiling.ping_pong && (plan.roles.consumers == 1 || !plan.keeps_rows))

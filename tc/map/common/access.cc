@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {

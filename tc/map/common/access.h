@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "tc/plan/plan.h"
+#include "tc/group/group.h"
 
 namespace tc::map {
 

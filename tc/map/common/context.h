@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "tc/plan/plan.h"
+#include "tc/group/group.h"
 
 namespace tc::map {
 

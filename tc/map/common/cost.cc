@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -10,23 +10,31 @@ namespace {
 /// A multiprocessor has this many warp schedulers, as on an H100.
 constexpr double kSchedulers = 4;
 
-// These constants are fitted to some 4,000 kernels of all three mappers, timed on an H100. Times are in cycles of
-// `Target`, whose clock is below the one that the card boosts to.
-constexpr double kLaunchMicroseconds = 1.1;
-constexpr double kCyclesPerInstruction = 0.84;
-constexpr double kCyclesPerWavefront = 0.7;
-constexpr double kCyclesPerCacheByte = 0.015;
-constexpr double kCyclesPerScatteredLine = 1;
-constexpr double kCyclesPerUnwrittenByte = 0.01;
-constexpr double kCyclesPerWrittenLine = 2.6;
-constexpr double kCyclesToStartBlock = 130;
-/// The cycles that an instruction takes in a thread that has the multiprocessor to itself.
-constexpr double kLatencyPerInstruction = 0.45;
-/// The most that each of these adds to the time: a large block, pipeline stages that crowd out the first-level cache,
-/// and a multiprocessor without warps to switch to.
-constexpr double kLargeBlockPenalty = 0.06;
-constexpr double kSmallCachePenalty = 0.08;
-constexpr double kFewWarpsPenalty = 0.075;
+constexpr auto kFields = std::to_array<NamedNumber<Demand>>({
+    {"blocks", &Demand::blocks},
+    {"threads", &Demand::threads},
+    {"registers", &Demand::registers},
+    {"shared_bytes", &Demand::shared_bytes},
+    {"instructions", &Demand::instructions},
+    {"wavefronts", &Demand::wavefronts},
+    {"waiting", &Demand::waiting},
+    {"cache_bytes", &Demand::cache_bytes},
+    {"written_bytes", &Demand::written_bytes},
+    {"scattered_lines", &Demand::scattered_lines},
+    {"unwritten_bytes", &Demand::unwritten_bytes},
+    {"written_lines", &Demand::written_lines},
+    {"rounds", &Demand::rounds},
+    {"memory_bytes", &Demand::memory_bytes},
+    {"code", &Demand::code},
+    {"stalls", &Demand::stalls},
+    {"producers", &Demand::producers},
+    {"cluster", &Demand::cluster},
+    {"wgmma_columns", &Demand::wgmma_columns},
+    {"pipeline_bytes", &Demand::pipeline_bytes},
+    {"serial", &Demand::serial},
+    {"slowdown", &Demand::slowdown},
+});
+static_assert(kFields.size() * sizeof(double) == sizeof(Demand));
 
 double warps_of(const Demand& demand) { return std::ceil(demand.threads / kWarpSize); }
 
@@ -53,6 +61,36 @@ int bank_passes(const LaneOffsets& offsets, int word) {
   return passes;
 }
 
+/// The cycles for which each part of one multiprocessor is busy, and how its blocks follow each other.
+struct Load {
+  double blocks, resident, waves, warps;
+  double issuing, multiplying, first_level, second_level, latency, overlapped;
+
+  Load(const Demand& demand, const Target& target)
+      : blocks(std::ceil(demand.blocks / target.processors)),
+        resident(blocks_to_compile_for(demand, target)),
+        waves((blocks / resident + std::ceil(blocks / resident)) / 2),
+        warps(warps_of(demand)) {
+    const CostTable& costs = target.costs;
+    const double allowed_registers = std::min(255.0, kRegisters / (warps * kWarpSize));
+    const double spills = 1 + costs.spill_penalty * std::max(0.0, demand.registers / allowed_registers - 1);
+    const double fetching = 1 + costs.long_code_penalty * std::max(0.0, demand.code / 1000 - 1);
+    issuing = blocks / resident * (std::ceil(resident * warps / kSchedulers) + 0.15) * demand.instructions *
+              costs.cycles_per_instruction * (1 + demand.stalls) * spills * fetching;
+    multiplying = blocks * demand.wgmma_columns * costs.cycles_per_wgmma_column;
+    first_level = blocks * warps * demand.wavefronts * costs.cycles_per_wavefront;
+    second_level = blocks * ((demand.cache_bytes + demand.written_bytes) * costs.cycles_per_cache_byte +
+                             demand.pipeline_bytes * costs.cycles_per_pipeline_byte +
+                             demand.scattered_lines * costs.cycles_per_scattered_line +
+                             demand.unwritten_bytes * costs.cycles_per_unwritten_byte +
+                             demand.written_lines * costs.cycles_per_written_line);
+    latency = waves * (demand.waiting * costs.waiting_scale + demand.instructions * costs.latency_per_instruction);
+    overlapped = soft_maximum(
+        {std::max(issuing, multiplying), first_level, second_level, latency, blocks * costs.cycles_to_start_block},
+        demand.producers > 0 ? 8 : 4);
+  }
+};
+
 }  // namespace
 
 double soft_maximum(std::initializer_list<double> values, int sharpness) {
@@ -64,6 +102,8 @@ double soft_maximum(std::initializer_list<double> values, int sharpness) {
   for (int power = 1; power < sharpness; power *= 2) sum = std::sqrt(sum);
   return sum;
 }
+
+std::span<const NamedNumber<Demand>> demand_fields() { return kFields; }
 
 void Demand::add(const Demand& stage) {
   threads = std::max(threads, stage.threads);
@@ -124,38 +164,31 @@ int blocks_to_compile_for(Demand demand, const Target& target) {
   return static_cast<int>(std::min(resident_blocks(demand, target), std::ceil(demand.blocks / target.processors)));
 }
 
+double issuing_cycles(const Demand& demand, const Target& target) { return Load(demand, target).issuing; }
+double overlapped_cycles(const Demand& demand, const Target& target) { return Load(demand, target).overlapped; }
+
 double microseconds(const Demand& demand, const Target& target) {
-  const double warps = warps_of(demand);
-  const double blocks = std::ceil(demand.blocks / target.processors);
-  const double resident = blocks_to_compile_for(demand, target);
-  const double waves = (blocks / resident + std::ceil(blocks / resident)) / 2;
-  const double allowed_registers = std::min(255.0, kRegisters / (warps * kWarpSize));
-  const double spills = 1 + 2 * std::max(0.0, demand.registers / allowed_registers - 1);
-  const double fetching = 1 + 0.025 * std::max(0.0, demand.code / 1000 - 1);
-
-  const double issuing = blocks / resident * (std::ceil(resident * warps / kSchedulers) + 0.15) * demand.instructions *
-                         kCyclesPerInstruction * (1 + demand.stalls) * spills * fetching;
-  const double first_level = blocks * warps * demand.wavefronts * kCyclesPerWavefront;
-  const double second_level =
-      blocks * ((demand.cache_bytes + demand.written_bytes) * kCyclesPerCacheByte +
-                demand.scattered_lines * kCyclesPerScatteredLine + demand.unwritten_bytes * kCyclesPerUnwrittenByte +
-                demand.written_lines * kCyclesPerWrittenLine);
-  const double memory = 0.965 * demand.memory_bytes / target.bytes_per_microsecond * target.cycles_per_microsecond;
-  const double latency = waves * (demand.waiting + demand.instructions * kLatencyPerInstruction);
-  const double overlapped =
-      soft_maximum({issuing, first_level, second_level, memory, latency, blocks * kCyclesToStartBlock}, 4);
-
-  // Blocks that start together also load, compute and store together, and then those times add up.
-  const double in_turn = std::max(issuing, first_level) + std::max(second_level, memory) + latency;
-  const double in_step = 0.28 / waves + 0.04 / (resident * std::sqrt(demand.rounds));
-  const double penalties =
-      kLargeBlockPenalty * demand.threads / target.max_threads_per_block +
-      kSmallCachePenalty *
-          std::pow(resident * demand.shared_bytes / static_cast<double>(target.shared_per_processor), 3) +
-      kFewWarpsPenalty * (1 - resident * warps * kWarpSize / target.max_threads_per_processor);
-  const double cycles =
-      overlapped * (1 + penalties) + in_step * std::max(0.0, in_turn - overlapped) + 0.6 * demand.code;
-  return kLaunchMicroseconds + cycles / target.cycles_per_microsecond;
+  const CostTable& costs = target.costs;
+  const Load load(demand, target);
+  const double serial = load.blocks * demand.serial * costs.serial_scale;
+  const double memory =
+      costs.memory_scale * demand.memory_bytes / target.bytes_per_microsecond * target.cycles_per_microsecond;
+  double cycles = soft_maximum({load.overlapped + serial, memory}, 4);
+  if (demand.producers == 0) {
+    const double in_turn =
+        std::max(load.issuing, load.first_level) + std::max(load.second_level, memory) + load.latency + serial;
+    const double in_lockstep =
+        costs.lockstep_of_waves / load.waves + costs.lockstep_of_rounds / (load.resident * std::sqrt(demand.rounds));
+    const double penalties =
+        costs.large_block_penalty * demand.threads / target.max_threads_per_block +
+        costs.small_cache_penalty *
+            std::pow(load.resident * demand.shared_bytes / real(target.shared_per_processor), 3) +
+        costs.few_warps_penalty * (1 - load.resident * load.warps * kWarpSize / target.max_threads_per_processor);
+    cycles = cycles * (1 + penalties) + in_lockstep * std::max(0.0, in_turn - cycles);
+  }
+  const double launch = costs.launch_microseconds + (demand.producers > 0 ? costs.specialisation_microseconds : 0) +
+                        (demand.cluster > 1 ? costs.cluster_microseconds : 0);
+  return (launch + (cycles + costs.cycles_per_fetch * demand.code) / target.cycles_per_microsecond) * demand.slowdown;
 }
 
 double compulsory_bytes(const Access& access, std::span<const std::int64_t> iterations) {

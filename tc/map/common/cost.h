@@ -8,7 +8,7 @@
 
 namespace tc::map {
 
-/// What a kernel asks of a GPU.
+/// What a kernel asks of a device. A persistent block counts once, with all its tiles.
 struct Demand {
   double blocks = 1;
   double threads = 1;
@@ -34,10 +34,22 @@ struct Demand {
   double code = 0;
   /// The issue slots lost for each instruction, because operands are loaded just before they are needed.
   double stalls = 0;
+  /// The warpgroups that only load. With one, loading and computing overlap by design, and not by other blocks' chance.
+  double producers = 0;
+  /// The blocks that have to start together.
+  double cluster = 1;
+  /// For one block: the columns of its `wgmma`s, by `wgmma_columns`, and the bytes that fill its pipelines.
+  double wgmma_columns = 0, pipeline_bytes = 0;
+  /// The cycles of a block's work that nothing overlaps but device memory, such as a persistent block's epilogues.
+  double serial = 0;
+  /// The factor by which the kernel is slower for reasons that only its mapper knows.
+  double slowdown = 1;
 
   /// Appends what the same threads do next.
   void add(const Demand& stage);
 };
+
+std::span<const NamedNumber<Demand>> demand_fields();
 
 using kernel::kRegisters;
 
@@ -72,8 +84,22 @@ double resident_blocks(const Demand& demand, const Target& target);
 /// registers, by keeping fewer loads in flight or even by spilling.
 int blocks_to_compile_for(Demand demand, const Target& target);
 
-/// The kernel's time, launch included.
+/// Returns the columns that a `wgmma` of that N counts as. A narrow one waits for its operands from shared memory.
+inline double wgmma_columns(std::int64_t n, bool a_in_registers) {
+  return std::max(real(n), ((a_in_registers ? 8 : 16) + real(n) / 4) / 0.545);
+}
+
+/// The cycles for which a multiprocessor issues, and those that it takes for all of the demand that can overlap.
+double issuing_cycles(const Demand& demand, const Target& target);
+double overlapped_cycles(const Demand& demand, const Target& target);
+
+/// The time formula: the kernel's time, launch included. Its constants are the target's `CostTable`.
 double microseconds(const Demand& demand, const Target& target);
+
+/// Foretells a helper kernel that moves these bytes, before it is mapped.
+inline double streaming_microseconds(double bytes, const Target& target) {
+  return microseconds({.waiting = 3 * kMemoryLatency, .memory_bytes = bytes}, target);
+}
 
 /// The factor by which a mapper shuns a kernel with more than `most` instructions in its text. NVRTC takes about 0.25 s
 /// for each thousand.

@@ -15,7 +15,8 @@ class Mapping {
  public:
   virtual ~Mapping() = default;
 
-  /// The estimated time.
+  virtual Demand demand() const = 0;
+  /// The estimated time: that of the demand, or more for a kernel that the mapper would rather avoid.
   virtual double microseconds() const = 0;
   /// The settings that ask for this very mapping.
   virtual KernelSettings settings() const = 0;

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "tc/group/group.h"
 #include "tc/map/common/random.h"
-#include "tc/plan/plan.h"
 
 // The search over a mapper's parameters. A mapper says which choices there are, what limits them and what they cost.
 namespace tc::map {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "tc/group/expressions.h"
 #include "tc/map/emit/accumulators.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -29,17 +29,18 @@ class Estimator {
       : model_(model),
         product_(model.product),
         tiling_(tiling),
-        k_tiles_(static_cast<double>(ceil_div(extent_of(product_.k), tiling.tile_k))),
+        k_tiles_(static_cast<double>(ceil_div(extent_of(product_.k).likely(), tiling.tile_k))),
         depth_(std::min(static_cast<double>(tiling.depth), k_tiles_)) {}
 
   Demand run() && {
     const auto points = static_cast<double>(tiling_.points[0] * tiling_.points[1]);
     const auto tile_k = static_cast<double>(tiling_.tile_k);
     demand_.threads = static_cast<double>(tiling_.thread_count());
-    demand_.blocks = static_cast<double>(extent_of(product_.batch) * ceil_div(product_.extent(0), tiling_.tile(0)) *
-                                         ceil_div(product_.extent(1), tiling_.tile(1)));
-    demand_.registers =
-        20 + points * model_.accumulators * (static_cast<double>(extent_of(product_.k)) > kLongestFloatSum ? 3 : 1);
+    demand_.blocks = static_cast<double>(extent_of(product_.batch).likely() *
+                                         ceil_div(product_.extent(0).likely(), tiling_.tile(0)) *
+                                         ceil_div(product_.extent(1).likely(), tiling_.tile(1)));
+    demand_.registers = 20 + points * model_.accumulators *
+                                 (static_cast<double>(extent_of(product_.k).likely()) > kLongestFloatSum ? 3 : 1);
     k_tile_instructions_ = 14 + tile_k * points * model_.inner_work;
     for (std::size_t i = 0; i < product_.operands.size(); ++i) {
       add_fragments(product_.operands[i]);
@@ -75,7 +76,7 @@ class Estimator {
     k_tile_instructions_ += loads;
     demand_.wavefronts += k_tiles_ * loads * (on_tensor_cores() ? 4 : std::max(1.0, run * bytes / 8));
     demand_.registers += 2 * (on_tensor_cores() ? 4 * blocks : own * std::max(1, bytes / 4));
-    demand_.shared_bytes += depth_ * static_cast<double>(tiling_.stage_size(operand) * bytes);
+    demand_.shared_bytes += depth_ * static_cast<double>(tiling_.stage_layout(operand).size() * bytes);
   }
 
   void add_copies(const Operand& operand, const ProductModel::Copy& copy) {
@@ -113,10 +114,11 @@ class Estimator {
                                 : 1 + lanes * bytes / 2 + (operand.k_major ? 0 : std::clamp(apart - 1, 0.0, 30.0));
     demand_.wavefronts += k_tiles_ * copies * per_copy * share;
     for (const Access& access : copy.accesses) {
-      const std::array<std::int64_t, 3> in_block{1, tiling_.tile(operand.side), extent_of(product_.k)};
+      const std::array<std::int64_t, 3> in_block{1, tiling_.tile(operand.side), extent_of(product_.k).likely()};
       demand_.cache_bytes += footprint_of(access, in_block).sector_bytes(access);
-      demand_.memory_bytes += compulsory_bytes(
-          access, std::array{extent_of(product_.batch), product_.extent(operand.side), extent_of(product_.k)});
+      demand_.memory_bytes +=
+          compulsory_bytes(access, std::array{extent_of(product_.batch).likely(),
+                                              product_.extent(operand.side).likely(), extent_of(product_.k).likely()});
     }
   }
 
@@ -138,8 +140,9 @@ class Estimator {
     const double count = demand_.threads / kWarpSize * requests;
     add_requests(demand_, {1, bytes, kWarpSize * lanes * access.bytes, static_cast<int>(rows)}, count, access.is_write);
     if (!access.is_write) demand_.cache_bytes += count * bytes;
-    demand_.memory_bytes +=
-        compulsory_bytes(access, std::array{extent_of(product_.batch), product_.extent(0), product_.extent(1)});
+    demand_.memory_bytes += compulsory_bytes(
+        access,
+        std::array{extent_of(product_.batch).likely(), product_.extent(0).likely(), product_.extent(1).likely()});
     return 2.5 * requests;
   }
 
@@ -193,7 +196,7 @@ ProductModel model_of(Product product, const Context& context) {
   }
   if (std::ranges::any_of(p.operands, [](const Operand& operand) { return operand.k_pitch > 1; }))
     model.fitting_tile_k = {32};
-  if (extent_of(p.k) < 32) model.fitting_tile_k.push_back(extent_of(p.k));
+  if (extent_of(p.k).likely() < 32) model.fitting_tile_k.push_back(extent_of(p.k).likely());
   return model;
 }
 

@@ -6,8 +6,8 @@ namespace tc::map {
 
 kernel::Kernel emit_product(std::string name, const Product& product, const ProductTiling& tiling,
                             const Context& context, const KernelSettings& settings, int min_blocks) {
-  const std::array counts{extent_of(product.batch), ceil_div(product.extent(0), tiling.tile(0)),
-                          ceil_div(product.extent(1), tiling.tile(1))};
+  const std::array counts{extent_of(product.batch).fixed(), ceil_div(product.extent(0).fixed(), tiling.tile(0)),
+                          ceil_div(product.extent(1).fixed(), tiling.tile(1))};
   kernel::Builder builder(std::move(name), {counts[0] * counts[1] * counts[2], 1, 1}, {tiling.thread_count(), 1, 1});
   Emitter emitter(builder, product.group, context, settings);
   const std::unique_ptr<Multiplier> multiplier = make_multiplier(emitter, product, tiling);
@@ -24,7 +24,8 @@ kernel::Kernel emit_product(std::string name, const Product& product, const Prod
 
   emitter.comment(product.stage);
   const std::vector<Point> points = results_in(tile, product);
-  Accumulators accumulators(emitter, product.stage.reductions, points, static_cast<double>(extent_of(product.k)));
+  Accumulators accumulators(emitter, product.stage.reductions, points,
+                            static_cast<double>(extent_of(product.k).bound()));
   run_product(emitter, *multiplier, product, tiling, tile, context, accumulators);
   const std::vector<std::vector<Expr>> totals = accumulators.finish();
   for (std::size_t r = 0; r < totals.size(); ++r) emitter.remember(product.stage.reductions[r], points, totals[r]);

@@ -41,13 +41,15 @@ Fault fault_of(const ProductTiling& tiling, const Product& product, const Target
     if (tiling.tile(operand.side) * tiling.tile_k > kMostCopies * tiling.thread_count() * (in_pairs ? 2 : 1)) {
       return fmt::format("a thread copies at most {} words of an operand's K tile", kMostCopies);
     }
-    shared += tiling.depth * tiling.stage_size(operand) * size_of(operand.value->type);
+    shared += tiling.depth * tiling.stage_layout(operand).size() * size_of(operand.value->type);
   }
   if (shared > target.max_shared_per_block)
     return fmt::format("the pipeline needs {} bytes of shared memory, and there are {}", shared,
                        target.max_shared_per_block);
-  const auto tiles = [&](int side) { return static_cast<double>(ceil_div(product.extent(side), tiling.tile(side))); };
-  if (static_cast<double>(extent_of(product.batch)) * tiles(0) * tiles(1) >= 0x1p31)
+  const auto tiles = [&](int side) {
+    return static_cast<double>(ceil_div(product.extent(side).bound(), tiling.tile(side)));
+  };
+  if (static_cast<double>(extent_of(product.batch).bound()) * tiles(0) * tiles(1) >= 0x1p31)
     return "a grid has fewer than 2^31 blocks";
   return std::nullopt;
 }
@@ -67,7 +69,7 @@ ProductTiling best_tiling(const ProductModel& model, const Target& target) {
     std::vector<std::pair<std::int64_t, std::int64_t>> found;
     for (const std::int64_t threads : {4, 8, 12, 16, 32}) {
       for (const std::int64_t points : {1, 2, 4, 6, 8, 12, 16}) {
-        if (threads * points < 2 * model.product.extent(side) ||
+        if (threads * points < 2 * model.product.extent(side).likely() ||
             (points <= (operation == TileOperation::Mma ? 4 : 1) && threads <= 8))
           found.emplace_back(threads, points);
       }
@@ -127,8 +129,7 @@ class ContractionMapping final : public Mapping {
         model_(model_of(std::move(product), context)),
         tiling_(tiling_from(settings, model_, context.target)) {}
 
-  Demand demand() const { return demand_of(model_, tiling_); }
-
+  Demand demand() const override { return demand_of(model_, tiling_); }
   double microseconds() const override { return time_of(model_, tiling_, context_.target); }
 
   KernelSettings settings() const override { return settings_of(tiling_); }
@@ -160,9 +161,10 @@ class ContractionMapping final : public Mapping {
         "mapper contraction{}\nbatch {}, M {}, N {}, K {}\n"
         "  a block has {} x {} results = {} x {} threads with {} x {} each\n"
         "  the pipeline has {} stages, with K tiles of {}\n",
-        tiling_.operation == TileOperation::Mma ? " on tensor cores" : "", extent_of(product.batch), product.extent(0),
-        product.extent(1), extent_of(product.k), tiling_.tile(0), tiling_.tile(1), tiling_.threads[0],
-        tiling_.threads[1], tiling_.points[0], tiling_.points[1], tiling_.depth, tiling_.tile_k);
+        tiling_.operation == TileOperation::Mma ? " on tensor cores" : "", extent_of(product.batch).likely(),
+        product.extent(0).likely(), product.extent(1).likely(), extent_of(product.k).likely(), tiling_.tile(0),
+        tiling_.tile(1), tiling_.threads[0], tiling_.threads[1], tiling_.points[0], tiling_.points[1], tiling_.depth,
+        tiling_.tile_k);
     for (std::size_t i = 0; i < product.operands.size(); ++i) {
       const char* side = product.operands[i].side == 0 ? "M" : "N";
       text +=

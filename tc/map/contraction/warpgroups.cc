@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "tc/group/expressions.h"
 #include "tc/map/sm90/operand_packing.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -23,7 +23,8 @@ PipelinedProduct describe(Product product, Tensors tensors, std::vector<Group> p
   const Product& p = pipelined.product;
   for (const Operand& operand : p.operands) {
     pipelined.routes.push_back(route_of(operand, p, pipelined.tensors));
-    const double most = real(extent_of(p.batch)) * real(p.extent(operand.side)) * real(extent_of(p.k));
+    const double most =
+        real(extent_of(p.batch).likely()) * real(p.extent(operand.side).likely()) * real(extent_of(p.k).likely());
     pipelined.operand_bytes.push_back(std::min(most, elements_of(pipelined.tensors[operand.read->id])) *
                                       size_of(operand.value->type));
     if (operand.transform) pipelined.transform_work += 1 + instructions_in(operand.transform);
@@ -80,7 +81,7 @@ bool PipelinedProduct::has_copies() const {
 
 double WarpgroupTiling::jobs(const Product& product) const {
   const auto [down, across] = counts(product);
-  return real(extent_of(product.batch)) * real(slices) * real(down) * real(across);
+  return real(extent_of(product.batch).fixed()) * real(slices) * real(down) * real(across);
 }
 
 std::int64_t WarpgroupTiling::clusters(const Product& product, const Target& target) const {

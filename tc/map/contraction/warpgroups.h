@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tc/map/common/cost.h"
 #include "tc/map/sm90/epilogue.h"
 #include "tc/map/sm90/pipeline.h"
 
@@ -54,11 +55,11 @@ struct WarpgroupTiling {
   PipelineShape pipeline() const { return {{tile_m(), tile_n}, tile_k, depth, warpgroups, cluster}; }
   /// Returns how many tiles, each of a whole cluster, there are along M and along N.
   std::array<std::int64_t, 2> counts(const Product& product) const {
-    return {ceil_div(product.extent(0), tile_m() * cluster), ceil_div(product.extent(1), tile_n)};
+    return {ceil_div(product.extent(0).fixed(), tile_m() * cluster), ceil_div(product.extent(1).fixed(), tile_n)};
   }
   /// Returns the number of K tiles in one split-K slice.
   std::int64_t k_tiles(const Product& product) const {
-    return ceil_div(ceil_div(extent_of(product.k), tile_k), slices);
+    return ceil_div(ceil_div(extent_of(product.k).fixed(), tile_k), slices);
   }
   /// A job, CUTLASS's work tile, is one split-K slice of one cluster's tile.
   double jobs(const Product& product) const;
@@ -68,8 +69,8 @@ struct WarpgroupTiling {
   std::int64_t held_registers(const PipelinedProduct& pipelined) const;
 };
 
-/// Estimates the product's kernel alone, without packing or the sum of split-K slices.
-double microseconds(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target);
+/// The demand of the product's kernel alone, without packing or the sum of split-K slices.
+Demand demand_of(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target);
 
 /// `group` is what the kernel computes, and `epilogue` has its stage in terms of the product's loops and of `slice`.
 kernel::Kernel emit_warpgroup_product(std::string name, const PipelinedProduct& pipelined,

@@ -6,88 +6,91 @@
 namespace tc::map {
 namespace {
 
-// These constants are fitted to timings on an H100. Times are in cycles unless the name says otherwise.
-constexpr double kStartMicroseconds = 2.4;
-constexpr double kClusterMicroseconds = 1.2;
-/// A `wgmma` takes this long for each of its N columns; the card slows down under that load.
-constexpr double kCyclesPerColumn = 0.545;
-/// A multiprocessor can receive this much, by itself and in a cluster.
-constexpr double kBytesPerCycle = 66;
-constexpr double kBytesPerCycleInCluster = 53;
+// Times are in cycles, which the target's `CostTable` scales.
+/// Bytes that a block receives in a cluster count as this many.
+constexpr double kInCluster = 1.25;
 constexpr double kKTileLatency = 1300;
 constexpr double kCyclesPerKTile = 130;
 constexpr double kCyclesPerTile = 450;
 /// A line of a TMA tile takes this many times as long if it straddles two cache lines.
 constexpr double kStraddlingPenalty = 2.3;
-/// Lines outside the tensor are far slower than those inside, and hold up the loads behind them.
-constexpr double kCyclesPerEmptyElement = 0.17;
+/// Lines outside the tensor are far slower than those inside, and hold up the loads behind them. An element of theirs
+/// counts as this many bytes.
+constexpr double kBytesPerEmptyElement = 11.2;
 constexpr double kCyclesPerCopy = 45;
 
-/// Returns the cycles for one K tile of an output tile that is inside the product, or is the last along the sides that
-/// `is_last` marks.
-double k_tile_cycles(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling,
-                     const std::array<bool, 2>& is_last) {
+/// Returns the bytes that a K tile counts as, for an output tile that is inside the product, or is the last along
+/// `last_side`.
+double k_tile_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, std::optional<int> last_side) {
   const Product& product = pipelined.product;
-  const double tile_k = real(std::min(tiling.tile_k, extent_of(product.k)));
-  const double products = std::ceil(tile_k * pipelined.element_bytes() / kWgmmaKBytes) *
-                          real(tiling.warpgroups * tiling.accumulator_tiles) *
-                          static_cast<double>(product.stage.reductions.size());
-  double staged = 0, loading = 0, copies = 0;
+  double received = 0, loaded = 0;
   for (std::size_t i = 0; i < product.operands.size(); ++i) {
     const Operand& operand = product.operands[i];
-    const Route& route = pipelined.routes[i];
+    const std::optional<TmaTile>& tma_tile = pipelined.routes[i].tma_tile;
     const double bytes = real(tiling.pipeline().k_tile_bytes(operand));
     const std::int64_t width = tiling.pipeline().tile[operand.side];
     const double inside =
-        is_last[operand.side] ? real((product.extent(operand.side) - 1) % width + 1) / real(width) : 1;
-    const double multicast_blocks = route.tma_tile && operand.side == 1 ? real(tiling.cluster) : 1;
-    staged += bytes;
-    loading += bytes * inside / multicast_blocks / kBytesPerCycle *
-               (route.tma_tile && !route.tma_tile->is_aligned_to_lines() ? kStraddlingPenalty : 1);
-    if (route.tma_tile && operand.k_major)
-      loading += bytes * (1 - inside) / size_of(operand.value->type) * kCyclesPerEmptyElement;
-    if (!route.tma_tile) copies += bytes / real(route.lanes * pipelined.element_bytes() * kernel::kWarpgroupSize);
+        last_side == operand.side ? real((product.extent(operand.side).likely() - 1) % width + 1) / real(width) : 1;
+    const double multicast_blocks = tma_tile && operand.side == 1 ? real(tiling.cluster) : 1;
+    received += bytes * (tiling.cluster > 1 ? kInCluster : 1);
+    loaded +=
+        bytes * inside / multicast_blocks * (tma_tile && !tma_tile->is_aligned_to_lines() ? kStraddlingPenalty : 1);
+    if (tma_tile && operand.k_major)
+      loaded += bytes * (1 - inside) / size_of(operand.value->type) * kBytesPerEmptyElement;
   }
-  const double shared = products * (16 + real(tiling.tile_n) / 4) + 0.25 * staged / kLineBytes;
-  const double receiving = staged / (tiling.cluster > 1 ? kBytesPerCycleInCluster : kBytesPerCycle);
-  const double multiplying =
-      soft_maximum({std::max(products * real(tiling.tile_n) * kCyclesPerColumn, shared), std::max(loading, receiving)},
-                   8) +
-      copies * kCyclesPerCopy / 3;
-  // A warpgroup transforms and multiplies in turn, and only another one can fill the gaps.
-  const double transforming = pipelined.transform_work * real(tiling.accumulator_tiles) * tile_k / 2;
-  const double in_turn = transforming == 0 ? 0
-                                           : (0.7 + 0.6 * real(tiling.warpgroups)) * transforming +
-                                                 multiplying / real(tiling.warpgroups) + kCyclesPerKTile;
-  return soft_maximum({std::max(multiplying + 0.6 * transforming, in_turn), kKTileLatency / (real(tiling.depth) - 1),
-                       copies * kCyclesPerCopy, kCyclesPerKTile},
-                      8);
+  return std::max(loaded, received);
 }
 
-/// Returns the cycles that the block with the most lines outside the tensors spends on them, in which it loads nothing.
-double empty_cycles(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling) {
-  const Product& product = pipelined.product;
-  const std::int64_t slice_k = tiling.k_tiles(product) * tiling.tile_k;
-
-  double elements = 0;
-  for (std::size_t i = 0; i < product.operands.size(); ++i) {
-    const Operand& operand = product.operands[i];
-    const std::int64_t width = tiling.pipeline().tile[operand.side];
-    const std::int64_t beyond = operand.k_major ? floor_mod(-product.extent(operand.side), width) : 0;
-    if (pipelined.routes[i].tma_tile) elements += real(beyond * slice_k);
-  }
-  return elements * kCyclesPerEmptyElement;
-}
-
-double mean_k_tile_cycles(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, double waves) {
-  const double inner = k_tile_cycles(pipelined, tiling, {false, false});
+double mean_k_tile_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, double waves) {
+  const double inner = k_tile_bytes(pipelined, tiling, {});
   double mean = inner;
   for (int side = 0; side < 2; ++side) {
-    const double count = real(ceil_div(pipelined.product.extent(side), tiling.pipeline().tile[side]));
-    const double extra = k_tile_cycles(pipelined, tiling, {side == 0, side == 1}) - inner;
+    const double count = real(ceil_div(pipelined.product.extent(side).likely(), tiling.pipeline().tile[side]));
+    const double extra = k_tile_bytes(pipelined, tiling, side) - inner;
     mean += extra * (extra > 0 ? std::max(1 / count, 1 / waves) : 1 / count);
   }
   return mean;
+}
+
+/// Returns the demand of one K tile.
+Demand k_tile_demand(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, double waves,
+                     const Target& target) {
+  const Product& product = pipelined.product;
+  const double tile_k = real(std::min(tiling.tile_k, extent_of(product.k).likely())),
+               warpgroups = real(tiling.warpgroups);
+  const double products = std::ceil(tile_k * pipelined.element_bytes() / kWgmmaKBytes) * warpgroups *
+                          real(tiling.accumulator_tiles * std::ssize(product.stage.reductions));
+  double copies = 0;
+  for (std::size_t i = 0; i < product.operands.size(); ++i) {
+    if (pipelined.routes[i].tma_tile) continue;
+    copies += real(tiling.pipeline().k_tile_bytes(product.operands[i])) /
+              real(pipelined.routes[i].lanes * pipelined.element_bytes() * kernel::kWarpgroupSize);
+  }
+  const double transforming = pipelined.transform_work * real(tiling.accumulator_tiles) * tile_k / 2;
+  Demand demand{.producers = 1,
+                .wgmma_columns = products * wgmma_columns(tiling.tile_n, false),
+                .pipeline_bytes = mean_k_tile_bytes(pipelined, tiling, waves),
+                .serial = copies * kCyclesPerCopy / 3 + 0.6 * transforming};
+  // A warpgroup transforms and multiplies in turn, and only another one can fill the gaps.
+  const double multiplying = overlapped_cycles(demand, target);
+  const double in_turn = (0.7 + 0.6 * warpgroups) * transforming + multiplying / warpgroups + kCyclesPerKTile;
+  if (transforming > 0) demand.serial = std::max(demand.serial, in_turn - multiplying);
+  const double waiting =
+      soft_maximum({kKTileLatency / (real(tiling.depth) - 1), copies * kCyclesPerCopy, kCyclesPerKTile}, 8);
+  demand.waiting = std::max(0.0, waiting - demand.serial);
+  return demand;
+}
+
+/// Returns the elements outside the tensors of the block that has the most of them. It loads nothing meanwhile.
+double empty_elements(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling) {
+  const Product& product = pipelined.product;
+  double elements = 0;
+  for (std::size_t i = 0; i < product.operands.size(); ++i) {
+    const Operand& operand = product.operands[i];
+    if (!operand.k_major || !pipelined.routes[i].tma_tile) continue;
+    elements += real(floor_mod(-product.extent(operand.side).likely(), tiling.pipeline().tile[operand.side]));
+  }
+  return elements * real(tiling.k_tiles(product) * tiling.tile_k);
 }
 
 double epilogue_cycles(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling) {
@@ -101,7 +104,7 @@ double epilogue_cycles(const PipelinedProduct& pipelined, const WarpgroupTiling&
   }
   // A warpgroup has a warp on each scheduler, which alone cannot issue in every cycle.
   const double results = real(tiling.accumulator_tiles * tiling.tile_n) / 2;
-  const double inside = std::min(1.0, real(pipelined.product.extent(0)) / real(tiling.tile_m()));
+  const double inside = std::min(1.0, real(pipelined.product.extent(0).likely()) / real(tiling.tile_m()));
   return kCyclesPerTile +
          results * std::max(work * (real(tiling.warpgroups) + 0.6), 6 * storing * inside * real(tiling.warpgroups));
 }
@@ -116,11 +119,13 @@ double memory_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& ti
   const std::array passes{std::max(1.0, real(across) / std::max(1.0, together / band)),
                           real(down) / std::max(band, std::min(real(down), together / real(across)))};
   const std::array held{band / real(down), 1.0};
-  const double results = real(extent_of(product.batch)) * real(product.extent(0)) * real(product.extent(1));
+  const double results =
+      real(extent_of(product.batch).likely()) * real(product.extent(0).likely()) * real(product.extent(1).likely());
   double bytes = tiling.slices > 1 ? 0 : results * pipelined.outer_bytes;
   for (std::size_t i = 0; i < product.operands.size(); ++i) {
     const int side = product.operands[i].side;
-    const double in_use = pipelined.operand_bytes[i] * held[side] / real(extent_of(product.batch) * tiling.slices);
+    const double in_use =
+        pipelined.operand_bytes[i] * held[side] / real(extent_of(product.batch).likely() * tiling.slices);
     const double missing = std::clamp(in_use / real(target.last_level_cache) * 3 - 0.6, 0.0, 1.0);
     bytes += pipelined.operand_bytes[i] * (1 + missing * (passes[side] - 1));
   }
@@ -129,20 +134,28 @@ double memory_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& ti
 
 }  // namespace
 
-double microseconds(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target) {
+Demand demand_of(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target) {
   const Product& product = pipelined.product;
   const double waves = std::ceil(tiling.jobs(product) / real(tiling.clusters(product, target)));
-  const double multiplying = real(tiling.k_tiles(product)) * mean_k_tile_cycles(pipelined, tiling, waves);
+  const double k_tiles = real(tiling.k_tiles(product));
+  Demand demand = k_tile_demand(pipelined, tiling, waves, target);
+  const double multiplying = k_tiles * (overlapped_cycles(demand, target) + demand.serial);
+  for (double* const count : {&demand.waiting, &demand.wgmma_columns, &demand.pipeline_bytes, &demand.serial})
+    *count *= waves * k_tiles;
   // An epilogue that has no room for its own values runs one result after another.
   const bool is_cramped =
       tiling.held_registers(pipelined) + 72 > tiling.roles(pipelined).registers() && pipelined.outer_work > 3;
   const double writing = epilogue_cycles(pipelined, tiling) * (is_cramped ? 2.2 : 1);
-  const double each = tiling.ping_pong ? std::max(1.02 * multiplying + 0.1 * writing, (multiplying + writing) / 2)
-                                       : multiplying + writing;
-  const double busy = (multiplying + writing + (waves - 1) * each) / target.cycles_per_microsecond;
-  const double memory = memory_bytes(pipelined, tiling, target) / target.bytes_per_microsecond +
-                        0.5 * empty_cycles(pipelined, tiling) / target.cycles_per_microsecond;
-  return kStartMicroseconds + (tiling.cluster > 1 ? kClusterMicroseconds : 0) + soft_maximum({busy, memory}, 4);
+  const double exposed =
+      tiling.ping_pong ? std::max(0.02 * multiplying + 0.1 * writing, (writing - multiplying) / 2) : writing;
+  demand.serial += writing + (waves - 1) * exposed;
+  demand.blocks = real(tiling.clusters(product, target) * tiling.cluster);
+  demand.cluster = real(tiling.cluster);
+  const double idle_cycles =
+      0.5 * empty_elements(pipelined, tiling) * kBytesPerEmptyElement * target.costs.cycles_per_pipeline_byte;
+  demand.memory_bytes = memory_bytes(pipelined, tiling, target) +
+                        idle_cycles / target.cycles_per_microsecond * target.bytes_per_microsecond;
+  return demand;
 }
 
 }  // namespace tc::map

@@ -42,7 +42,7 @@ class WarpgroupProductEmitter {
   Job job_numbered(const Expr& number) {
     const auto [down, across] = tiling_.counts(product_);
     const std::vector<Expr> digits =
-        coordinates_of(number, std::array{extent_of(product_.batch), tiling_.slices, down * across});
+        coordinates_of(number, std::array{extent_of(product_.batch).fixed(), tiling_.slices, down * across});
     const std::int64_t band = std::min(tiling_.band, down);
     const Expr top = digits[2] / (band * across) * band;
     const Expr in_band = digits[2] % (band * across);

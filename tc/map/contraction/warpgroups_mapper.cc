@@ -4,13 +4,13 @@
 #include <cmath>
 
 #include "tc/base/error.h"
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
+#include "tc/group/reductions/split_k.h"
 #include "tc/map/common/search.h"
 #include "tc/map/contraction/mapper.h"
 #include "tc/map/contraction/warpgroups.h"
 #include "tc/map/sm90/operand_packing.h"
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
-#include "tc/plan/split.h"
 
 namespace tc::map {
 namespace {
@@ -41,9 +41,9 @@ Fault fault_of(const WarpgroupTiling& tiling, const PipelinedProduct& pipelined,
 
 /// Returns a number of split-K slices near `wanted`, such that none is empty or too long.
 std::int64_t usable_slices(std::int64_t wanted, const WarpgroupTiling& tiling, const Product& product) {
-  const std::int64_t k_tiles = ceil_div(extent_of(product.k), tiling.tile_k);
-  return ceil_div(k_tiles,
-                  ceil_div(k_tiles, std::clamp(wanted, ceil_div(extent_of(product.k), kLongestSlice), k_tiles)));
+  const std::int64_t k_tiles = ceil_div(extent_of(product.k).bound(), tiling.tile_k);
+  return ceil_div(
+      k_tiles, ceil_div(k_tiles, std::clamp(wanted, ceil_div(extent_of(product.k).bound(), kLongestSlice), k_tiles)));
 }
 
 /// The tiles in progress make a square, unless the A operands are so small that they stay in the cache.
@@ -52,7 +52,7 @@ std::int64_t usual_band(const WarpgroupTiling& tiling, const PipelinedProduct& p
   std::array<double, 2> bytes{};
   double width = 0;
   for (std::size_t i = 0; i < product.operands.size(); ++i) {
-    bytes[product.operands[i].side] += pipelined.operand_bytes[i] / real(extent_of(product.batch));
+    bytes[product.operands[i].side] += pipelined.operand_bytes[i] / real(extent_of(product.batch).likely());
     width += product.operands[i].side == 1 ? real(tiling.tile_n) : 0;
   }
   const std::int64_t down = tiling.counts(product)[0];
@@ -72,10 +72,9 @@ double total_microseconds(const Choice& choice, const Target& target) {
   const Product& product = pipelined->product;
   const double results = points_of(product.group.shared);
   const double partial_bytes = results * real(tiling.slices * std::ssize(product.stage.reductions)) * 4;
-  const double combining =
-      2.4 + (1.3 * partial_bytes + results * pipelined->outer_bytes) / target.bytes_per_microsecond;
+  const double combining = streaming_microseconds(1.3 * partial_bytes + results * pipelined->outer_bytes, target);
   return packing_microseconds(pipelined->packing, pipelined->tensors, target) +
-         microseconds(*pipelined, tiling, target) + (tiling.slices > 1 ? combining : 0);
+         microseconds(demand_of(*pipelined, tiling, target), target) + (tiling.slices > 1 ? combining : 0);
 }
 
 KernelSettings settings_of(const Choice& choice) {
@@ -119,11 +118,11 @@ class TilingSearch : public Search<Choice> {
     };
     // Transposed, results are stored one by one, which suits only a small M or a transform.
     if (settings_.threads.empty()
-            ? pipelined.swapped && pipelined.product.extent(1) > kWgmmaM && !pipelined.product.has_transforms()
+            ? pipelined.swapped && pipelined.product.extent(1).likely() > kWgmmaM && !pipelined.product.has_transforms()
             : settings_.threads[1 - across] != 4)
       return;
     const std::optional<std::int64_t> quads = stated(settings_.thread_tile, 1 - across, 1);
-    const std::int64_t whole = std::min<std::int64_t>(256, round_up(pipelined.product.extent(1), 8));
+    const std::int64_t whole = std::min<std::int64_t>(256, round_up(pipelined.product.extent(1).likely(), 8));
     for (const std::int64_t warpgroups : stated_or(stated(settings_.threads, across, kWarpSize), {1, 2, 3})) {
       for (const std::int64_t accumulator_tiles : stated_or(stated(settings_.thread_tile, across, 2), {1, 2})) {
         for (const std::int64_t columns : stated_or(quads, {whole / 4, 8, 16, 24, 32, 48, 64})) {
@@ -144,7 +143,7 @@ class TilingSearch : public Search<Choice> {
             std::max<std::int64_t>(line, kernel::kSwizzleBytes / size_of(operand.value->type) * operand.k_per_element);
     }
     line = std::min<std::int64_t>(line, 256);
-    const bool is_small = tiling.tile_m() * tiling.tile_n <= 8192 && extent_of(pipelined.product.k) > 4 * line;
+    const bool is_small = tiling.tile_m() * tiling.tile_n <= 8192 && extent_of(pipelined.product.k).likely() > 4 * line;
     for (const std::int64_t tile_k : stated_or(settings_.unroll, {line, is_small ? 2 * line : line})) {
       for (const std::int64_t cluster : stated_or(settings_.cluster_size, {1, 2})) {
         for (const std::int64_t ping_pong : stated_or(settings_.ping_pong, {0, 1})) {
@@ -195,9 +194,8 @@ class WarpgroupMapping final : public Mapping {
     return std::nullopt;
   }
 
-  double microseconds() const override {
-    return map::microseconds(*choice_.pipelined, choice_.tiling, context_.target);
-  }
+  Demand demand() const override { return demand_of(*choice_.pipelined, choice_.tiling, context_.target); }
+  double microseconds() const override { return map::microseconds(demand(), context_.target); }
   KernelSettings settings() const override { return settings_of(choice_); }
   std::vector<Group> preparation() const override { return choice_.pipelined->packing; }
   std::vector<Group> completion() const override { return completion_; }
@@ -217,10 +215,11 @@ class WarpgroupMapping final : public Mapping {
         "mapper contraction on tensor cores, by warpgroups{}\nbatch {}, M {}, N {}, K {}\n"
         "  {} blocks in clusters of {} take tiles of {} x {} in bands of {}\n"
         "  {} warpgroups multiply{}, and one fills a pipeline of {} stages, with K tiles of {}\n",
-        pipelined->swapped ? ", transposed" : "", extent_of(product.batch), product.extent(0), product.extent(1),
-        extent_of(product.k), tiling.clusters(product, context_.target) * tiling.cluster, tiling.cluster,
-        tiling.tile_m(), tiling.tile_n, tiling.band, tiling.roles(*pipelined).consumers,
-        tiling.ping_pong ? " in ping-pong" : "", tiling.depth, tiling.tile_k);
+        pipelined->swapped ? ", transposed" : "", extent_of(product.batch).likely(), product.extent(0).likely(),
+        product.extent(1).likely(), extent_of(product.k).likely(),
+        tiling.clusters(product, context_.target) * tiling.cluster, tiling.cluster, tiling.tile_m(), tiling.tile_n,
+        tiling.band, tiling.roles(*pipelined).consumers, tiling.ping_pong ? " in ping-pong" : "", tiling.depth,
+        tiling.tile_k);
     for (std::size_t i = 0; i < product.operands.size(); ++i)
       text += describe_route(product.operands[i], pipelined->routes[i], pipelined->packing);
     return text;

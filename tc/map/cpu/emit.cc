@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include "tc/group/expressions.h"
 #include "tc/map/cpu/cost.h"
-#include "tc/plan/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
@@ -63,7 +63,7 @@ class NestEmitter {
     Rewriter rewrite(std::move(placeholders));
     for (const Definition& reduction : nest_.stage.reductions) {
       terms_.push_back(rewrite(reduction.value));
-      by_fma_.push_back(reduction.reducer == Reducer::Sum && adds_by_fma(terms_.back(), target));
+      by_fma_.push_back(reduction.reducer == ReduceOp::Sum && adds_by_fma(terms_.back(), target));
       if (const double k_tiles = tiling_.tiles(nest_.parallel, nest_.size()); k_tiles > 1) {
         carried_.push_back(add_scratch(builder_, "carried", carried_type(reduction, k_tiles),
                                        static_cast<std::int64_t>(tiling_.elements(nest_.parallel_loops()))));
@@ -243,7 +243,7 @@ class NestEmitter {
     for (std::size_t i = 0; i < places.size(); ++i) {
       for (std::size_t r = 0; r < reductions.size(); ++r) {
         Expr total = running[i * copies][r];
-        const Reducer reducer = reducer_on(total->type, reductions[r].reducer);
+        const ReduceOp reducer = reducer_on(total->type, reductions[r].reducer);
         for (std::size_t copy = 1; copy < copies; ++copy)
           total = combine(reducer, total, running[i * copies + copy][r]);
         totals[i].push_back(across < nest_.size() ? builder_.reduce_lanes(reducer, total)
@@ -267,9 +267,9 @@ class NestEmitter {
     for (std::size_t i = 0; i < places.size(); ++i) {
       for (std::size_t r = 0; r < carried_.size(); ++r) {
         const Type type = builder_.buffer(carried_[r]).type;
-        const Reducer reducer = nest_.stage.reductions[r].reducer;
+        const ReduceOp reducer = nest_.stage.reductions[r].reducer;
         std::vector<Expr> start;
-        if (reducer != Reducer::Sum) start.push_back(identity_for(reducer, type));
+        if (reducer != ReduceOp::Sum) start.push_back(identity_for(reducer, type));
         const Expr before =
             builder_.load(carried_[r], scratch_index(nest_.parallel_loops(), places[i]), 1, is_there, start)[0];
         totals[i][r] = builder_.let("total", combine(reducer, before, cast(type, totals[i][r])));
@@ -344,7 +344,8 @@ kernel::Kernel emit_for_cpu(std::string name, const CpuSchedule& schedule, const
   const std::span shared = std::span(schedule.group.shared).first(schedule.tiles.size());
   std::vector<std::int64_t> counts;
   std::int64_t blocks = is_alone ? tiles_of(schedule.stages[0]) : 1;
-  for (const Expr& axis : shared) blocks *= counts.emplace_back(ceil_div(extent_of(axis), schedule.tiles.at(axis)));
+  for (const Expr& axis : shared)
+    blocks *= counts.emplace_back(ceil_div(extent_of(axis).fixed(), schedule.tiles.at(axis)));
   const std::int64_t grid = schedule.serial ? 1 : blocks;
   kernel::Builder builder(std::move(name), {grid, 1, 1}, {schedule.lanes, 1, 1});
   Emitter emitter(builder, schedule.group, context, {});
@@ -353,7 +354,7 @@ kernel::Kernel emit_for_cpu(std::string name, const CpuSchedule& schedule, const
     const std::vector<Expr> digits = coordinates_of(block, counts);
     for (std::size_t i = 0; i < shared.size(); ++i) {
       const std::int64_t tile = schedule.tiles.at(shared[i]);
-      origins.emplace(shared[i], smaller(digits[i] * tile, extent_of(shared[i]) - tile));
+      origins.emplace(shared[i], smaller(digits[i] * tile, extent_of(shared[i]).fixed() - tile));
     }
     const std::multimap<int, Array> arrays = place_results(emitter, schedule, origins);
     const std::int64_t top = builder.shared_top();

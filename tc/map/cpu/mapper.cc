@@ -9,9 +9,8 @@
 namespace tc::map {
 namespace {
 
-/// The microseconds to call a kernel and to start and join threads that are awake, and the shortest work that is worth
-/// threads.
-constexpr double kCall = 0.3, kForkAndJoin = 2, kShortestParallel = 8;
+/// Work of fewer microseconds is not worth threads.
+constexpr double kShortestParallel = 8;
 constexpr double kCyclesForStage = 30;
 
 /// The lanes of a vector of the widest type that the group computes in.
@@ -35,8 +34,8 @@ bool may_read_what_it_writes(const Group& group, const Tensors& tensors) {
   });
 }
 
-/// The time that one core takes for the first touch of each tensor.
-double memory_microseconds(const CpuSchedule& schedule, const Context& context) {
+/// The bytes of the first touch of each tensor. They count less if the cache holds them all.
+double memory_bytes(const CpuSchedule& schedule, const Context& context) {
   std::map<int, double> moved;
   const std::set<int> passed = schedule.group.passed_between_stages();
   for (const Definition& definition : schedule.group.definitions()) {
@@ -52,36 +51,35 @@ double memory_microseconds(const CpuSchedule& schedule, const Context& context) 
   }
   double bytes = 0;
   for (const auto& [tensor, own] : moved) bytes += own;
-  const Target& target = context.target;
-  const double rate = target.bytes_per_microsecond / std::min(target.processors, 8);
-  return bytes / rate / (bytes > static_cast<double>(target.last_level_cache) ? 1 : 4);
+  return bytes > real(context.target.last_level_cache) ? bytes : bytes / 4;
 }
 
 class CpuMapping final : public Mapping {
  public:
   CpuMapping(CpuSchedule schedule, const Context& context) : schedule_(std::move(schedule)), context_(context) {
     double blocks = 1, cycles = 0, kept = 0;
-    for (const auto& [axis, tile] : schedule_.tiles) blocks *= static_cast<double>(ceil_div(extent_of(axis), tile));
+    for (const auto& [axis, tile] : schedule_.tiles)
+      blocks *= static_cast<double>(ceil_div(extent_of(axis).likely(), tile));
     for (const auto& [tensor, layout] : schedule_.kept)
       kept += static_cast<double>(layout.elements()) * size_of(layout.type);
     const Target& target = context.target;
     if (kept > static_cast<double>(target.shared_per_processor)) cycles += 0.15 * kept * blocks;
     for (const CpuStage& stage : schedule_.stages) cycles += (stage.cycles + kCyclesForStage) * blocks;
     const double share = has_stages() ? std::ceil(blocks / target.processors) / blocks : schedule_.stages[0].share;
-    const double computing = cycles / target.cycles_per_microsecond, moving = memory_microseconds(schedule_, context);
-    const auto overlapped = [](double a, double b) { return std::max(a, b) + 0.5 * std::min(a, b); };
-    const double alone = overlapped(computing, moving);
-    schedule_.serial = alone < kShortestParallel;
-    microseconds_ =
-        kCall +
-        (schedule_.serial ? alone : kForkAndJoin + overlapped(computing * share, moving * std::max(share, 0.125)));
-    if (schedule_.group.only_if) microseconds_ = kCall + kForkAndJoin;
+    // One core gets only its share of the memory's rate, which eight can use up.
+    const double bytes = memory_bytes(schedule_, context) * std::min(target.processors, 8);
+    demand_ = {.memory_bytes = bytes, .serial = cycles};
+    schedule_.serial = microseconds() < kShortestParallel + target.costs.launch_microseconds;
+    if (!schedule_.serial)
+      demand_ = {.memory_bytes = bytes * std::max(share, 0.125), .cluster = 2, .serial = cycles * share};
+    if (schedule_.group.only_if) demand_ = {.cluster = 2};
     if (std::ranges::none_of(schedule_.stages,
                              [](const CpuStage& stage) { return stage.tiling.vector_loop.has_value(); }))
       schedule_.lanes = 1;
   }
 
-  double microseconds() const override { return microseconds_; }
+  Demand demand() const override { return demand_; }
+  double microseconds() const override { return map::microseconds(demand_, context_.target); }
 
   KernelSettings settings() const override {
     KernelSettings settings{.mapper = MapperKind::Affine};
@@ -108,7 +106,7 @@ class CpuMapping final : public Mapping {
         const std::unique_ptr<Mapping> other = map_for_cpu(schedule_.group, context_, asked);
         KernelSettings found = other->settings();
         found.pack_operands = asked.pack_operands;
-        return other->microseconds() < 1.6 * microseconds_ ? std::optional(found) : std::nullopt;
+        return other->microseconds() < 1.6 * microseconds() ? std::optional(found) : std::nullopt;
       } catch (const OptionsError&) {
         return std::nullopt;
       }
@@ -164,7 +162,7 @@ class CpuMapping final : public Mapping {
 
   CpuSchedule schedule_;
   Context context_;
-  double microseconds_ = 0;
+  Demand demand_;
 };
 
 /// Returns the best of the stage's nests that the settings allow.
@@ -203,7 +201,7 @@ std::map<int, Layout> keep_in_scratch(const CpuSetting& setting, bool rows_last)
     double bytes = size_of(definition.value->type);
     for (const Expr& axis : definition.subscripts)
       bytes *= static_cast<double>(
-          shape.emplace_back(setting.tiles.contains(axis) ? setting.tiles.at(axis) : extent_of(axis)));
+          shape.emplace_back(setting.tiles.contains(axis) ? setting.tiles.at(axis) : extent_of(axis).bound()));
     if (bytes > room) continue;
     room -= bytes;
     Layout& layout = kept[definition.tensor] = Layout::dense(definition.value->type, shape);
@@ -223,11 +221,11 @@ std::unique_ptr<Mapping> map_stages(CpuSetting setting, const KernelSettings& se
   std::set<std::int64_t> row_counts{1};
   for (const std::int64_t rows : {2 * setting.lanes, std::int64_t{48}, std::int64_t{192}}) {
     if (settings.tile.empty() && !group.shared.empty())
-      row_counts.insert(std::min(rows, extent_of(group.shared.back())));
+      row_counts.insert(std::min(rows, extent_of(group.shared.back()).likely()));
   }
   for (const std::int64_t rows : row_counts) {
     for (std::size_t i = 0; i < group.shared.size(); ++i) {
-      const std::int64_t extent = extent_of(group.shared[i]);
+      const std::int64_t extent = extent_of(group.shared[i]).fixed();
       const std::int64_t stated = i < settings.tile.size() && settings.tile[i] > 0 ? settings.tile[i] : extent;
       const std::int64_t usual = i + 1 == group.shared.size() ? rows : 1;
       const std::int64_t tile = std::min(extent, settings.tile.empty() ? usual : stated);

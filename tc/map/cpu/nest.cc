@@ -1,9 +1,9 @@
 #include "tc/map/cpu/nest.h"
 
 #include "tc/base/error.h"
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
 #include "tc/map/product/product.h"
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
@@ -30,16 +30,16 @@ class NestBuilder {
     nest_.parallel = parallel.size();
     nest_.exact = setting.exact;
     nest_.axes = joined(std::move(parallel), reduced);
-    if (nest_.size() > 62 || points_of(nest_.axes) > 0x1p62) throw Error("a statement has more than 2^62 points");
+    if (nest_.size() > 62 || most_points_of(nest_.axes) > 0x1p62) throw Error("a statement has more than 2^62 points");
     for (const Expr& axis : nest_.axes)
-      nest_.extents.push_back(setting.tiles.contains(axis) ? setting.tiles.at(axis) : extent_of(axis));
+      nest_.extents.push_back(setting.tiles.contains(axis) ? setting.tiles.at(axis) : extent_of(axis).fixed());
   }
 
   CpuNest build() && {
     for (const Definition& reduction : nest_.stage.reductions) {
       add(reduction.value, true, -1);
-      const bool fuses = reduction.reducer == Reducer::Sum && reduction.value->op == Op::Multiply;
-      if (!fuses) add_work({~LoopSet{0}, true}, reduction.reducer >= Reducer::Min ? 3 : 1);
+      const bool fuses = reduction.reducer == ReduceOp::Sum && reduction.value->op == Op::Multiply;
+      if (!fuses) add_work({~LoopSet{0}, true}, reduction.reducer >= ReduceOp::Min ? 3 : 1);
       seen_[0].insert(reduction.element());
     }
     nest_.divisible = ~LoopSet{0};
@@ -217,7 +217,8 @@ double CpuTiling::elements(LoopSet loops) const {
 
 Type carried_type(const Definition& reduction, double k_tiles) {
   const Type type = reduction.value->type;
-  return type == Type::Float && reduction.reducer == Reducer::Sum && k_tiles > kLongestCarriedSum ? Type::Double : type;
+  return type == Type::Float && reduction.reducer == ReduceOp::Sum && k_tiles > kLongestCarriedSum ? Type::Double
+                                                                                                   : type;
 }
 
 }  // namespace tc::map

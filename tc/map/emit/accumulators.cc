@@ -1,6 +1,6 @@
 #include "tc/map/emit/accumulators.h"
 
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
@@ -19,11 +19,12 @@ Accumulators::Accumulators(Emitter& emitter, std::vector<Definition> reductions,
   kernel::Builder& builder = emitter.builder();
   for (const Definition& reduction : reductions_) {
     const Type type = reduction.value->type;
-    const bool is_long = steps > kLongestFloatSum && reduction.reducer == Reducer::Sum && type == Type::Float;
-    running_.emplace_back();
+    const bool is_long = steps > kLongestFloatSum && reduction.reducer == ReduceOp::Sum && type == Type::Float;
+    Partials& running = running_.emplace_back(reducer_of(reduction));
     carried_.emplace_back();
     for (std::size_t p = 0; p < points.size(); ++p) {
-      running_.back().push_back(builder.assignable("running", identity_for(reduction.reducer, type)));
+      for (Expr& value : running.states.emplace_back(running.reducer.identity))
+        value = builder.assignable("running", value);
       if (is_long) carried_.back().push_back(builder.assignable("carried", floating(Type::Double, 0)));
     }
     if (is_long && !steps_since_carry_) steps_since_carry_ = builder.assignable("steps", count(0));
@@ -37,9 +38,12 @@ void Accumulators::add(std::span<const Point> steps) {
   const std::vector<std::vector<Expr>> values = emitter_.evaluate(terms, instances);
   for (std::size_t i = 0; i < instances.size(); ++i) {
     for (std::size_t r = 0; r < reductions_.size(); ++r) {
-      const Expr& running = running_[r][i % points_.size()];
-      const Expr next = with_term(reductions_[r].reducer, running, values[r][i]);
-      emitter_.builder().assign(running, select(steps[i / points_.size()].valid, next, running));
+      const Tuple& state = running_[r].states[i % points_.size()];
+      Tuple next = running_[r].reducer.add(state, values[r][i]);
+      // Each of the new values may read all of the old ones.
+      for (std::size_t v = 1; v < state.size(); ++v) next[v] = emitter_.builder().let("next", next[v]);
+      for (std::size_t v = 0; v < state.size(); ++v)
+        emitter_.builder().assign(state[v], select(steps[i / points_.size()].valid, next[v], state[v]));
     }
   }
 }
@@ -52,25 +56,31 @@ void Accumulators::carry_if_due(std::int64_t steps) {
     builder.assign(steps_since_carry_, count(0));
     for (std::size_t r = 0; r < carried_.size(); ++r) {
       for (std::size_t p = 0; p < carried_[r].size(); ++p) {
-        builder.assign(carried_[r][p], carried_[r][p] + cast(Type::Double, running_[r][p]));
-        builder.assign(running_[r][p], floating(Type::Float, 0));
+        builder.assign(carried_[r][p], carried_[r][p] + cast(Type::Double, running_[r].states[p][0]));
+        builder.assign(running_[r].states[p][0], floating(Type::Float, 0));
       }
     }
   });
 }
 
-std::vector<std::vector<Expr>> Accumulators::finish() {
-  std::vector<std::vector<Expr>> results = running_;
+std::vector<Partials> Accumulators::partials() {
+  std::vector<Partials> results = running_;
   for (std::size_t r = 0; r < results.size(); ++r) {
-    for (std::size_t p = 0; p < results[r].size(); ++p) {
-      Expr& result = results[r][p];
+    for (std::size_t p = 0; p < points_.size(); ++p) {
+      Expr& result = results[r].states[p][0];
       if (!carried_[r].empty()) result = cast(Type::Float, carried_[r][p] + cast(Type::Double, result));
       // A vector store of the accumulators themselves would fix their register banks, and slow every multiplication.
-      if (points_.size() >= kLargeTile && result->type == Type::Float && reductions_[r].reducer == Reducer::Sum)
+      if (points_.size() >= kLargeTile && result->type == Type::Float && reductions_[r].reducer == ReduceOp::Sum)
         result = result + floating(Type::Float, 0);
       result = emitter_.builder().let("total", result);
     }
   }
+  return results;
+}
+
+std::vector<std::vector<Expr>> Accumulators::finish() {
+  std::vector<std::vector<Expr>> results;
+  for (const Partials& own : partials()) results.push_back(own.results());
   return results;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tc/map/emit/combining.h"
 #include "tc/map/emit/emitter.h"
 
 namespace tc::map {
@@ -13,12 +14,14 @@ class Accumulators {
   /// Takes in the terms at each of `steps`, which bind the reduced axes. A step that is not valid changes nothing.
   void add(std::span<const Point> steps);
 
-  /// The variables of a reduction's running results, for an instruction that adds to several at once.
-  const std::vector<Expr>& running(std::size_t reduction) const { return running_[reduction]; }
+  /// The variables of a sum's running results, for an instruction that adds to several at once.
+  std::vector<Expr> running(std::size_t reduction) const { return running_[reduction].results(); }
 
   /// Keeps long sums accurate. It is called in a loop, with the steps added since the last call.
   void carry_if_due(std::int64_t steps);
 
+  /// Returns each reduction's states, to be combined with those of other threads.
+  std::vector<Partials> partials();
   /// Returns each reduction's result at each point.
   std::vector<std::vector<Expr>> finish();
 
@@ -26,7 +29,7 @@ class Accumulators {
   Emitter& emitter_;
   std::vector<Definition> reductions_;
   std::span<const Point> points_;
-  std::vector<std::vector<Expr>> running_;
+  std::vector<Partials> running_;
   /// A long `float` sum is carried into a `double` now and then. The lists of the other reductions are empty.
   std::vector<std::vector<Expr>> carried_;
   Expr steps_since_carry_;

@@ -2,8 +2,8 @@
 
 #include <numbers>
 
-#include "tc/plan/division.h"
-#include "tc/plan/expressions.h"
+#include "tc/group/division.h"
+#include "tc/group/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {

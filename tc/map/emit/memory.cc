@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
@@ -118,7 +118,7 @@ std::vector<Expr> load_ragged(kernel::Builder& builder, const Array& array, std:
     if (span.contains({start, start + lanes - 1}) || is_true(clear_of_it)) return;
     conditions.push_back(clear_of_it);
     const bool is_first = otherwise.empty();
-    otherwise.resize(lanes, identity_for(Reducer::None, type));
+    otherwise.resize(lanes, identity_for(ReduceOp::None, type));
     for (std::int64_t element = std::max(start, span.low); element < start + lanes && element <= span.high; ++element) {
       const Expr value = builder.load_at_entry(array.buffer, element);
       Expr& lane = otherwise[element - start];
@@ -182,7 +182,7 @@ std::vector<Expr> Memory::load(std::span<const Expr> reads) {
   for (std::size_t i = 0; i < reads.size(); ++i) {
     const Array& array = array_of(reads[i]->id);
     predicates[i] = array.holds(reads[i]->operands);
-    values[i] = identity_for(Reducer::None, reads[i]->type);
+    values[i] = identity_for(ReduceOp::None, reads[i]->type);
     if (!is_false(predicates[i])) runs.add(array, reads[i]->type, reads[i]->operands, i);
   }
   const auto is_uniform = [&](const Run& run, std::int64_t start, std::int64_t lanes) {
@@ -212,9 +212,9 @@ std::vector<Expr> Memory::load(std::span<const Expr> reads) {
   return values;
 }
 
-void Memory::store(const Array& array, std::span<const Write> writes, Reducer reducer) {
+void Memory::store(const Array& array, std::span<const Write> writes, ReduceOp reducer) {
   // Shared memory has no atomics on vectors.
-  Runs runs(merges_ && (reducer == Reducer::None || builder_.buffer(array.buffer).space == kernel::Space::Global));
+  Runs runs(merges_ && (reducer == ReduceOp::None || builder_.buffer(array.buffer).space == kernel::Space::Global));
   for (std::size_t i = 0; i < writes.size(); ++i) {
     if (!is_false(writes[i].predicate)) runs.add(array, writes[i].value->type, writes[i].subscripts, i);
   }

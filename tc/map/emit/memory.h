@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "tc/group/group.h"
 #include "tc/kernel/builder.h"
-#include "tc/plan/plan.h"
 
 namespace tc::map {
 
@@ -55,7 +55,7 @@ class Memory {
   /// Loads the values of reads whose subscripts read nothing.
   std::vector<Expr> load(std::span<const Expr> reads);
   /// The predicates must keep the writes inside the array.
-  void store(const Array& array, std::span<const Write> writes, Reducer reducer = Reducer::None);
+  void store(const Array& array, std::span<const Write> writes, ReduceOp reducer = ReduceOp::None);
 
  private:
   const Array& array_of(int tensor);

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "tc/group/expressions.h"
 #include "tc/map/product/implicit_gemm_passes.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -33,7 +33,7 @@ void bound_reads(ImplicitGemm& gemm, const Tensors& tensors) {
     for (std::size_t d = 0; d < node->operands.size(); ++d) {
       if (mentions_any(node[d], digits)) inside.push_back(within(node[d], tensors[node->id].layout.shape[d]));
     }
-    return select(all_of(inside), node, identity_for(Reducer::None, node->type));
+    return select(all_of(inside), node, identity_for(ReduceOp::None, node->type));
   });
   for (Definition& reduction : gemm.product.stages[0].reductions) reduction.value = bound(reduction.value);
 }
@@ -47,16 +47,17 @@ bool writes_piecemeal(const Product& product, const Context& context) {
     return std::ranges::any_of(product.group.shared, [&](const Expr& axis) {
       const bool is_digit = !contains(definition.subscripts, axis);
       return slope_of(index, axis) == 1 &&
-             (contains(product.batch_axes, axis) || (is_digit && extent_of(axis) < kShortestRun));
+             (contains(product.batch_axes, axis) || (is_digit && extent_of(axis).likely() < kShortestRun));
     });
   });
 }
 
 /// The results go to temporaries in the product's own order, and a later group copies them into place.
 void write_by_way_of_copy(ImplicitGemm& gemm, const Group& whole, const Product& product, Tensors& tensors) {
-  const auto last_long = std::ranges::find_if(
-      product.group.shared.rbegin(), product.group.shared.rend(),
-      [&](const Expr& axis) { return !contains(product.batch_axes, axis) && extent_of(axis) >= kShortestRun; });
+  const auto last_long =
+      std::ranges::find_if(product.group.shared.rbegin(), product.group.shared.rend(), [&](const Expr& axis) {
+        return !contains(product.batch_axes, axis) && extent_of(axis).likely() >= kShortestRun;
+      });
   const int inner = last_long != product.group.shared.rend() && contains(product.side_axes[0], *last_long) ? 0 : 1;
   const std::vector<Expr> axes =
       joined(joined(product.batch_axes, product.side_axes[1 - inner]), product.side_axes[inner]);
@@ -69,7 +70,7 @@ void write_by_way_of_copy(ImplicitGemm& gemm, const Group& whole, const Product&
   for (const Definition& result : product.group.definitions()) {
     const auto copy = std::ranges::find(copies, result.tensor, &Definition::tensor);
     if (copy == copies.end()) continue;
-    const int own = add_temporary(tensors, tensors[result.tensor].name, result.value->type, extents_of(axes));
+    const int own = add_temporary(tensors, tensors[result.tensor].name, result.value->type, bounds_of(axes));
     const Expr value = gemm.digits.empty() ? result.element() : result.value;
     group.stages[0].pointwise.push_back({.tensor = own, .axes = axes, .subscripts = axes, .value = value});
     group.stored.insert(own);

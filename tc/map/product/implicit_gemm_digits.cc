@@ -1,6 +1,6 @@
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
 #include "tc/map/product/implicit_gemm_passes.h"
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 struct Digits {
   Expr high, low;
 
-  Expr value() const { return high * extent_of(low) + low; }
+  Expr value() const { return high * extent_of(low).fixed() + low; }
 };
 
 /// Rewrites a quotient or remainder whose only variable is a digit of two values as a linear function of that digit:
@@ -20,7 +20,7 @@ Expr linearised(const Expr& node) {
   for_each_node(node, [&](const Expr& part) {
     if (part->op == Op::Variable) variables.push_back(part);
   });
-  if (variables.size() != 1 || extent_of(variables[0]) != 2) return node;
+  if (variables.size() != 1 || extent_of(variables[0]).fixed() != 2) return node;
   const auto at = [&](int value) { return Rewriter(ExprMap<Expr>{{variables[0], make_index(value)}})(node); };
   return at(0) + (at(1) - at(0)) * variables[0];
 }
@@ -36,8 +36,8 @@ std::optional<Digits> digits_of(const Expr& axis, int id, const Stage& stage) {
       bases.insert(integer_value(node[1]).value_or(0));
   });
   for (const std::int64_t base : bases) {
-    if (base < 2 || base >= extent_of(axis)) continue;
-    Digits digits{make_axis(id, axis->name + "_high", ceil_div(extent_of(axis), base)),
+    if (base < 2 || base >= extent_of(axis).fixed()) continue;
+    Digits digits{make_axis(id, axis->name + "_high", ceil_div(extent_of(axis).fixed(), base)),
                   make_axis(id + 1, axis->name + "_low", base)};
     for (const Expr& read : Rewriter(ExprMap<Expr>{{axis, digits.value()}})(reads)) {
       if (!mentions(read, digits.high) || !mentions(read, digits.low)) return digits;
@@ -56,7 +56,7 @@ void index_by_digits(Group& cut, Tensors& tensors) {
     for (Definition& definition : *definitions) {
       const Expr element = definition.element();
       definition.value = Rewriter(temporaries)(definition.value);
-      definition.tensor = add_temporary(tensors, tensors[element->id].name, element->type, extents_of(cut.shared));
+      definition.tensor = add_temporary(tensors, tensors[element->id].name, element->type, bounds_of(cut.shared));
       definition.axes = definition.subscripts = cut.shared;
       temporaries.emplace(element, definition.element());
       if (cut.stored.contains(element->id))
@@ -81,7 +81,8 @@ bool cut_into_digits(ImplicitGemm& gemm, Tensors& tensors) {
     cut.shared = joined(std::move(cut.shared), digits ? std::vector{digits->high, digits->low} : std::vector{axis});
     if (!digits) continue;
     values.emplace(axis, digits->value());
-    digit_values.insert({{digits->high, axis / extent_of(digits->low)}, {digits->low, axis % extent_of(digits->low)}});
+    digit_values.insert(
+        {{digits->high, axis / extent_of(digits->low).fixed()}, {digits->low, axis % extent_of(digits->low).fixed()}});
   }
   if (values.empty()) return false;
   cut.stages.push_back(whole.stages[0].rewritten(Rewriter(std::move(values))).rewritten(Rewriter({}, linearised)));

@@ -1,8 +1,8 @@
 #include <cmath>
 
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
 #include "tc/map/product/implicit_gemm_passes.h"
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -15,7 +15,7 @@ std::vector<Expr> conjuncts_of(const Expr& condition) {
 /// A guarded term is `core` where all of some affine conditions hold, and 0 elsewhere.
 struct Guarded {
   explicit Guarded(Expr term) : core(std::move(term)) {
-    for (; core->op == Op::Select && is_affine(core[0]) && core[2] == identity_for(Reducer::Sum, core->type);
+    for (; core->op == Op::Select && is_affine(core[0]) && core[2] == identity_for(ReduceOp::Sum, core->type);
          core = Expr(core[1]))
       conditions = joined(std::move(conditions), conjuncts_of(core[0]));
   }
@@ -51,7 +51,7 @@ Expr padded_term(const Guarded& guarded, const Product& product, const Tensors& 
         guards[side].push_back(within(read[d], tensors[read->id].layout.shape[d]));
       if (is_floating(read->type) && !contains(suspects, read)) suspects.push_back(read);
     }
-    factors[side] = select(all_of(guards[side]), factors[side], identity_for(Reducer::Sum, term->type));
+    factors[side] = select(all_of(guards[side]), factors[side], identity_for(ReduceOp::Sum, term->type));
   }
   return factors[0] * factors[1];
 }
@@ -73,7 +73,7 @@ std::optional<Definition> search_of(const Expr& read, Tensors& tensors) {
   }
   const Expr value = cast(arithmetic_type(layout.type), make_read(tensor, layout.type, std::move(subscripts)));
   search.value = negation(less(make_call(Builtin::Fabs, {value}), floating(value->type, INFINITY)));
-  search.reducer = search.is_reduction() ? Reducer::Max : Reducer::None;
+  search.reducer = search.is_reduction() ? ReduceOp::Max : ReduceOp::None;
   return search;
 }
 
@@ -88,7 +88,7 @@ bool pad_with_zeros(ImplicitGemm& gemm, Tensors& tensors) {
   bool has_changed = false;
   for (Definition& sum : padded.stages[0].reductions) {
     const Guarded guarded(sum.value);
-    if (sum.reducer != Reducer::Sum || !mentions_any(all_of(guarded.conditions), sides)) continue;
+    if (sum.reducer != ReduceOp::Sum || !mentions_any(all_of(guarded.conditions), sides)) continue;
     sum.value = padded_term(guarded, *product, tensors, suspects);
     if (!sum.value) return false;
     has_changed = true;

@@ -8,7 +8,7 @@ namespace tc::map {
 
 /// Returns roughly how many terms there are for each element of an operand.
 inline double reuse_of(const Product& product) {
-  return 1 / (1 / real(product.extent(0)) + 1 / real(product.extent(1)));
+  return 1 / (1 / real(product.extent(0).likely()) + 1 / real(product.extent(1).likely()));
 }
 
 /// Cuts an axis x into `x / s` and `x % s` where operands see only one of those, if that gives the product more reuse.

@@ -1,11 +1,12 @@
 #include "tc/map/product/product.h"
 
 #include <cmath>
+#include <numeric>
 
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
+#include "tc/group/narrow_factors.h"
 #include "tc/map/common/access.h"
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
-#include "tc/plan/narrow_factors.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
@@ -53,14 +54,15 @@ Expr merge_k_axes(const Stage& stage, const Tensors& tensors, ExprMap<Expr>& coo
     if (loop < std::ssize(stage.reduced) && !contains(contiguous, stage.reduced[loop]))
       contiguous.push_back(stage.reduced[loop]);
   }
-  const auto is_blockable = [](const Expr& axis) { return extent_of(axis) % kInterleave == 0; };
+  const auto is_blockable = [](const Expr& axis) { return extent_of(axis).divisor() % kInterleave == 0; };
   if (contiguous.size() != 2 || !std::ranges::all_of(contiguous, is_blockable))
     return merge_axes(stage.reduced, axis_ids::kProduct + 3, "k", coordinates);
-  std::vector<std::int64_t> extents;
+  std::vector<Extent> extents;
   for (const Expr& axis : stage.reduced)
     extents.push_back(extent_of(axis) / (contains(contiguous, axis) ? kInterleave : 1));
   extents.insert(extents.end(), 2, kInterleave);
-  Expr k = make_axis(axis_ids::kProduct + 3, "k", static_cast<std::int64_t>(points_of(stage.reduced)));
+  Expr k = make_axis(axis_ids::kProduct + 3, "k",
+                     std::accumulate(extents.begin(), extents.end(), Extent(1), std::multiplies()));
   const std::vector<Expr> digits = coordinates_of(k, extents);
   for (std::size_t i = 0, low = stage.reduced.size(); i < stage.reduced.size(); ++i) {
     coordinates.emplace(stage.reduced[i],
@@ -72,8 +74,8 @@ Expr merge_k_axes(const Stage& stage, const Tensors& tensors, ExprMap<Expr>& coo
 /// Rewrites `c ? a * b : 0` as `(c ? a : 0) * (c ? b : 0)`, if `c` is affine and depends on neither M nor N.
 Expr with_guard_in_factors(const Definition& reduction, const Product& product) {
   const Expr& term = reduction.value;
-  if (reduction.reducer != Reducer::Sum || term->op != Op::Select || term[1]->op != Op::Multiply ||
-      term[2] != identity_for(Reducer::Sum, term->type) || !is_affine(term[0]) ||
+  if (reduction.reducer != ReduceOp::Sum || term->op != Op::Select || term[1]->op != Op::Multiply ||
+      term[2] != identity_for(ReduceOp::Sum, term->type) || !is_affine(term[0]) ||
       mentions_any(term[0], product.sides)) {
     return term;
   }
@@ -120,7 +122,7 @@ class OperandFinder {
  private:
   /// An M of extent 1 has no variable, and shows only in reads that lack N and are no other read's subscript.
   bool has_m(const Expr& term) const {
-    if (product_.extent(0) > 1) return mentions(term, product_.sides[0]);
+    if (product_.extent(0).bound() > 1) return mentions(term, product_.sides[0]);
     ExprSet with_m;
     for_each_node(term, [&](const Expr& node) {
       const auto is_known = [&](const Expr& operand) { return with_m.contains(operand); };
@@ -162,7 +164,7 @@ class OperandFinder {
 void Operand::set_value(Expr expr) {
   read = value = std::move(expr);
   guard = make_bool(true);
-  for (; read->op == Op::Select && !read[0]->has_reads && read[2] == identity_for(Reducer::Sum, read->type);
+  for (; read->op == Op::Select && !read[0]->has_reads && read[2] == identity_for(ReduceOp::Sum, read->type);
        read = Expr(read[1])) {
     guard = both(guard, read[0]);
   }
@@ -195,7 +197,7 @@ ExprMap<Expr> Product::positions() const {
 
 std::optional<Product> as_product(const Group& group, const Tensors& tensors, std::span<const Expr> order) {
   if (group.stages.size() != 1 || group.stages[0].reductions.empty()) return std::nullopt;
-  if (points_of(group.shared) > 0x1p40 || points_of(group.stages[0].reduced) > 0x1p40) return std::nullopt;
+  if (most_points_of(group.shared) > 0x1p40 || most_points_of(group.stages[0].reduced) > 0x1p40) return std::nullopt;
   const auto sides = find_sides(group);
   if (!sides) return std::nullopt;
   std::vector<Expr> batch = group.shared;
@@ -223,7 +225,7 @@ std::optional<Product> with_operands_found(Product product, const Tensors& tenso
     const auto is_placeholder = [&](const Expr& factor) {
       return factor->op == Op::Read && factor->id >= kFirstPlaceholder;
     };
-    product.pads_with_zeros = product.pads_with_zeros && reduction.reducer == Reducer::Sum &&
+    product.pads_with_zeros = product.pads_with_zeros && reduction.reducer == ReduceOp::Sum &&
                               core->op == Op::Multiply && std::ranges::all_of(core->operands, is_placeholder);
   }
   if (!finder.safe() || product.operands.size() > kMostOperands) return std::nullopt;
@@ -281,16 +283,20 @@ bool makes_vector(const Expr& access, const Expr& guard, const Expr& loop, std::
   return alignment.modulus == lanes && alignment.remainder == 0;
 }
 
-std::int64_t copy_lanes(const Operand& operand, const Product& product, const Context& context) {
+std::int64_t widest_vector(const Operand& operand, const Product& product, int least_bytes, const Tensors& tensors) {
   const int bytes = size_of(operand.value->type);
-  if (!operand.is_plain() || !context.target.copies_asynchronously() || context.tensors[operand.read->id].by_value)
-    return 0;
   const bool transposes = operand.k_major && product.operation == TileOperation::Registers;
-  const Expr& loop = product.inner_loop(operand);
-  for (std::int64_t lanes = transposes ? 1 : kVectorBytes / bytes; lanes * bytes >= 4; lanes /= 2) {
-    if (lanes == 1 || makes_vector(operand.read, operand.guard, loop, lanes, context.tensors)) return lanes;
+  for (std::int64_t lanes = transposes ? 1 : kVectorBytes / bytes; lanes * bytes >= least_bytes; lanes /= 2) {
+    if (lanes == 1 || makes_vector(operand.read, operand.guard, product.inner_loop(operand), lanes, tensors))
+      return lanes;
   }
   return 0;
+}
+
+std::int64_t copy_lanes(const Operand& operand, const Product& product, const Context& context) {
+  const bool is_direct =
+      operand.is_plain() && context.target.copies_asynchronously() && !context.tensors[operand.read->id].by_value;
+  return is_direct ? widest_vector(operand, product, 4, context.tensors) : 0;
 }
 
 bool stores_vectors(const Product& product, const Tensors& tensors) {

@@ -52,7 +52,7 @@ struct Product {
   std::vector<Expr> batch_axes, k_axes;
   std::array<std::vector<Expr>, 2> side_axes;
 
-  std::int64_t extent(int side) const { return extent_of(sides[side]); }
+  Extent extent(int side) const { return extent_of(sides[side]); }
   /// An operand is contiguous along its inner loop, and the outer loop is its other one.
   const Expr& inner_loop(const Operand& operand) const { return operand.k_major ? k : sides[operand.side]; }
   const Expr& outer_loop(const Operand& operand) const { return operand.k_major ? sides[operand.side] : k; }
@@ -84,6 +84,9 @@ std::optional<Product> for_tensor_cores(Product product, const Settings& setting
 
 /// Returns whether `lanes` elements from a multiple of `lanes` along `loop` are an aligned vector with one predicate.
 bool makes_vector(const Expr& access, const Expr& guard, const Expr& loop, std::int64_t lanes, const Tensors& tensors);
+
+/// Returns the lanes of the widest vector of an operand's read that has at least `least_bytes`, or 0.
+std::int64_t widest_vector(const Operand& operand, const Product& product, int least_bytes, const Tensors& tensors);
 
 /// Returns how many neighbouring elements of an operand one `cp.async` can move, or 0 if it needs loads and stores.
 std::int64_t copy_lanes(const Operand& operand, const Product& product, const Context& context);

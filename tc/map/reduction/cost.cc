@@ -56,10 +56,22 @@ class Estimator {
       const std::int64_t turns = ceil_div(rows_.count(), cooperative_groups_of(rows_, layout_, target_, resident));
       if (turns > 1) demand_.blocks = static_cast<double>(turns * resident * target_.processors);
     }
+    demand_.slowdown = slowdown();
     return demand_;
   }
 
  private:
+  double slowdown() const {
+    // The assembler keeps fewer loads in flight the more a thread has to hold.
+    const std::int64_t held =
+        layout_.repeats * layout_.run * layout_.lanes * std::min(layout_.unroll, layout_.steps(rows_, rows_.longest()));
+    const double crowding = 1 + 0.002 * static_cast<double>(std::max<std::int64_t>(0, held - 32));
+    // A cooperative group runs at the pace of its slowest block.
+    const double straggling =
+        layout_.cooperative_blocks == 1 ? 1 : 1.12 + 0.0005 * static_cast<double>(layout_.cooperative_blocks);
+    return crowding * straggling;
+  }
+
   /// Returns how many requests a thread makes.
   double add_access(const Access& access, const RowStage& stage, bool again) {
     const auto aligned = [&](std::int64_t run, double other_step) {
@@ -106,7 +118,7 @@ class Estimator {
 
   void add_combining(const RowStage& stage, double own_rows) {
     const double values = own_rows * static_cast<double>(stage.stage.reductions.size());
-    const auto in_warp = static_cast<double>(layout_.sharers_in_warp());
+    const auto in_warp = static_cast<double>(layout_.sharers().in_warp());
     const double warps = static_cast<double>(layout_.across) / in_warp;
     const double rounds = std::log2(in_warp) + (warps == 1   ? 0
                                                 : warps <= 8 ? warps / 2

@@ -1,13 +1,10 @@
+#include "tc/group/expressions.h"
 #include "tc/map/emit/accumulators.h"
 #include "tc/map/reduction/rows.h"
-#include "tc/plan/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
 namespace {
-
-/// Up to this many warps' results are read by every thread; more are shared out among the lanes.
-constexpr std::int64_t kFewWarps = 8;
 
 class RowEmitter {
  public:
@@ -29,7 +26,9 @@ class RowEmitter {
         rank_(builder_.block_index() % layout.cooperative_blocks) {
     builder_.set_cooperative_blocks(layout.cooperative_blocks);
     emitter_.memory().will_write(exchange.counters);
-    for (const auto& [tensor, partial] : exchange.partials) emitter_.memory().will_write(partial);
+    for (const std::vector<int>& tensors : exchange.partials) {
+      for (const int tensor : tensors) emitter_.memory().will_write(tensor);
+    }
   }
 
   kernel::Kernel emit() && {
@@ -100,85 +99,15 @@ class RowEmitter {
       accumulators.add(positions);
       accumulators.carry_if_due(std::ssize(positions));
     });
-    std::vector<std::vector<Expr>> totals = accumulators.finish();
-    for (std::size_t r = 0; r < totals.size(); ++r) across_lanes(reductions[r].reducer, totals[r]);
-    if (layout_.across > layout_.sharers_in_warp()) across_warps(reductions, totals);
-    if (layout_.cooperative_blocks > 1) across_blocks(stage, totals);
-    for (std::size_t r = 0; r < totals.size(); ++r) emitter_.remember(reductions[r], points_, totals[r]);
-  }
-
-  /// Reduces by a butterfly of shuffles, which leaves the same bits in every lane.
-  void across_lanes(Reducer reducer, std::vector<Expr>& values) {
-    for (std::int64_t distance = layout_.sharers_in_warp() / 2; distance > 0; distance /= 2) {
-      for (Expr& value : values) {
-        value = builder_.let(
-            "total", combine(reducer, value, builder_.shuffle(value, static_cast<int>(distance * layout_.columns))));
-      }
+    std::vector<Partials> totals = accumulators.partials();
+    combine_in_block(emitter_, totals, layout_.sharers());
+    if (layout_.cooperative_blocks > 1) {
+      const Expr& row = points_[0].axes.at(rows_.row);
+      const auto number = &stage - rows_.stages.data();
+      combine_blocks(emitter_, totals, layout_.cooperative_blocks,
+                     {exchange_.partials[number], row, exchange_.counters, row + number * rows_.count()});
     }
-  }
-
-  /// Each warp leaves its result in shared memory, and every thread then combines its row's, in one order.
-  void across_warps(std::span<const Definition> reductions, std::vector<std::vector<Expr>>& totals) {
-    const std::int64_t members = layout_.sharers_in_warp();
-    const std::int64_t warps = layout_.across / members;
-    const auto held = static_cast<std::int64_t>(points_.size());
-    const std::int64_t warp_pitch = layout_.columns * held;
-    const Expr base = outer_ * (warps * warp_pitch) + column_ * held;
-    std::vector<int> tables;
-    for (std::size_t r = 0; r < reductions.size(); ++r) {
-      const std::int64_t size = layout_.outer * warps * warp_pitch;
-      const Array table{
-          .buffer = builder_.add_shared("partial", reductions[r].value->type, size), .shape = {size}, .strides = {1}};
-      std::vector<Write> writes;
-      for (std::int64_t p = 0; p < held; ++p) {
-        writes.push_back({{base + member_ / members * warp_pitch + p}, totals[r][p], less(member_ % members, 1)});
-      }
-      emitter_.memory().store(table, writes);
-      tables.push_back(kFirstAlias + table.buffer);
-      emitter_.memory().place(tables.back(), table);
-    }
-    builder_.barrier();
-    const std::int64_t readers = warps > kFewWarps ? members : 1;
-    for (std::size_t r = 0; r < reductions.size(); ++r) {
-      const Reducer reducer = reductions[r].reducer;
-      std::vector<Expr> reads, present;
-      for (std::int64_t i = 0; i < ceil_div(warps, readers) * held; ++i) {
-        const Expr warp = member_ % readers + i / held * readers;
-        reads.push_back(make_read(tables[r], reductions[r].value->type, {base + warp * warp_pitch + i % held}));
-        present.push_back(less(warp, warps));
-      }
-      const std::vector<Expr> values = emitter_.memory().load(reads);
-      for (std::size_t i = 0; i < values.size(); ++i) {
-        const Expr value = select(present[i], values[i], identity_for(reducer, values[i]->type));
-        Expr& total = totals[r][i % held];
-        total = builder_.let("total", i < points_.size() ? value : combine(reducer, total, value));
-      }
-      if (readers > 1) across_lanes(reducer, totals[r]);
-    }
-  }
-
-  /// Each block leaves its result in global memory, and every warp then combines those of its cooperative group, in one
-  /// order.
-  void across_blocks(const RowStage& stage, std::vector<std::vector<Expr>>& totals) {
-    const std::vector<Definition>& reductions = stage.stage.reductions;
-    const Expr& row = points_[0].axes.at(rows_.row);
-    const auto buffer_of = [&](std::size_t r) {
-      return emitter_.memory().global(exchange_.partials.at(reductions[r].tensor)).buffer;
-    };
-    for (std::size_t r = 0; r < reductions.size(); ++r)
-      builder_.store(buffer_of(r), row * layout_.cooperative_blocks + rank_, totals[r], less(member_, 1));
-    builder_.cooperative_barrier(emitter_.memory().global(exchange_.counters).buffer,
-                                 row + (&stage - rows_.stages.data()) * rows_.count());
-    for (std::size_t r = 0; r < reductions.size(); ++r) {
-      const Expr identity = identity_for(reductions[r].reducer, reductions[r].value->type);
-      for (std::int64_t first = 0; first < layout_.cooperative_blocks; first += kWarpSize) {
-        const Expr block = member_ % kWarpSize + first;
-        const Expr value = builder_.load(buffer_of(r), row * layout_.cooperative_blocks + block, 1,
-                                         less(block, layout_.cooperative_blocks), {identity})[0];
-        totals[r][0] = first == 0 ? value : combine(reductions[r].reducer, totals[r][0], value);
-      }
-      across_lanes(reductions[r].reducer, totals[r]);
-    }
+    for (std::size_t r = 0; r < totals.size(); ++r) emitter_.remember(reductions[r], points_, totals[r].results());
   }
 
   /// Emits what runs once a row. All of the row's threads compute it if later stages may need it, and the first one

@@ -6,10 +6,10 @@
 #include <cmath>
 
 #include "tc/base/error.h"
+#include "tc/group/expressions.h"
 #include "tc/map/common/cost.h"
 #include "tc/map/common/search.h"
 #include "tc/map/reduction/rows.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -65,18 +65,11 @@ Fault fault_of(const RowLayout& layout, const Rows& rows, const Target& target) 
 
 double time_of(const Rows& rows, const RowLayout& layout, const Target& target) {
   const Demand demand = demand_of(rows, layout, target);
-  // The assembler keeps fewer loads in flight the more a thread has to hold.
-  const std::int64_t held =
-      layout.repeats * layout.run * layout.lanes * std::min(layout.unroll, layout.steps(rows, rows.longest()));
-  const double crowding = 1 + 0.002 * static_cast<double>(std::max<std::int64_t>(0, held - 32));
-  // A cooperative group runs at the pace of its slowest block.
-  const double straggling =
-      layout.cooperative_blocks == 1 ? 1 : 1.12 + 0.0005 * static_cast<double>(layout.cooperative_blocks);
   // Where memory is the limit the estimates tie, and wide accesses are then the safer choice.
   const double narrowness =
       1 + 0.01 * std::log2(static_cast<double>(rows.most_lanes) /
                            static_cast<double>(std::min(rows.most_lanes, layout.lanes * layout.run)));
-  return microseconds(demand, target) * crowding * straggling * narrowness * penalty_for_code(demand, kMostCode);
+  return microseconds(demand, target) * narrowness * penalty_for_code(demand, kMostCode);
 }
 
 /// Fills in the rest of a layout: a block has at least four warps, and holds a row whole if several stages run along
@@ -178,11 +171,14 @@ class ReductionMapping final : public Mapping {
     if (layout_.cooperative_blocks == 1) return;
     exchange_.counters =
         add_temporary(context.tensors, "arrivals", Type::Int32, {std::ssize(rows_.stages) * rows_.count() + 1});
-    for (const Definition& definition : group.definitions()) {
-      if (!definition.is_reduction()) continue;
-      exchange_.partials[definition.tensor] =
-          add_temporary(context.tensors, context.tensors[definition.tensor].name, definition.value->type,
-                        {rows_.count() * layout_.cooperative_blocks});
+    for (const RowStage& stage : rows_.stages) {
+      std::vector<int>& partials = exchange_.partials.emplace_back();
+      for (const Definition& reduction : stage.stage.reductions) {
+        for (const Expr& value : reducer_of(reduction).identity) {
+          partials.push_back(add_temporary(context.tensors, context.tensors[reduction.tensor].name, value->type,
+                                           {rows_.count() * layout_.cooperative_blocks}));
+        }
+      }
     }
   }
 
@@ -192,11 +188,11 @@ class ReductionMapping final : public Mapping {
     const Definition zeros{.tensor = exchange_.counters,
                            .axes = {axis},
                            .subscripts = {axis},
-                           .value = identity_for(Reducer::Sum, Type::Int32)};
+                           .value = identity_for(ReduceOp::Sum, Type::Int32)};
     return {make_group({&zeros, 1}, {exchange_.counters})};
   }
 
-  Demand demand() const { return demand_of(rows_, layout_, context_.target); }
+  Demand demand() const override { return demand_of(rows_, layout_, context_.target); }
 
   double microseconds() const override { return time_of(rows_, layout_, context_.target); }
 

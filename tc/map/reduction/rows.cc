@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
 #include "tc/map/reduction/mapper.h"
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
@@ -126,7 +126,7 @@ std::optional<std::string> reduction_obstacle(const Group& group) {
   std::set<int> computed;
   for (const Stage& stage : group.stages) {
     if (!stage.reductions.empty() && !stage.free.empty()) return "a reduction has several results for each row";
-    if (points_of(group.shared) >= 0x1p31 || points_of(stage.reduced) * points_of(stage.free) > 0x1p60)
+    if (most_points_of(group.shared) >= 0x1p31 || most_points_of(stage.reduced) * most_points_of(stage.free) > 0x1p60)
       return "it has too many points";
     reduces = reduces || !stage.reductions.empty();
     for (const Definition& definition : stage.definitions()) {

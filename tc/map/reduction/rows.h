@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tc/map/common/cost.h"
+#include "tc/map/emit/combining.h"
 #include "tc/map/emit/emitter.h"
 
 // The `reduction` mapper sees a group as rows: one loop over all shared axes, and in each stage one along the row.
@@ -18,7 +19,7 @@ struct RowStage {
   /// What is accessed once a row.
   std::vector<Access> once;
 
-  std::int64_t length() const { return position ? extent_of(position) : 1; }
+  std::int64_t length() const { return position ? extent_of(position).fixed() : 1; }
 };
 
 struct Rows {
@@ -34,7 +35,7 @@ struct Rows {
   /// The elements in 16 bytes of the largest tensor that is read.
   std::int64_t most_lanes = 1;
 
-  std::int64_t count() const { return extent_of(row); }
+  std::int64_t count() const { return extent_of(row).fixed(); }
   std::int64_t longest() const;
   /// How many stages run along the row.
   int passes() const;
@@ -54,8 +55,7 @@ struct RowLayout {
 
   std::int64_t threads() const { return outer * across * columns; }
   std::int64_t rows_per_block() const { return repeats * outer * columns * run; }
-  /// How many of a warp's lanes work on the same row.
-  std::int64_t sharers_in_warp() const { return std::clamp<std::int64_t>(kWarpSize / columns, 1, across); }
+  Sharers sharers() const { return {outer, across, columns}; }
   /// Whether vectors start where memory is aligned, up to `lanes - 1` elements before the row does.
   bool shifts(const Rows& rows) const {
     return rows.misalignment && lanes > 1 && repeats * run == 1 && rows.longest() >= 32 * lanes;
@@ -72,8 +72,8 @@ Demand demand_of(const Rows& rows, const RowLayout& layout, const Target& target
 struct Exchange {
   /// The tensor with a counter of arrivals for each stage and row, an `int32` that starts at 0.
   int counters = -1;
-  /// Maps each reduction's tensor to a temporary with each row's result from each block.
-  std::map<int, int> partials;
+  /// For each stage, a temporary for each value of its reductions' states.
+  std::vector<std::vector<int>> partials;
 };
 
 /// Returns how many cooperative groups work at once. All their blocks must be resident.

@@ -1,8 +1,8 @@
 #include "tc/map/sm90/epilogue.h"
 
+#include "tc/group/expressions.h"
 #include "tc/map/common/access.h"
 #include "tc/map/product/product.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -23,8 +23,8 @@ EpiloguePlan::EpiloguePlan(Stage stage_in_loops, std::array<Expr, 2> loops, cons
     const bool is_byte = size_of(element->type) == 1;
     const Type held = is_byte ? Type::UInt16 : element->type;
     // An accumulator's element is written by the thread that read it.
-    output.staged = tensors[definition.tensor].accumulator == Reducer::None && (is_byte || is_16_bit_float(held)) &&
-                    type.value_or(held) == held && extent_of(sides[1]) >= 16 &&
+    output.staged = tensors[definition.tensor].accumulator == ReduceOp::None && (is_byte || is_16_bit_float(held)) &&
+                    type.value_or(held) == held && extent_of(sides[1]).fixed() >= 16 &&
                     describe_write(definition, sides, tensors).steps[1] == 1;
     output.lanes = kVectorBytes / size_of(element->type);
     while (output.lanes > 1 && !makes_vector(element, make_bool(true), sides[1], output.lanes, tensors))
@@ -32,7 +32,8 @@ EpiloguePlan::EpiloguePlan(Stage stage_in_loops, std::array<Expr, 2> loops, cons
     if (!output.staged) continue;
     type = held;
     // TMA clips a row only to 16 bytes.
-    if (!is_byte && extent_of(sides[1]) % 8 == 0) output.tma_tile = as_tma_tile(element, sides[1], sides[0], tensors);
+    if (!is_byte && extent_of(sides[1]).divisor() % 8 == 0)
+      output.tma_tile = as_tma_tile(element, sides[1], sides[0], tensors);
     by_tma = by_tma && output.tma_tile;
   }
   by_tma = by_tma && type;
@@ -140,7 +141,7 @@ void Epilogue::write(const AccumulatorTile& tile, std::span<const std::vector<Ex
       emitter_.remember(stage.reductions[r], points, std::span(results[r]).subspan(first / 2, points.size()));
     emitter_.compute(stage.pointwise, points);
     // A TMA store is clipped at the end of the tensor, but not at the end of an accumulator tile.
-    const bool fits_tma_tile = subtile.columns == kSubtileColumns || tile.columns >= extent_of(plan_.sides[1]);
+    const bool fits_tma_tile = subtile.columns == kSubtileColumns || tile.columns >= extent_of(plan_.sides[1]).bound();
     for (const EpiloguePlan::Output& output : plan_.outputs) {
       if (!output.staged || (plan_.by_tma && !fits_tma_tile)) {
         emitter_.write(output.definition, points, emitter_.memory().global(output.definition.tensor));

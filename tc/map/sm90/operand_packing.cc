@@ -2,9 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
+#include "tc/map/common/cost.h"
 #include "tc/map/sm90/pipeline.h"
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -21,7 +22,7 @@ double elements_read_by(const Expr& value, const Tensors& tensors) {
 
 /// Defines a copy of `value` over `axes`. The last `inner` of them make a row, and rows are aligned.
 Definition copy_of(const Expr& value, const std::vector<Expr>& axes, std::size_t inner, Tensors& tensors) {
-  const int tensor = add_temporary(tensors, tensors[reads_in(value).back()->id].name, value->type, extents_of(axes));
+  const int tensor = add_temporary(tensors, tensors[reads_in(value).back()->id].name, value->type, bounds_of(axes));
   Layout layout = tensors[tensor].layout;
   const auto length = static_cast<std::int64_t>(points_of(std::span(axes).last(inner)));
   const std::int64_t pitch =
@@ -48,7 +49,7 @@ class Packer {
     if (expands && transpose(operand)) return true;
     if (expands && elements * size_of(value->type) > kMostExpandedBytes) return false;
 
-    operand.k_major = operand.k_major || value->type == Type::Float || product_.extent(operand.side) == 1;
+    operand.k_major = operand.k_major || value->type == Type::Float || product_.extent(operand.side).fixed() == 1;
     const std::vector<Expr>& side = product_.side_axes[operand.side];
     const std::vector<Expr>& inner = operand.k_major ? product_.k_axes : side;
     const std::vector<Expr> axes = joined(joined(batch, operand.k_major ? side : product_.k_axes), inner);
@@ -104,7 +105,7 @@ class Packer {
     Operand changed = operand;
     changed.k_major = true;
     changed.set_value(
-        select(operand.guard, make_read(copy.tensor, read->type, subscripts), identity_for(Reducer::Sum, read->type)));
+        select(operand.guard, make_read(copy.tensor, read->type, subscripts), identity_for(ReduceOp::Sum, read->type)));
     if (!route_of(changed, product_, extended).exists()) return false;
     tensors_ = std::move(extended);
     keep(copy);
@@ -140,7 +141,7 @@ std::string describe_route(const Operand& operand, const Route& route, std::span
 
 double packing_microseconds(std::span<const Group> groups, const Tensors& tensors, const Target& target) {
   double time = 0;
-  for (const Group& group : groups) time += 2 + 2.2 * bytes_of(group.stored, tensors) / target.bytes_per_microsecond;
+  for (const Group& group : groups) time += streaming_microseconds(2.2 * bytes_of(group.stored, tensors), target);
   return time;
 }
 

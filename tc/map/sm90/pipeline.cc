@@ -3,8 +3,8 @@
 #include <cmath>
 #include <tuple>
 
-#include "tc/plan/axis_ids.h"
-#include "tc/plan/expressions.h"
+#include "tc/group/axis_ids.h"
+#include "tc/group/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -14,8 +14,6 @@ using kernel::kWarpgroupSize;
 
 /// Shorter vectors take so many instructions that a packed copy is faster.
 constexpr int kShortestVector = 8;
-
-std::int64_t line_length(const Operand& operand) { return kSwizzleBytes / size_of(operand.value->type); }
 
 }  // namespace
 
@@ -37,18 +35,17 @@ Route route_of(const Operand& operand, const Product& product, const Tensors& te
     if (std::optional<TmaTile> tma_tile = as_tma_tile(operand.read, inner, product.outer_loop(operand), tensors))
       return {tma_tile};
   }
-  for (std::int64_t lanes = kVectorBytes / bytes; lanes * bytes >= kShortestVector; lanes /= 2) {
-    if (makes_vector(operand.read, operand.guard, inner, lanes, tensors)) return {.lanes = lanes};
-  }
-  return {};
+  return {.lanes = widest_vector(operand, product, kShortestVector, tensors)};
 }
 
-std::int64_t PipelineShape::panels(const Operand& operand) const {
-  return ceil_div(length(operand), line_length(operand));
+StageLayout PipelineShape::stage_layout(const Operand& operand) const {
+  const std::int64_t pitch = kSwizzleBytes / size_of(operand.value->type);
+  return operand.k_major ? StageLayout{true, tile[operand.side], tile_k / operand.k_per_element, pitch, true}
+                         : StageLayout{false, tile_k, tile[operand.side], pitch, true};
 }
 
 std::int64_t PipelineShape::k_tile_bytes(const Operand& operand) const {
-  return panels(operand) * lines(operand) * kSwizzleBytes;
+  return stage_layout(operand).size() * size_of(operand.value->type);
 }
 
 std::int64_t PipelineShape::stage_bytes(const Product& product, std::optional<int> side) const {
@@ -68,13 +65,11 @@ Pipeline::Pipeline(Emitter& emitter, const Product& product, const PipelineShape
   if (std::ranges::none_of(product.operands, can_multicast)) shape_.cluster = 1;
   for (const Operand& operand : product.operands) {
     if (side.value_or(operand.side) != operand.side) continue;
-    const Type type = operand.value->type;
-    Loader& loader = loaders_.emplace_back(&operand, route_of(operand, product, tensors));
-    const std::int64_t size = shape.depth * shape.k_tile_bytes(operand) / size_of(type);
-    loader.buffer = builder_.add_shared(tensors[operand.read->id].name + "_stages", type, size, true);
-    emitter.memory().place(kFirstAlias + loader.buffer, {.buffer = loader.buffer, .shape = {size}, .strides = {1}});
+    const StageLayout layout = shape.stage_layout(operand);
+    Loader& loader = loaders_.emplace_back(OperandStages(emitter, product, operand, layout, shape.depth, tensors),
+                                           route_of(operand, product, tensors));
     if (!loader.route.tma_tile) continue;
-    loader.map = loader.route.tma_tile->add_map(emitter, shape.lines(operand) / multicast_blocks(loader));
+    loader.map = loader.route.tma_tile->add_map(emitter, layout.lines / multicast_blocks(loader));
     tma_tile_bytes_ += shape.k_tile_bytes(operand);
   }
   full_ =
@@ -87,55 +82,36 @@ bool Pipeline::has_copies() const {
   return std::ranges::any_of(loaders_, [](const Loader& loader) { return !loader.route.tma_tile; });
 }
 
-Expr Pipeline::index_of(const Loader& loader, const Expr& k_tile, const Expr& line, const Expr& element) const {
-  const Operand& operand = *loader.operand;
-  const std::int64_t length = line_length(operand);
-  const Expr panel = k_tile % shape_.depth * shape_.panels(operand) + element / length;
-  return (panel * shape_.lines(operand) + line) * length + element % length;
-}
-
 void Pipeline::load_tma_tiles(const Loader& loader, const Expr& k_tile, const KTileOrigin& origin) {
-  const Operand& operand = *loader.operand;
+  const Operand& operand = loader.operand();
   const Point point{{{product_.batch, origin.batch}}, make_bool(true)};
-  const Expr line =
-      builder_.block_index() % multicast_blocks(loader) * (shape_.lines(operand) / multicast_blocks(loader));
+  const StageLayout& layout = loader.stages.layout();
+  const Expr line = builder_.block_index() % multicast_blocks(loader) * (layout.lines / multicast_blocks(loader));
   const Expr inner = operand.k_major ? origin.k / operand.k_per_element : origin.sides[operand.side];
   const Expr& outer = operand.k_major ? origin.sides[operand.side] : origin.k;
-  for (std::int64_t element = 0; element < shape_.length(operand); element += line_length(operand)) {
+  for (std::int64_t element = 0; element < layout.length; element += layout.pitch) {
     builder_.tma_load(
         {.map = loader.map,
          .coordinates = loader.route.tma_tile->coordinates(emitter_, point, inner + element, outer + line),
-         .to = loader.buffer,
-         .to_index = index_of(loader, k_tile, line, make_index(element)),
+         .to = loader.buffer(),
+         .to_index = operand.k_major ? loader.stages.index_of(k_tile % shape_.depth,
+                                                              make_index(element * operand.k_per_element), line)
+                                     : loader.stages.index_of(k_tile % shape_.depth, line, make_index(element)),
          .done = {full_, k_tile % shape_.depth},
          .to_cluster = multicast_blocks(loader) > 1});
   }
 }
 
-std::vector<Pipeline::ThreadCopy> Pipeline::thread_copies(const Loader& loader, const Expr& k_tile,
-                                                          const KTileOrigin& origin) const {
-  const Operand& operand = *loader.operand;
-  const std::int64_t across = line_length(operand) / loader.route.lanes;
-  const Expr thread = builder_.thread_number() % kWarpgroupSize;
-  std::vector<ThreadCopy> copies;
-  for (std::int64_t start = 0; start < shape_.length(operand); start += line_length(operand)) {
-    for (std::int64_t first = 0; first < shape_.lines(operand); first += kWarpgroupSize / across) {
-      const Expr line = thread / across + first;
-      const Expr element = thread % across * loader.route.lanes + start;
-      const Expr own = origin.sides[operand.side] + (operand.k_major ? line : element);
-      const Expr k = origin.k + (operand.k_major ? element : line);
-      const Expr needed = both(less(line, shape_.lines(operand)), less(element, shape_.length(operand)));
-      Point point{{{product_.batch, origin.batch}, {product_.sides[operand.side], own}, {product_.k, k}}};
-      point.valid = all_of(std::array{needed, less(own, product_.extent(operand.side)), less(k, extent_of(product_.k)),
-                                      Rewriter(point.axes)(operand.guard)});
-      copies.push_back({std::move(point), index_of(loader, k_tile, line, element), needed});
-    }
-  }
-  return copies;
+std::vector<OperandStages::Copy> Pipeline::copies(const Loader& loader, const Expr& k_tile,
+                                                  const KTileOrigin& origin) const {
+  const std::int64_t lanes = loader.route.lanes;
+  return loader.stages.copies(
+      {builder_.thread_number() % kWarpgroupSize, kWarpgroupSize, loader.stages.layout().pitch / lanes, lanes},
+      {origin.batch, {{{origin.sides[0]}, {origin.sides[1]}}}}, origin.k, k_tile % shape_.depth);
 }
 
 Expr Pipeline::fails_at(const Loader& loader, const Point& point) {
-  const Expr& read = loader.operand->read;
+  const Expr& read = loader.operand().read;
   if (read->checked == 0 || !is_floating(read->type)) return make_bool(false);
   const Expr outside = out_of_bounds(read, tensors_);
   return both(point.valid, emitter_.evaluate({&outside, 1}, {&point, 1})[0][0]);
@@ -143,9 +119,9 @@ Expr Pipeline::fails_at(const Loader& loader, const Point& point) {
 
 /// Stores a vector of NaNs, or of zeros if the operand is not floating.
 void Pipeline::store_nans(const Loader& loader, const Expr& index, std::int64_t lanes, const Expr& predicate) {
-  const Type type = loader.operand->value->type;
-  const Expr nan = is_floating(type) ? floating(type, NAN) : identity_for(Reducer::Sum, type);
-  builder_.store(loader.buffer, index, std::vector(lanes, nan), predicate);
+  const Type type = loader.operand().value->type;
+  const Expr nan = is_floating(type) ? floating(type, NAN) : identity_for(ReduceOp::Sum, type);
+  builder_.store(loader.buffer(), index, std::vector(lanes, nan), predicate);
 }
 
 /// Copies the vectors, and arrives. A copy that fails its check leaves zeros, which the thread then overwrites.
@@ -154,18 +130,12 @@ void Pipeline::copy_vectors(const Expr& k_tile, const KTileOrigin& origin) {
   Expr any_fails = make_bool(false);
   for (const Loader& loader : loaders_) {
     if (loader.route.tma_tile) continue;
-    const Array& source = emitter_.memory().global(loader.operand->read->id);
-    const std::vector<ThreadCopy> copies = thread_copies(loader, k_tile, origin);
-    std::vector<Point> points(copies.size());
-    std::ranges::transform(copies, points.begin(), &ThreadCopy::point);
-    const std::vector<Write> places = emitter_.locate(loader.operand->read, points);
-    for (std::size_t i = 0; i < copies.size(); ++i) {
-      builder_.when(copies[i].needed, [&] {
-        builder_.copy_async({static_cast<int>(loader.route.lanes), loader.buffer, source.buffer, copies[i].to,
-                             source.index_of(places[i].subscripts), places[i].predicate});
-      });
+    const std::vector<OperandStages::Copy> own = copies(loader, k_tile, origin);
+    loader.stages.copy_async(own, loader.route.lanes);
+    const std::vector<Point> points = loader.stages.guarded_points(own);
+    for (std::size_t i = 0; i < own.size(); ++i) {
       const Expr fails = fails_at(loader, points[i]);
-      failures.emplace_back(&loader, copies[i].to, fails);
+      failures.emplace_back(&loader, own[i].to, fails);
       any_fails = either(any_fails, fails);
     }
   }
@@ -182,16 +152,17 @@ void Pipeline::copy_vectors(const Expr& k_tile, const KTileOrigin& origin) {
 /// Loads the TMA tiles, and arrives. If the subscript of a gathered batch fails its check, it stores NaNs in their
 /// place.
 void Pipeline::load_all_tma_tiles(const Expr& k_tile, const KTileOrigin& origin) {
-  std::vector<Loader> loaders = loaders_;
-  std::erase_if(loaders, [](const Loader& loader) { return !loader.route.tma_tile; });
+  std::vector<std::reference_wrapper<const Loader>> loaders;
+  std::ranges::copy_if(loaders_, std::back_inserter(loaders),
+                       [](const Loader& loader) { return loader.route.tma_tile.has_value(); });
   if (loaders.empty()) return;
   Expr any_fails = make_bool(false);
   for (const Loader& loader : loaders) any_fails = either(any_fails, fails_at(loader, corner_of(loader, origin)));
   const kernel::MbarrierAt full{full_, k_tile % shape_.depth};
   const auto overwrite = [&] {
     for (const Loader& loader : loaders) {
-      const int bytes = size_of(loader.operand->value->type);
-      const std::int64_t lanes = kVectorBytes / bytes, elements = shape_.k_tile_bytes(*loader.operand) / bytes;
+      const int bytes = size_of(loader.operand().value->type);
+      const std::int64_t lanes = kVectorBytes / bytes, elements = shape_.k_tile_bytes(loader.operand()) / bytes;
       builder_.loop("vector", elements / lanes, [&](const Expr& vector) {
         store_nans(loader, full.index * elements + vector * lanes, lanes, make_bool(true));
       });
@@ -207,21 +178,19 @@ void Pipeline::load_all_tma_tiles(const Expr& k_tile, const KTileOrigin& origin)
 
 Point Pipeline::corner_of(const Loader& loader, const KTileOrigin& origin) const {
   const Expr zero = make_index(0);
-  return {{{product_.batch, origin.batch}, {product_.sides[loader.operand->side], zero}, {product_.k, zero}},
+  return {{{product_.batch, origin.batch}, {product_.sides[loader.operand().side], zero}, {product_.k, zero}},
           make_bool(true)};
 }
 
 void Pipeline::prepare(const KTileOrigin& origin) {
   for (const Loader& loader : loaders_) {
-    const Expr& read = loader.operand->read;
-    if (loader.operand->is_plain()) continue;
-    std::vector<Point> points;
+    const Expr& read = loader.operand().read;
+    if (loader.operand().is_plain()) continue;
     if (loader.route.tma_tile) {
-      points.push_back(corner_of(loader, origin));
-      emitter_.locate(read, points);
+      emitter_.locate(read, std::array{corner_of(loader, origin)});
     } else {
-      for (ThreadCopy& copy : thread_copies(loader, make_index(0), origin)) points.push_back(std::move(copy.point));
-      emitter_.prefetch(read->operands, points, product_.k);
+      emitter_.prefetch(read->operands, loader.stages.guarded_points(copies(loader, make_index(0), origin)),
+                        product_.k);
     }
   }
 }
@@ -249,21 +218,22 @@ void Pipeline::release(const Expr& k_tile) {
 }
 
 const Pipeline::Loader& Pipeline::loader_of(std::size_t operand) const {
-  return *std::ranges::find(loaders_, &product_.operands[operand], &Loader::operand);
+  return *std::ranges::find(loaders_, &product_.operands[operand],
+                            [](const Loader& loader) { return &loader.operand(); });
 }
 
 Expr Pipeline::element(std::size_t operand, const Expr& k_tile, const Expr& position, const Expr& k) const {
   const Loader& loader = loader_of(operand);
-  const Expr index = loader.operand->k_major ? index_of(loader, k_tile, position, k / loader.operand->k_per_element)
-                                             : index_of(loader, k_tile, k, position);
-  return make_read(kFirstAlias + loader.buffer, loader.operand->value->type, {index});
+  const Expr index = loader.stages.index_of(k_tile % shape_.depth, k, position);
+  return make_read(kFirstAlias + loader.buffer(), loader.operand().value->type, {index});
 }
 
 kernel::SharedMatrix Pipeline::matrix(std::size_t operand, const Expr& k_tile, const Expr& position,
                                       std::int64_t k) const {
-  const Operand& staged = product_.operands[operand];
-  return {loader_of(operand).buffer, element(operand, k_tile, position, make_index(k))[0],
-          staged.k_major ? 0 : shape_.lines(staged) * line_length(staged)};
+  const Loader& loader = loader_of(operand);
+  const StageLayout& layout = loader.stages.layout();
+  return {loader.buffer(), element(operand, k_tile, position, make_index(k))[0],
+          layout.k_major ? 0 : layout.lines * layout.pitch};
 }
 
 }  // namespace tc::map

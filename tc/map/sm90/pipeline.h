@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tc/map/product/operand_stages.h"
 #include "tc/map/product/product.h"
 #include "tc/map/sm90/tma_tile.h"
 
@@ -25,13 +26,7 @@ struct PipelineShape {
   /// The blocks of a cluster have the same range of N, and each multicasts a part of its TMA tiles to all.
   std::int64_t cluster = 1;
 
-  /// An operand's K tile has `lines` lines of `length` elements. It is stored as *panels* that are 128 bytes wide: 64
-  /// lines of 128 halves make two panels of 64 lines.
-  std::int64_t lines(const Operand& operand) const { return operand.k_major ? tile[operand.side] : tile_k; }
-  std::int64_t length(const Operand& operand) const {
-    return operand.k_major ? tile_k / operand.k_per_element : tile[operand.side];
-  }
-  std::int64_t panels(const Operand& operand) const;
+  StageLayout stage_layout(const Operand& operand) const;
   std::int64_t k_tile_bytes(const Operand& operand) const;
   /// Returns the bytes of one pipeline stage, which has a K tile of each operand, or of each on one side.
   std::int64_t stage_bytes(const Product& product, std::optional<int> side = {}) const;
@@ -73,24 +68,19 @@ class Pipeline {
   Expr element(std::size_t operand, const Expr& k_tile, const Expr& position, const Expr& k) const;
 
  private:
-  /// A loader brings one operand into its buffer, which holds all the stages.
   struct Loader {
-    const Operand* operand = nullptr;
+    OperandStages stages;
     Route route;
-    int buffer = 0, map = 0;
-  };
+    int map = 0;
 
-  /// This thread copies this vector.
-  struct ThreadCopy {
-    Point point;
-    Expr to, needed;
+    const Operand& operand() const { return stages.operand(); }
+    int buffer() const { return stages.array().buffer; }
   };
 
   const Loader& loader_of(std::size_t operand) const;
-  Expr index_of(const Loader& loader, const Expr& k_tile, const Expr& line, const Expr& element) const;
-  std::int64_t multicast_blocks(const Loader& loader) const { return loader.operand->side == 1 ? shape_.cluster : 1; }
+  std::int64_t multicast_blocks(const Loader& loader) const { return loader.operand().side == 1 ? shape_.cluster : 1; }
   void load_tma_tiles(const Loader& loader, const Expr& k_tile, const KTileOrigin& origin);
-  std::vector<ThreadCopy> thread_copies(const Loader& loader, const Expr& k_tile, const KTileOrigin& origin) const;
+  std::vector<OperandStages::Copy> copies(const Loader& loader, const Expr& k_tile, const KTileOrigin& origin) const;
   Point corner_of(const Loader& loader, const KTileOrigin& origin) const;
   Expr fails_at(const Loader& loader, const Point& point);
   void store_nans(const Loader& loader, const Expr& index, std::int64_t lanes, const Expr& predicate);

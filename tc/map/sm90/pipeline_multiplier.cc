@@ -1,6 +1,6 @@
 #include "tc/map/sm90/pipeline_multiplier.h"
 
-#include "tc/plan/expressions.h"
+#include "tc/group/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -100,7 +100,7 @@ std::vector<Expr> PipelineMultiplier::transformed(const Pipeline& pipeline, std:
   const std::vector<Expr> values = emitter_.evaluate({&transform, 1}, points)[0];
   const auto padded = [&](std::size_t p) {
     return select(less(points[p].axes.at(product_.k), extent_of(product_.k)), values[p],
-                  identity_for(Reducer::Sum, values[p]->type));
+                  identity_for(ReduceOp::Sum, values[p]->type));
   };
   std::vector<Expr> fragments;
   for (std::size_t p = 0; p < points.size(); p += 2) fragments.push_back(builder_.pack({padded(p), padded(p + 1)}));

@@ -36,7 +36,7 @@ class PipelineMultiplier {
 
   std::int64_t wgmma_k() const { return kWgmmaKBytes / size_of(product_.factor_type()); }
   std::int64_t k_in_tile(const Pipeline& pipeline) const {
-    return std::min(pipeline.shape().tile_k, extent_of(product_.k));
+    return std::min(pipeline.shape().tile_k, extent_of(product_.k).bound());
   }
   void add_products(kernel::StartProducts& batch, const Pipeline& b, const Expr& k_tile, const Supplier& supply) const;
   std::vector<Point> fragment_points(const Pipeline& pipeline, const KTileOrigin& origin) const;

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "tc/group/expressions.h"
 #include "tc/map/common/cost.h"
-#include "tc/plan/expressions.h"
 
 namespace tc::map {
 namespace {
@@ -44,16 +44,19 @@ std::optional<TmaTile> as_tma_tile(const Expr& access, const Expr& inner, const 
   const Layout& layout = tensors[access->id].layout;
   const std::int64_t vector = kVectorBytes / size_of(layout.type);
   Linear rest = Linear::of(flat_index(clamped(access, layout), layout.strides));
-  const std::int64_t pitch = extent_of(outer) == 1 ? round_up(extent_of(inner), vector) : rest.coefficient_of(outer);
-  if (tensors[access->id].by_value || (extent_of(inner) > 1 && rest.coefficient_of(inner) != 1)) return std::nullopt;
+  const std::int64_t pitch =
+      extent_of(outer).fixed() == 1 ? round_up(extent_of(inner).fixed(), vector) : rest.coefficient_of(outer);
+  if (tensors[access->id].by_value || (extent_of(inner).fixed() > 1 && rest.coefficient_of(inner) != 1))
+    return std::nullopt;
   std::erase_if(rest.terms, [&](const Linear::Term& term) { return term.atom == inner || term.atom == outer; });
   const Interval offsets = rest.range();
   const Expr others = rest.to_expr();
   if (!offsets.bounded() || mentions(others, inner) || mentions(others, outer)) return std::nullopt;
   if (access->checked != 0 && rest.terms.empty()) return std::nullopt;
 
-  TmaTile tma_tile{{.start = offsets.low, .extents = {extent_of(inner), extent_of(outer)}, .strides = {1, pitch}},
-                   access};
+  TmaTile tma_tile{
+      {.start = offsets.low, .extents = {extent_of(inner).fixed(), extent_of(outer).fixed()}, .strides = {1, pitch}},
+      access};
   std::int64_t unit = 0;
   for (const Linear::Term& term : rest.terms) unit = std::gcd(unit, term.coefficient);
   if (unit > 0) {

@@ -1,31 +1,9 @@
 #pragma once
 
+#include "tc/map/product/operand_stages.h"
 #include "tc/map/warp/product_tiling.h"
 
 namespace tc::map {
-
-/// This describes one side, M or N, of a block's tile.
-struct Side {
-  /// The block's tile starts at this row or column.
-  Expr origin;
-  /// The order in a staged tile may differ from the order in memory, so that each thread's results are stored well:
-  /// every `inner` x `outer` units of `unit` elements are then transposed.
-  std::int64_t unit = 1, inner = 1, outer = 1;
-  /// This thread's results are at these positions in a staged tile.
-  std::vector<Expr> positions;
-
-  bool is_permuted() const { return inner > 1 && outer > 1; }
-  /// `element_at` returns the row or column at a position. `position_of` returns the position of the one that is
-  /// `offset` from the origin.
-  Expr element_at(const Expr& position) const;
-  Expr position_of(const Expr& offset) const;
-};
-
-/// A block computes this tile of the result.
-struct BlockTile {
-  Expr batch;
-  std::array<Side, 2> sides;
-};
 
 /// A K tile covers K from `number * tile_k` on, and lies in pipeline stage `stage`.
 struct KTile {
@@ -49,19 +27,11 @@ class OperandStream {
   /// Waits until the oldest K tile that was fetched is there for all threads.
   void await_next_k_tile();
 
-  int buffer(std::size_t operand) const { return buffers_[operand].buffer; }
-  Expr index_of(std::size_t operand, const Expr& stage, const Expr& k, const Expr& position) const;
+  const OperandStages& stages(std::size_t operand) const { return stages_[operand]; }
 
  private:
-  /// This thread copies this element, or the vector that starts with it.
-  struct ThreadCopy {
-    Point point;
-    Expr to, needed;
-  };
-
-  std::vector<ThreadCopy> thread_copies(std::size_t number, const KTile& k_tile, std::int64_t lanes,
-                                        bool each_lane) const;
-  void copy_async(std::size_t number, const KTile& k_tile);
+  std::vector<OperandStages::Copy> copies(std::size_t number, const KTile& k_tile, std::int64_t lanes,
+                                          bool each_lane) const;
   std::vector<Write> load_and_transform(std::size_t number, const KTile& k_tile);
 
   Emitter& emitter_;
@@ -70,7 +40,7 @@ class OperandStream {
   const ProductTiling& tiling_;
   const BlockTile& tile_;
   std::int64_t k_tiles_, depth_;
-  std::vector<Array> buffers_;
+  std::vector<OperandStages> stages_;
   /// Each asynchronous copy of an operand moves this many elements; 0 means that it goes through registers.
   std::vector<std::int64_t> copy_lanes_;
   bool waits_ = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tc/map/product/operand_stages.h"
 #include "tc/map/product/product.h"
 
 namespace tc::map {
@@ -27,8 +28,9 @@ struct ProductTiling {
   bool is_staged_k_major(const Operand& operand) const { return operation == TileOperation::Mma && operand.k_major; }
   /// Returns the elements from one line to the next. The padding spreads accesses across lines over the banks.
   std::int64_t pitch(const Operand& operand) const;
-  std::int64_t stage_size(const Operand& operand) const {
-    return pitch(operand) * (is_staged_k_major(operand) ? tile(operand.side) : tile_k);
+  StageLayout stage_layout(const Operand& operand) const {
+    return is_staged_k_major(operand) ? StageLayout{true, tile(operand.side), tile_k, pitch(operand)}
+                                      : StageLayout{false, tile_k, tile(operand.side), pitch(operand)};
   }
 };
 

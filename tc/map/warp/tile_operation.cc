@@ -36,8 +36,8 @@ class RegisterMultiplier final : public Multiplier {
       const Operand& operand = product_.operands[i];
       std::vector<Expr> reads;
       for (const Expr& position : tile.sides[operand.side].positions) {
-        reads.push_back(
-            make_read(kFirstAlias + stream.buffer(i), operand.value->type, {stream.index_of(i, stage, k, position)}));
+        reads.push_back(make_read(kFirstAlias + stream.stages(i).array().buffer, operand.value->type,
+                                  {stream.stages(i).index_of(stage, k, position)}));
       }
       fragments.push_back(emitter_.memory().load(reads));
     }
@@ -94,7 +94,7 @@ class MmaMultiplier final : public Multiplier {
     for (std::int64_t k_block = 0; k_block < tiling_.instruction_k() / (2 * matrix_k()); ++k_block) {
       for (std::size_t r = 0; r < product_.stage.reductions.size(); ++r) {
         const auto [left, right] = product_.factors_of(r);
-        const std::vector<Expr>& running = accumulators.running(r);
+        const std::vector<Expr> running = accumulators.running(r);
         for (std::int64_t row = 0; row < rows; row += 2) {
           for (std::int64_t column = 0; column < columns; column += 2) {
             const std::int64_t upper = row * columns + column;
@@ -120,18 +120,20 @@ class MmaMultiplier final : public Multiplier {
     const Operand& operand = product_.operands[number];
     const auto index_in = [&](const Expr& matrix, const Expr& along_k, const Expr& along_side) {
       const std::array half{matrix % 2, matrix / 2};
-      return stream.index_of(number, stage, k + half[1 - operand.side] * matrix_k() + along_k,
-                             position + half[operand.side] * 8 + along_side);
+      return stream.stages(number).index_of(stage, k + half[1 - operand.side] * matrix_k() + along_k,
+                                            position + half[operand.side] * 8 + along_side);
     };
     kernel::Builder& builder = emitter_.builder();
     if (tiling_.is_staged_k_major(operand))
-      return builder.load_matrices(stream.buffer(number), index_in(lane() / 8, make_index(0), lane() % 8), 4, false);
+      return builder.load_matrices(stream.stages(number).array().buffer,
+                                   index_in(lane() / 8, make_index(0), lane() % 8), 4, false);
     if (type() != Type::Float)
-      return builder.load_matrices(stream.buffer(number), index_in(lane() / 8, lane() % 8, make_index(0)), 4, true);
+      return builder.load_matrices(stream.stages(number).array().buffer,
+                                   index_in(lane() / 8, lane() % 8, make_index(0)), 4, true);
     std::vector<Expr> fragments(4);
     for (int matrix = 0; matrix < 4; ++matrix) {
       const Expr index = index_in(make_index(matrix), lane() % 4, lane() / 4);
-      fragments[matrix] = builder.pack(builder.load(stream.buffer(number), index, 1, make_bool(true)));
+      fragments[matrix] = builder.pack(builder.load(stream.stages(number).array().buffer, index, 1, make_bool(true)));
     }
     return fragments;
   }

@@ -16,10 +16,10 @@ constexpr double kMostCandidates = 3e7;
 
 int random_depth(Random& random) { return random.pick({0, 1, 1, 2, 3}); }
 
-Reducer random_reducer(Random& random, Type type) {
-  if (type == Type::Bool) return random.pick({Reducer::Min, Reducer::Max});
+ReduceOp random_reducer(Random& random, Type type) {
+  if (type == Type::Bool) return random.pick({ReduceOp::Min, ReduceOp::Max});
   return random.pick(
-      {Reducer::Sum, Reducer::Sum, Reducer::Sum, Reducer::Max, Reducer::Max, Reducer::Min, Reducer::Product});
+      {ReduceOp::Sum, ReduceOp::Sum, ReduceOp::Sum, ReduceOp::Max, ReduceOp::Max, ReduceOp::Min, ReduceOp::Product});
 }
 
 Type arithmetic_type_for(Draft& draft) {
@@ -39,14 +39,14 @@ void assign(Draft& draft, Array& target, const std::string& left, const Value& v
 }
 
 /// Adds the reduction, with `term` changed as far as is needed for a result that is exact and depends on every term.
-void reduce(Draft& draft, Array& target, const std::string& left, Reducer reducer, bool resets, Value term,
+void reduce(Draft& draft, Array& target, const std::string& left, ReduceOp reducer, bool resets, Value term,
             const Axes& scope) {
   const auto terms = static_cast<double>(std::max<std::int64_t>(1, points_in(scope)));
-  if (is_floating(target.type) && reducer == Reducer::Sum && target.bound > 4 * kLargestSum) reducer = Reducer::Max;
-  if (reducer == Reducer::Product) {
+  if (is_floating(target.type) && reducer == ReduceOp::Sum && target.bound > 4 * kLargestSum) reducer = ReduceOp::Max;
+  if (reducer == ReduceOp::Product) {
     term = is_floating(target.type) ? Value{fmt::format("{}({} > 0 ? -1 : 1)", name_of(target.type), term.text), 1}
                                     : Value{fmt::format("{}(2 * {} + 1)", name_of(target.type), term.text), INFINITY};
-  } else if (reducer == Reducer::Sum && is_floating(target.type)) {
+  } else if (reducer == ReduceOp::Sum && is_floating(target.type)) {
     term = tamed(draft.random, term, kLargestSum / terms);
     term.bound = term.bound * terms + target.bound;
   }
@@ -54,7 +54,7 @@ void reduce(Draft& draft, Array& target, const std::string& left, Reducer reduce
   draft.write(target, left, fmt::format("{}{}", symbol_of(reducer), resets ? "!" : ""), term.text, scope);
 }
 
-Array& reduce_into_new(Draft& draft, Type type, const Axes& kept, Reducer reducer, const Value& term,
+Array& reduce_into_new(Draft& draft, Type type, const Axes& kept, ReduceOp reducer, const Value& term,
                        const Axes& scope) {
   Array& target = draft.add_tensor(type, kept);
   reduce(draft, target, target.element(), reducer, true, term, scope);
@@ -161,7 +161,7 @@ void add_contraction(Draft& draft) {
       const std::string mask = random_condition(draft, random.pick({scope, left, right}));
       term = {fmt::format("({} ? {} : {}(1))", mask, term.text, name_of(type)), term.bound + 1};
     }
-    const Reducer reducer = random.one_in(5) ? random_reducer(random, type) : Reducer::Sum;
+    const ReduceOp reducer = random.one_in(5) ? random_reducer(random, type) : ReduceOp::Sum;
     reduce_into_new(draft, type, without(scope, reduced), reducer, term, scope);
   }
 }
@@ -202,7 +202,7 @@ void add_convolution(Draft& draft) {
                     source->bound};
   const bool pools = random.one_in(6);
   const Value term = pools ? pixel : product_of(random, type, pixel, full_read(draft, weights, type));
-  reduce_into_new(draft, type, kept, pools ? Reducer::Max : Reducer::Sum, term, scope);
+  reduce_into_new(draft, type, kept, pools ? ReduceOp::Max : ReduceOp::Sum, term, scope);
 }
 
 void add_position_of_extreme(Draft& draft) {
@@ -221,12 +221,12 @@ void add_position_of_extreme(Draft& draft) {
     close_inexact(score);
     value.text = score.element();
   }
-  Array& extreme = reduce_into_new(draft, type, kept, draft.random.pick({Reducer::Min, Reducer::Max}), value, scope);
+  Array& extreme = reduce_into_new(draft, type, kept, draft.random.pick({ReduceOp::Min, ReduceOp::Max}), value, scope);
   extreme.is_read = true;
   if (rounds) close_inexact(extreme);
   const Value position{fmt::format("{} == {} ? {} : {}", value.text, extreme.element(), along.name, along.extent),
                        INFINITY};
-  Array& where = reduce_into_new(draft, Type::Int32, kept, Reducer::Min, position, scope);
+  Array& where = reduce_into_new(draft, Type::Int32, kept, ReduceOp::Min, position, scope);
   if (draft.random.one_in(2)) return;
   const Array& table = draft.add_input(Type::Float, {along});
   where.is_read = true;
@@ -280,7 +280,7 @@ void add_failing_access(Draft& draft) {
   if (random.one_in(3)) {
     Array& target = draft.add_tensor(Type::Float, {row});
     target.is_declared = true;
-    return reduce(draft, target, target.at({subscript}), Reducer::Sum, true, other, scope);
+    return reduce(draft, target, target.at({subscript}), ReduceOp::Sum, true, other, scope);
   }
   Array* table = &draft.add_input(Type::Float, {row});
   if (random.one_in(3)) {
@@ -293,7 +293,7 @@ void add_failing_access(Draft& draft) {
   const std::string guard = draft.add_input(Type::Float, draft.some_of(scope)).element();
   const std::string read = random.one_in(4) ? fmt::format("({} > 2 ? {}({} + 1) : 0)", guard, table->name, along.name)
                                             : table->at({subscript});
-  reduce_into_new(draft, Type::Float, draft.some_of(scope), Reducer::Sum, {read + " + " + other.text, 13}, scope);
+  reduce_into_new(draft, Type::Float, draft.some_of(scope), ReduceOp::Sum, {read + " + " + other.text, 13}, scope);
 }
 
 }  // namespace tc::test

@@ -96,7 +96,7 @@ bool sums_long_products(const Program& program) {
   return std::ranges::any_of(program.statements, [&](const Statement& statement) {
     const int own = std::min(3, count(statement.value));
     factors[statement.target] = std::max(factors[statement.target], own);
-    return own == 3 && statement.reducer == Reducer::Sum && is_floating(statement.value->type);
+    return own == 3 && statement.reducer == ReduceOp::Sum && is_floating(statement.value->type);
   });
 }
 

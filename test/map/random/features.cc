@@ -60,7 +60,7 @@ void note_tensor(const Tensor& tensor, Features& features) {
     note(d > 0 && layout.strides[d - 1] > 0 && layout.strides[d - 1] < layout.strides[d], "transposed");
   }
   features.note(tensor.by_value, "scalar by value");
-  features.note(tensor.accumulator != Reducer::None, "accumulator");
+  features.note(tensor.accumulator != ReduceOp::None, "accumulator");
 }
 
 void note_statement(const Statement& statement, Features& features) {

@@ -3,10 +3,10 @@
 #include "tc/autotuner/search/search_space.h"
 #include "tc/base/error.h"
 #include "tc/core/lower.h"
-#include "tc/core/planning.h"
 #include "tc/kernel/walk.h"
 #include "tc/map/selection.h"
 #include "tc/options/mapping_options.h"
+#include "tc/plan/plan.h"
 
 namespace tc::test {
 namespace {
@@ -90,7 +90,7 @@ Settings affine_mapper(Random& random, const Program&, const Target&) {
 
 /// A mapper that applies to few groups is asked for only where it is not refused.
 Settings where_possible(Settings settings, const KernelSettings& kernel, const Program& program, const Target& target) {
-  const Plan plan = plan_program(program, settings, target);
+  const Plan plan = make_plan(program, settings, target);
   for (int group = 0; group < std::min<std::int64_t>(3, std::ssize(plan.groups)); ++group) {
     if (!settings.overrides.emplace(group, kernel).second) continue;
     try {

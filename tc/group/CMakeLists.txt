@@ -1,0 +1,1 @@
+tc_layer(group USES tc_poly tc_options)

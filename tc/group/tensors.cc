@@ -1,0 +1,27 @@
+#include "tc/group/tensors.h"
+
+#include <fmt/core.h>
+
+#include "tc/base/error.h"
+
+namespace tc {
+
+int Tensors::add(Tensor tensor) {
+  rows_.push_back(std::make_shared<const Tensor>(std::move(tensor)));
+  return static_cast<int>(rows_.size()) - 1;
+}
+
+void Tensors::set_layout(int row, Layout layout) {
+  Tensor changed = *rows_[row];
+  changed.layout = std::move(layout);
+  rows_[row] = std::make_shared<const Tensor>(std::move(changed));
+}
+
+int add_temporary(Tensors& tensors, std::string name, Type type, std::vector<std::int64_t> shape) {
+  double bytes = size_of(type);
+  for (const std::int64_t size : shape) bytes *= static_cast<double>(size);
+  if (bytes > 0x1p56) throw Error(fmt::format("tensor '{}' needs {:.3g} bytes, which no memory holds", name, bytes));
+  return tensors.add({.name = std::move(name), .layout = Layout::dense(type, std::move(shape))});
+}
+
+}  // namespace tc
