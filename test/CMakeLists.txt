@@ -29,7 +29,8 @@ tc_layer_test(poly tc_specialise)
 tc_layer_test(options)
 
 tc_layer_test(plan tc_core)
-target_sources(plan_test PRIVATE map/trial.cc)
+tc_layer_test(group tc_core)
+target_sources(group_test PRIVATE map/trial.cc)
 tc_layer_test(kernel)
 
 # Random programs: map_test runs a few hundred, and random_programs any number.
@@ -46,8 +47,8 @@ add_dependencies(map_test random_programs)
 # What every back end promises; each one's program runs it.
 add_library(back_end_tests OBJECT back_ends/harness.cc back_ends/expressions.cc back_ends/statements.cc
             back_ends/cooperative_blocks.cc back_ends/matrices.cc back_ends/warps.cc back_ends/warpgroups.cc
-            back_ends/tma.cc)
-target_link_libraries(back_end_tests PUBLIC tc_cuda GTest::gmock)
+            back_ends/tma.cc back_ends/combining.cc)
+target_link_libraries(back_end_tests PUBLIC tc_cuda tc_map GTest::gmock)
 target_precompile_headers(back_end_tests REUSE_FROM tc_test_headers)
 tc_layer_test(cuda back_end_tests)
 tc_layer_test(cpu back_end_tests)

@@ -1,4 +1,4 @@
-"""The manual's code, page by page and block by block, in an empty folder that has `examples`.
+"""The manual's code, page by page and block by block, in an empty folder that has `examples` and `calibration`.
 
 A block whose first line is a comment with a file's name becomes that file. A block right after a line
 `<!-- not run: why -->` is left out. Searches are cut to a second.
@@ -62,7 +62,8 @@ def run_cpp(fragment):
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{ROOT}/build/bin:{Path(sys.executable).parent}:{os.environ['PATH']}")
-    Path("examples").symlink_to(ROOT / "examples")
+    for folder in ("examples", "calibration"):
+        Path(folder).symlink_to(ROOT / folder)
     session = {}
     for language, text in blocks_of(page):
         if name := file_named_by(text):

@@ -5,8 +5,9 @@
 #include "tc/autotuner/calibration/fit.h"
 #include "tc/autotuner/job_list.h"
 #include "tc/autotuner/search/build_pool.h"
+#include "tc/autotuner/workers/bench.h"
+#include "tc/autotuner/workers/shared_inputs.h"
 #include "tc/base/error.h"
-#include "tc/base/median.h"
 #include "tc/base/system/files.h"
 #include "tc/base/system/interruption.h"
 #include "tc/cli/arrays.h"
@@ -23,17 +24,17 @@ namespace {
 
 using autotuner::Candidate;
 
-constexpr int kUsualCandidates = 15, kSamples = 3;
+constexpr int kUsualCandidates = 15;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr std::size_t kLongestHeader = 8192;
 constexpr std::array<std::string_view, 1> kFlagsOfAJob{"entry"};
 
-double time_of(const Candidate& candidate, const Job& job, const Placed<const void*>& inputs,
-               const std::shared_ptr<const Device>& device) {
-  const Executable executable(device, candidate.def->list, candidate.def->code);
-  const Placed<void*> outputs = place_outputs(job.arguments, executable);
-  const Memory workspace = executable.allocate_workspace();
-  return median_of(device->time(
-      [&](Stream stream) { executable.run(inputs.addresses, outputs.addresses, workspace.get(), stream); }, kSamples));
+/// The tuner's bench, so that a candidate finds the device's cache cold, as the time formula assumes.
+autotuner::Bench make_bench(const Executable& first, const Job& job) {
+  const Descriptor file = autotuner::make_shared_memory();
+  const Placed<const void*> inputs = place_inputs(*job.def, job.arguments, *first.device());
+  autotuner::share_inputs(file, *first.device(), first.list(), inputs.addresses, nullptr);
+  return {first, autotuner::map_inputs(file.number(), first.list()), /*tolerance=*/1, /*nudge=*/false};
 }
 
 /// Times the defaults, and candidates such as the tuner starts with. Returns their lines.
@@ -49,7 +50,7 @@ std::string record_job(const ListedJob& listed, const std::filesystem::path& fol
   pool.order(MappingOptions());
   for (int seed = 0; seed < (config.max_candidates > 0 ? config.max_candidates : kUsualCandidates); ++seed)
     pool.order_new(seed);
-  const Placed<const void*> inputs = place_inputs(*job.def, job.arguments, *device);
+  std::optional<autotuner::Bench> bench;
   std::string lines;
   while (pool.outstanding() > 0) {
     check_interruption();
@@ -58,8 +59,12 @@ std::string record_job(const ListedJob& listed, const std::filesystem::path& fol
     if (!candidate || candidate->state != Candidate::State::Built) continue;
     // Kernels that share a launch take less than their sum.
     const std::vector<map::Demand>& demands = candidate->point->demands;
-    if (!demands.empty() && demands.size() == candidate->def->list.launches.size())
-      lines += autotuner::timing_line({listed.line, time_of(*candidate, job, inputs, device), demands});
+    if (demands.empty() || demands.size() != candidate->def->list.launches.size()) continue;
+    const Executable executable(device, candidate->def->list, candidate->def->code);
+    if (!bench) bench = make_bench(executable, job);
+    if (!bench->make_room_for(executable)) continue;
+    const double microseconds = bench->time(executable, kInfinity, /*once=*/true);
+    lines += autotuner::timing_line({listed.line, microseconds, demands});
   }
   return lines;
 }

@@ -83,6 +83,26 @@ def test_a_long_name_widens_only_its_own_line(tensorc):
     assert len(tensorc("verify plan.json")) < 200_000
 
 
+@pytest.mark.parametrize(
+    "body, formula",
+    [
+        ("Y(i) = X(i / 2)", "2 * H"),
+        ("Y(i) = X(i - 1) + X(i + 1)", "H - 2"),
+        ("Y(i) = X(H - 1 - i)", "H"),
+        ("Y(i + k) +=! X(i) * W(k)", "K + H - 1"),
+        ("Y(i) = i < H ? X(i) : 0 where i in 0:H + 2 * K", "2 * K + H"),
+        ("T = valid(X, W)  Y = valid(T, W)", "H - 2 * K + 2"),
+        ("Y(i) = X(min(i, 3)) + X(j) where j = i + 0, i in 0:7", "7"),
+    ],
+)
+def test_formulas_follow_inference(tensorc, body, formula):
+    valid = "def valid(float(N) A, float(R) B) -> (C) { C(i) +=! A(i + r) * B(r) }"
+    Path("p.tc").write_text(f"{valid} def f(float(K) W, float(H) X) -> (Y) {{ {body} }}")
+    _, buffers = plan_of(tensorc, "--entry=f X=50 W=5 --device=cpu")
+    assert buffers["Y"]["symbolic_shape"] == [formula]
+    assert buffers["Y"]["shape"] == [eval(formula, {"H": 50, "K": 5})]
+
+
 def test_sizes_are_given_in_those_of_the_signature(tensorc):
     _, buffers = plan_of(tensorc, "--entry=strided X=50 W=5 --device=cpu")
     for name, formula in [("Y", "(H - K) / 2 + 1"), ("Z", "H - K + 1")]:

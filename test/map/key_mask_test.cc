@@ -55,7 +55,7 @@ TEST(KeyMasks, LeaveOutNoTileThatCountsAndSpareNoTestThatMatters) {
     const Expr mask = masks.condition(masks.random.pick({0, 1, 1, 2, 3}));
     SCOPED_TRACE("TC_TEST_SEED=" + std::to_string(seed) + ": " + to_string(mask));
     const std::int64_t rows = masks.random.between(1, 8), keys = masks.random.between(1, 8);
-    const std::int64_t row_count = extent_of(masks.row), key_count = extent_of(masks.key);
+    const std::int64_t row_count = extent_of(masks.row).fixed(), key_count = extent_of(masks.key).fixed();
     // As in a kernel, the tiles are not yet known when the questions are asked.
     const Expr down = make_axis(2, "down", ceil_div(row_count, rows));
     const Expr across = make_axis(3, "across", ceil_div(key_count, keys));
@@ -64,13 +64,13 @@ TEST(KeyMasks, LeaveOutNoTileThatCountsAndSpareNoTestThatMatters) {
     const map::KeyTiles live = map::live_tiles(mask, ranges[0], masks.key, keys);
     const Expr throughout = map::holds_throughout(mask, ranges);
 
-    for (std::int64_t d = 0; d < extent_of(down); ++d) {
+    for (std::int64_t d = 0; d < extent_of(down).fixed(); ++d) {
       std::set<std::int64_t> tiles;
       for (std::int64_t n = 0; n < integer_value(at(live.count(), down, d)).value(); ++n) {
         const std::int64_t tile = integer_value(at(live.nth(make_index(n)), down, d)).value();
-        ASSERT_TRUE(tile >= 0 && tile < extent_of(across) && tiles.insert(tile).second) << tile;
+        ASSERT_TRUE(tile >= 0 && tile < extent_of(across).fixed() && tiles.insert(tile).second) << tile;
       }
-      for (std::int64_t a = 0; a < extent_of(across); ++a) {
+      for (std::int64_t a = 0; a < extent_of(across).fixed(); ++a) {
         const bool is_whole = is_true(at(at(throughout, down, d), across, a));
         whole += is_whole ? 1 : 0;
         skipped += tiles.contains(a) ? 0 : 1;

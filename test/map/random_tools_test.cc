@@ -40,7 +40,7 @@ TEST(Shrinker, KeepsOnlyWhatTheFailureNeeds) {
     return tried.example.source.find("tanh") != std::string::npos && tried.settings.kernel.unroll == 2 &&
            std::ranges::any_of(program.statements, [](const Statement& statement) {
              return statement.value->has_reads &&
-                    std::ranges::any_of(statement.axes, [](const Expr& axis) { return extent_of(axis) >= 13; });
+                    std::ranges::any_of(statement.axes, [](const Expr& axis) { return extent_of(axis).fixed() >= 13; });
            });
   };
   const Case small = shrunk(elaborate_case(), fails, Clock::time_point::max());

@@ -32,8 +32,8 @@ std::int64_t checked_candidates(const std::string& subscripts, std::string_view 
   const Gather gather = invert_write(statement, element, static_cast<int>(axes.size()), budget);
   std::int64_t candidates = 1;
   for (const Expr& candidate : gather.candidates) {
-    EXPECT_GT(extent_of(candidate), 1) << subscripts;
-    candidates *= extent_of(candidate);
+    EXPECT_GT(extent_of(candidate).fixed(), 1) << subscripts;
+    candidates *= extent_of(candidate).fixed();
     axes.push_back(candidate);
   }
   EXPECT_TRUE(std::ranges::all_of(gather.point, is_affine)) << subscripts;

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "tc/base/arithmetic.h"
-#include "tc/program/expr.h"
+#include "tc/program/extent.h"
 
 namespace tc {
 
@@ -46,7 +46,7 @@ inline Scalar value_at(const Expr& expr, const std::vector<std::int64_t>& point)
 inline void for_each_value(std::span<const Expr> axes, std::vector<std::int64_t>& point,
                            const std::function<void()>& action) {
   if (axes.empty()) return action();
-  for (std::int64_t value = 0; value < extent_of(axes[0]); ++value) {
+  for (std::int64_t value = 0; value < extent_of(axes[0]).fixed(); ++value) {
     point.at(axes[0]->id) = value;
     for_each_value(axes.subspan(1), point, action);
   }

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "tc/program/extent.h"
+
 namespace tc::poly {
 namespace {
 

@@ -32,7 +32,7 @@ std::string index_ranges(const Statement& statement) {
   std::vector<std::string> ranges;
   for (const Expr& axis : statement.axes) {
     const std::int64_t low = statement.origin[axis->id];
-    ranges.push_back(fmt::format("{} {}:{}", axis->name, low, low + extent_of(axis)));
+    ranges.push_back(fmt::format("{} {}:{}", axis->name, low, low + extent_of(axis).fixed()));
   }
   return fmt::to_string(fmt::join(ranges, ", "));
 }

@@ -1,7 +1,8 @@
+#include "tc/group/reductions/split_k.h"
+
 #include <gtest/gtest.h>
 
 #include "tc/core/devices.h"
-#include "tc/group/reductions/split_k.h"
 #include "tc/plan/plan.h"
 #include "test/lowering.h"
 #include "test/map/trial.h"
@@ -29,12 +30,14 @@ std::vector<Case> cases() {
       {"ScaledScores", "T(m) max=! 0.3 * U(m,n)", "Z(m) +=! exp(0.3 * U(m,n) - T(m))"},
       {"AnotherFactor", top, "Z(m) +=! exp(U(m,n) - T(m)) * W(m,n)"},
       {"Minimum", bottom, "Z(m) +=! exp(T(m) - -U(m,n))"},
+      {"MaximumOutsideTheExponent", top, "Z(m) +=! exp(U(m,n) - T(m)) * T(m)"},
+      {"Normalised", top, "S(m) +=! exp(U(m,n) - T(m))  Z(m) +=! exp(U(m,n) - T(m)) / S(m) * W(m,n)"},
+      {"Argmax", top, "Z(m) min=! U(m,n) == T(m) ? n : N"},
       {"IndependentSum", top, "Z(m) +=! W(m,n)"},
       {"ExponentOfAnotherValue", top, "Z(m) +=! exp(W(m,n) - T(m))", 2},
       {"WrongSign", top, "Z(m) +=! exp(T(m) - U(m,n))", 2},
       {"NegativeScale", top, "Z(m) +=! exp(-2 * (U(m,n) - T(m)))", 2},
       {"ExponentialPlusAnotherTerm", top, "Z(m) +=! exp(U(m,n) - T(m)) + W(m,n)", 2},
-      {"MaximumOutsideTheExponent", top, "Z(m) +=! exp(U(m,n) - T(m)) * T(m)", 2},
       {"Variance", "T(m) +=! U(m,n)", "Z(m) +=! (U(m,n) - T(m) / N) * (U(m,n) - T(m) / N)", 2},
   };
 }
