@@ -34,9 +34,11 @@ def linear(float(K) X, float(K,N) W, float(N) Bias) -> (Y) {
   Y(n) += Bias(n)
 }
 
+def gelu(float z) -> (y) { y = 0.5 * z * (1 + tanh(0.7978845608 * (z + 0.044715 * z * z * z))) }
+
 def linear_gelu(float(K) X, float(K,N) W, float(N) Bias) -> (Y) {
   Z = linear(X, W, Bias)
-  Y(n) = 0.5 * z * (1 + tanh(0.7978845608 * (z + 0.044715 * z * z * z))) where z = Z(n)
+  Y(n) = gelu(Z(n))
 }
 
 def add_linear(float(N) Residual, float(K) X, float(K,N) W, float(N) Bias) -> (Y) {
@@ -44,9 +46,8 @@ def add_linear(float(N) Residual, float(K) X, float(K,N) W, float(N) Bias) -> (Y
   Y(n) = Residual(n) + Z(n)
 }
 
-# Past is an accumulator: the caller's array, in which this position's key and value are still 0.
-def remember(float(3,H,D) QKV, int64(1) Position, int32 T) -> (float(T,2,H,D) Past) {
-  Past(Position(0), part, h, d) += QKV(part + 1, h, d)
+def remember(inout float(T,2,H,D) Past, float(3,H,D) QKV, int64(1) Position) {
+  Past(Position(0), part, h, d) = QKV(part + 1, h, d)
 }
 
 def attend(float(3,H,D) QKV, float(T,2,H,D) Past, int64(1) Position) -> (Y) {
@@ -96,7 +97,7 @@ class Model:
 
     def block(self, x: torch.Tensor, name: str, past: torch.Tensor) -> torch.Tensor:
         qkv = OPS.linear(self.normalise(x, f"{name}.ln_1"), *self.pair(f"{name}.attn.c_attn")).view(3, self.heads, -1)
-        OPS.remember(qkv, self.position, len(past), outputs=past)
+        OPS.remember(past, qkv, self.position)
         x = OPS.add_linear(x, OPS.attend(qkv, past, self.position).view(-1), *self.pair(f"{name}.attn.c_proj"))
         hidden = OPS.linear_gelu(self.normalise(x, f"{name}.ln_2"), *self.pair(f"{name}.mlp.c_fc"))
         return OPS.add_linear(x, hidden, *self.pair(f"{name}.mlp.c_proj"))

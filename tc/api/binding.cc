@@ -68,11 +68,12 @@ class Placement {
   std::string_view first_;
 };
 
-Argument argument_of(const DLTensor& tensor, std::string_view name, Placement& placement) {
+Argument argument_of(const DLTensor& tensor, const lang::Parameter& parameter, Placement& placement) {
+  const std::string& name = parameter.name;
   Argument argument{layout_of(tensor, name)};
   const Type type = argument.layout.type;
   const DLDevice place = place_of(tensor, name);
-  if (tensor.ndim > 0 || (place != kHost && is_floating(type))) {
+  if (tensor.ndim > 0 || parameter.inout || (place != kHost && is_floating(type))) {
     placement.add(place, name);
     return argument;
   }
@@ -143,20 +144,35 @@ std::size_t BindingHash::operator()(const Binding& binding) const noexcept {
   return hash;
 }
 
-void check_count(const lang::CheckedDef& def, std::span<const lang::Parameter> parameters, std::string_view kind,
+void check_count(const lang::Def& def, std::span<const lang::Declaration> parameters, std::string_view kind,
                  std::size_t given) {
   if (given == parameters.size()) return;
-  throw Error(fmt::format("'{}' has the {} ({}), but got {}", def.name, kind, lang::names_of(parameters), given));
+  std::vector<std::string_view> names;
+  for (const lang::Declaration& parameter : parameters) names.push_back(parameter.name.text);
+  throw Error(fmt::format("'{}' has the {} ({}), but got {}", def.name.text, kind, fmt::join(names, ", "), given));
+}
+
+lang::Actual actual_of(const DLTensor& tensor, std::string_view name) {
+  return {lang::Typing{type_of(tensor.dtype, name)}, tensor.ndim};
+}
+
+std::shared_ptr<const lang::CheckedDef> instantiate(const lang::Entry& entry, Tensors inputs) {
+  if (!entry.def().is_generic()) return entry.instantiate();
+  check_count(entry.def(), entry.def().inputs, "inputs", inputs.size());
+  std::vector<lang::Actual> actuals;
+  for (const DLTensor& input : inputs)
+    actuals.push_back(actual_of(input, entry.def().inputs[actuals.size()].name.text));
+  return entry.instantiate(actuals);
 }
 
 Binding bind(const lang::CheckedDef& def, Tensors inputs, Tensors outputs) {
-  check_count(def, def.inputs, "inputs", inputs.size());
-  if (!outputs.empty()) check_count(def, def.outputs, "outputs", outputs.size());
+  check_count(def.syntax(), def.syntax().inputs, "inputs", inputs.size());
+  if (!outputs.empty()) check_count(def.syntax(), def.syntax().outputs, "outputs", outputs.size());
   Signature signature;
   Placement placement;
   signature.inputs.reserve(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    signature.inputs.push_back(argument_of(inputs[i], def.inputs[i].name, placement));
+    signature.inputs.push_back(argument_of(inputs[i], def.inputs[i], placement));
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = def.outputs[i].name;
@@ -167,7 +183,7 @@ Binding bind(const lang::CheckedDef& def, Tensors inputs, Tensors outputs) {
   return {std::move(signature), placement.place()};
 }
 
-void take_fingerprint(Tensors inputs, Tensors outputs, std::string& bytes) {
+void take_fingerprint(const lang::CheckedDef& def, Tensors inputs, Tensors outputs, std::string& bytes) {
   const auto add = [&](const void* from, std::size_t count) { bytes.append(static_cast<const char*>(from), count); };
   bytes.clear();
   for (const Tensors tensors : {inputs, outputs}) {
@@ -175,8 +191,8 @@ void take_fingerprint(Tensors inputs, Tensors outputs, std::string& bytes) {
       const DLDataType& dtype = tensor.dtype;
       const bool on_host = tensor.device.device_type == kDLCPU || tensor.device.device_type == kDLCUDAHost;
       const bool is_integer = dtype.code == kDLInt || dtype.code == kDLUInt || dtype.code == kDLBool;
-      const bool has_value =
-          tensors.data() == inputs.data() && tensor.ndim == 0 && on_host && is_integer && tensor.data;
+      const bool has_value = tensors.data() == inputs.data() && tensor.ndim == 0 && on_host && is_integer &&
+                             tensor.data && !def.inputs[&tensor - inputs.data()].inout;
       const auto misalignment = static_cast<int>(reinterpret_cast<std::uintptr_t>(address_of(tensor)) % kVectorBytes);
       const std::array<int, 9> head{tensor.device.device_type,
                                     tensor.device.device_id,

@@ -53,15 +53,21 @@ bool same(const Argument& a, const Argument& b);
 std::string describe(const Argument& argument);
 
 /// Throws unless `given` is the number of the def's `parameters`, which are its "inputs" or "outputs".
-void check_count(const lang::CheckedDef& def, std::span<const lang::Parameter> parameters, std::string_view kind,
+void check_count(const lang::Def& def, std::span<const lang::Declaration> parameters, std::string_view kind,
                  std::size_t given);
+
+/// Throws an `Error` with `name` for a type that the language lacks.
+lang::Actual actual_of(const DLTensor& tensor, std::string_view name);
+
+/// The instance that these tensors ask for.
+std::shared_ptr<const lang::CheckedDef> instantiate(const lang::Entry& entry, Tensors inputs);
 
 /// `outputs` may be empty. Throws an `Error` that names the parameter for tensors that no def could take; whether they
 /// suit this one is found when it is compiled.
 Binding bind(const lang::CheckedDef& def, Tensors inputs, Tensors outputs);
 
 /// Sets `bytes` to all that `bind` reads, so that equal bytes mean equal bindings. It is several times quicker.
-void take_fingerprint(Tensors inputs, Tensors outputs, std::string& bytes);
+void take_fingerprint(const lang::CheckedDef& def, Tensors inputs, Tensors outputs, std::string& bytes);
 
 /// Whether it is row-major and aligned.
 bool is_dense(const Layout& layout);

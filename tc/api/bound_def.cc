@@ -57,7 +57,7 @@ void BoundDef::check_inputs(const Binding& binding) const {
 }
 
 void BoundDef::check_outputs(Tensors outputs) const {
-  check_count(*def_, def_->outputs, "outputs", outputs.size());
+  check_count(def_->syntax(), def_->syntax().outputs, "outputs", outputs.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const BufferSlot& slot = executable_->outputs()[i];
     const Layout given = layout_of(outputs[i], slot.name);

@@ -64,14 +64,14 @@ const std::vector<std::string>& Executor::warnings() const { return state_->boun
 
 Executor compile(std::string_view source, std::string_view entry, const std::vector<DLTensor>& inputs,
                  const CompileConfig& config) {
-  const auto def = lang::check(lang::parse(source, config.file_name), entry);
+  const auto def = api::instantiate(lang::Entry(lang::parse(source, config.file_name), entry), inputs);
   const api::Binding binding = api::bind(*def, inputs, config.outputs);
   return Executor(api::BoundDef::compile(def, binding, config.device, config.options, config.cache));
 }
 
 Executor tune(std::string_view source, std::string_view entry, const std::vector<DLTensor>& inputs,
               const TuningBudget& budget, const CompileConfig& config, void* stream) {
-  const auto def = lang::check(lang::parse(source, config.file_name), entry);
+  const auto def = api::instantiate(lang::Entry(lang::parse(source, config.file_name), entry), inputs);
   const api::Binding binding = api::bind(*def, inputs, config.outputs);
   const TuneResult result =
       tune(*def, binding.signature, api::device_for(binding, config.device), api::addresses_of(inputs),

@@ -16,6 +16,7 @@
 // strides mean row-major. A scalar is a tensor of rank 0. One that is an integer or a bool must lie on the host, and
 // its value is compiled in. A floating one may lie on the host even when the others are on a GPU. A tensor of one
 // element, input or output, may lie at any multiple of its size, wherever the one lay that it was compiled for.
+// An inout is given among the inputs, and is an array even at rank 0.
 //
 // Everything here reports failure by throwing `tc::Error`.
 namespace tc {
@@ -98,6 +99,7 @@ class Executor {
 };
 
 /// Compiles the def `entry`, or finds it in the cache. `entry` may be empty if `source` has one def.
+/// A generic def is compiled for the tensors' types and ranks; "f<U=float>" states a type that none of them gives.
 /// Of the tensors' data, only integer and bool scalars are read.
 Executor compile(std::string_view source, std::string_view entry, const std::vector<DLTensor>& inputs,
                  const CompileConfig& config = {});

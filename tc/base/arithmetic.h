@@ -11,7 +11,10 @@ namespace tc {
 
 Scalar convert(const Scalar& value, Type type);
 
-/// `Negate` or `Not`.
+/// The value of `type`, which has the same size, with the same bits.
+Scalar bitcast(const Scalar& value, Type type);
+
+/// Any operation from `Negate` to `Not`.
 Scalar apply(Op op, const Scalar& operand);
 
 /// Any operation from `Add` to `Or`.

@@ -41,6 +41,7 @@ T call_on(Builtin builtin, T a, T b, T c, T d) {
     case Builtin::Log1p: return std::log1p(a);
     case Builtin::Log2: return std::log2(a);
     case Builtin::Logb: return std::logb(a);
+    case Builtin::Rint: return std::nearbyint(a);
     case Builtin::Round: return std::round(a);
     case Builtin::Sin: return std::sin(a);
     case Builtin::Sinh: return std::sinh(a);
@@ -86,8 +87,11 @@ T call_on(Builtin builtin, T a, T b, T c, T d) {
     case Builtin::FastExp2: return std::exp2(a);
     case Builtin::FastReciprocal: return 1 / a;
     case Builtin::FastTanh: return std::tanh(a);
+    case Builtin::Sigmoid:
+    case Builtin::Softplus:
+    case Builtin::Random: break;
   }
-  internal_error("no such builtin");
+  internal_error("a builtin that should have been written out");
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
@@ -50,6 +51,17 @@ inline std::int64_t truncate(Type type, double x) {
   }
 }
 
+/// The count of a shift is taken modulo 64, so that of a narrower type must be reduced first.
+template <Op kOp, std::integral T>
+T compute_bits(T a, T b) {
+  if constexpr (kOp == Op::BitNot) return ~a;
+  if constexpr (kOp == Op::Popcount) return std::popcount(static_cast<std::uint64_t>(a));
+  if constexpr (kOp == Op::BitAnd) return a & b;
+  if constexpr (kOp == Op::BitOr) return a | b;
+  if constexpr (kOp == Op::BitXor) return a ^ b;
+  return kOp == Op::ShiftLeft ? a << (b & 63) : a >> (b & 63);
+}
+
 /// An operation from `Negate` to `Or`, on `int64_t`, `uint64_t`, `float` or `double`. The unary ones ignore `b`, a
 /// condition comes out as 0 or 1, and the result for a narrower integer type has yet to be wrapped.
 template <Op kOp, class T>
@@ -59,6 +71,8 @@ T compute(T a, T b) {
   const auto x = static_cast<Wrapping>(a);
   const auto y = static_cast<Wrapping>(b);
   if constexpr (kOp == Op::Negate) return static_cast<T>(-x);
+  if constexpr (is_on_bits(kOp) && kInteger) return compute_bits<kOp>(a, b);
+  if constexpr (is_on_bits(kOp) && !kInteger) return 0;
   if constexpr (kOp == Op::Not) return a == 0;
   if constexpr (kOp == Op::Add) return static_cast<T>(x + y);
   if constexpr (kOp == Op::Subtract) return static_cast<T>(x - y);

@@ -1,5 +1,6 @@
 #include "tc/base/operators.h"
 
+#include <algorithm>
 #include <array>
 
 #include "tc/base/error.h"
@@ -49,6 +50,7 @@ constexpr auto kBuiltins = std::to_array<BuiltinFacts>({
     {"normcdf", 1},
     {"normcdfinv", 1},
     {"rcbrt", 1},
+    {"rint", 1},
     {"round", 1},
     {"rsqrt", 1},
     {"sin", 1},
@@ -81,8 +83,11 @@ constexpr auto kBuiltins = std::to_array<BuiltinFacts>({
     {"fast_exp2", 1},
     {"fast_reciprocal", 1},
     {"fast_tanh", 1},
+    {"sigmoid", 1},
+    {"softplus", 1},
+    {"random", 5},
 });
-static_assert(kBuiltins.size() == static_cast<int>(Builtin::FastTanh) + 1);
+static_assert(kBuiltins.size() == static_cast<int>(Builtin::Random) + 1);
 
 }  // namespace
 
@@ -91,10 +96,35 @@ std::string_view name_of(Builtin builtin) { return kBuiltins[static_cast<int>(bu
 int operand_count(Builtin builtin) { return kBuiltins[static_cast<int>(builtin)].operands; }
 
 std::optional<Builtin> builtin_named(std::string_view name) {
-  for (int i = 0; i < static_cast<int>(Builtin::FastExp2); ++i) {
-    if (kBuiltins[i].name == name) return static_cast<Builtin>(i);
+  const auto* const found = std::ranges::find(kBuiltins, name, &BuiltinFacts::name);
+  const auto builtin = static_cast<Builtin>(found - kBuiltins.begin());
+  const bool is_hidden = builtin >= Builtin::FastExp2 && builtin <= Builtin::FastTanh;
+  return found == kBuiltins.end() || is_hidden ? std::nullopt : std::optional(builtin);
+}
+
+int precedence::of(Op op) {
+  switch (op) {
+    case Op::Select: return 0;
+    case Op::Or: return 1;
+    case Op::And: return 2;
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+    case Op::NotEqual: return kComparison;
+    case Op::BitOr: return 4;
+    case Op::BitAnd: return 5;
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return 6;
+    case Op::Add:
+    case Op::Subtract: return 7;
+    case Op::Multiply:
+    case Op::Divide:
+    case Op::Modulo: return 8;
+    case Op::Negate:
+    case Op::BitNot:
+    case Op::Not: return kUnary;
+    default: return kPrimary;
   }
-  return std::nullopt;
 }
 
 std::string_view symbol_of(Op op) {
@@ -108,6 +138,14 @@ std::string_view symbol_of(Op op) {
     case Op::Modulo: return "%";
     case Op::Min: return "min";
     case Op::Max: return "max";
+    case Op::BitNot: return "~";
+    case Op::Popcount: return "popcount";
+    case Op::BitAnd: return "&";
+    case Op::BitOr: return "|";
+    case Op::BitXor: return "xor";
+    case Op::ShiftLeft: return "<<";
+    case Op::ShiftRight: return ">>";
+    case Op::Bitcast: return "bitcast";
     case Op::Less: return "<";
     case Op::LessEqual: return "<=";
     case Op::Equal: return "==";

@@ -8,14 +8,17 @@ namespace tc {
 
 /// What an expression computes. Every operation is total, and means what `docs/language.md` says.
 ///
-/// The operands of an operation have one type, which is never a 16-bit float: those are only read, cast and selected.
+/// The operands of an operation have one type, which is never a narrow float: those are only read, cast and selected.
 /// Conversions are explicit. Bool takes only `Cast`, `Not`, `Min`, `Max`, the comparisons, `And`, `Or` and `Select`.
 enum class Op : std::uint8_t {
   Constant,
   Variable,
-  Read,  ///< Operands: the subscripts, of type `Index`.
-  Cast,  ///< To and from `Index` as to and from `int64`.
+  Read,     ///< Operands: the subscripts, of type `Index`.
+  Cast,     ///< To and from `Index` as to and from `int64`.
+  Bitcast,  ///< Between types of one size, other than bool and `Index`.
   Negate,
+  BitNot,    ///< The operations on bits take integers other than `Index`.
+  Popcount,  ///< Of a `uint32` or `uint64`, in that type.
   Not,
   Add,
   Subtract,
@@ -24,6 +27,11 @@ enum class Op : std::uint8_t {
   Modulo,  ///< Has the sign of the divisor; for integers `x % 0` is 0.
   Min,     ///< NaN if either operand is.
   Max,
+  BitAnd,
+  BitOr,
+  BitXor,
+  ShiftLeft,   ///< In 32 or 64 bits, by the count modulo that width.
+  ShiftRight,  ///< Likewise.
   Less,
   LessEqual,
   Equal,
@@ -33,6 +41,17 @@ enum class Op : std::uint8_t {
   Select,  ///< Operands: condition, value if true, value if false. Guards the reads of both values.
   Call,    ///< A builtin, on `float` or `double`.
 };
+
+constexpr bool is_shift(Op op) { return op == Op::ShiftLeft || op == Op::ShiftRight; }
+constexpr bool is_on_bits(Op op) {
+  return op == Op::BitNot || op == Op::Popcount || (op >= Op::BitAnd && op <= Op::ShiftRight);
+}
+
+/// How tightly the language's operators bind, from 0 for `?:` to `kPrimary` for what is written as a call.
+namespace precedence {
+constexpr int kComparison = 3, kUnary = 9, kPrimary = 10;
+int of(Op op);
+}  // namespace precedence
 
 /// How a statement combines values that go to one element. `None` is plain assignment.
 enum class ReduceOp : std::uint8_t { None, Sum, Product, Min, Max };
@@ -73,6 +92,7 @@ enum class Builtin : std::uint8_t {
   Normcdf,
   Normcdfinv,
   Rcbrt,
+  Rint,
   Round,
   Rsqrt,
   Sin,
@@ -106,6 +126,10 @@ enum class Builtin : std::uint8_t {
   FastExp2,        ///< To 2 units in the last place, with subnormal results as 0.
   FastReciprocal,  ///< To 1 unit in the last place, with subnormal operands and results as 0.
   FastTanh,        ///< To 1 part in 2,048.
+  // No back end meets the rest. A program has the first two written out, and a finished kernel the last.
+  Sigmoid,
+  Softplus,
+  Random,  ///< A `float` of five `Index`: the seed, and the coordinates from the last to the first.
 };
 
 std::string_view name_of(Builtin builtin);

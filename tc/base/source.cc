@@ -109,15 +109,22 @@ Source::Source(std::string_view bytes, std::string name) : name_(std::move(name)
   text_ = decode_text(bytes);
 }
 
-void Source::fail(Span span, std::string_view message, std::string_view help) const {
+std::string Source::point_at(Span span, std::string_view kind, std::string_view message) const {
   const std::string_view before = text().substr(0, span.offset);
   const std::size_t start = before.find_last_of("\r\n") + 1;
   const std::string_view line = text().substr(start, text().find_first_of("\r\n", span.offset) - start);
   const std::size_t column = count_characters(before.substr(start));
   const std::size_t width = count_characters(line.substr(span.offset - start, span.length));
-  throw SourceError(fmt::format("{}:{}:{}: error: {}\n{}{}{}", name_, count_line_ends(before) + 1, column + 1,
-                                shortened(message), excerpt(line, column, width),
-                                help.empty() ? "" : "\nhelp: ", shortened(help)));
+  return fmt::format("{}:{}:{}: {}: {}\n{}", name_, count_line_ends(before) + 1, column + 1, kind, shortened(message),
+                     excerpt(line, column, width));
+}
+
+void Source::fail(Span span, std::string_view message, std::string_view help) const {
+  throw SourceError(point_at(span, "error", message) + (help.empty() ? "" : "\nhelp: ") + shortened(help));
+}
+
+void Source::add_note(const SourceError& error, Span span, std::string_view note) const {
+  throw SourceError(fmt::format("{}\n{}", error.what(), point_at(span, "note", note)));
 }
 
 }  // namespace tc

@@ -34,8 +34,12 @@ class Source {
 
   /// Throws a `SourceError` that points at `span`. `help` says what to do about it.
   [[noreturn]] void fail(Span span, std::string_view message, std::string_view help = {}) const;
+  /// Throws `error` again, with a note that points at `span`.
+  [[noreturn]] void add_note(const SourceError& error, Span span, std::string_view note) const;
 
  private:
+  std::string point_at(Span span, std::string_view kind, std::string_view message) const;
+
   std::string name_;
   std::string text_;
 };

@@ -41,6 +41,33 @@ static inline unsigned short tc_to_half(float x) {
   return (unsigned short)((bits >> 16 & 0x8000) | (magnitude < 0x47800000 ? finite : special));
 }
 
+static inline float tc_from_float8_e5m2(unsigned char x) { return tc_from_half((unsigned short)(x << 8)); }
+
+static inline float tc_from_float8_e4m3(unsigned char x) {
+  const unsigned magnitude = x & 0x7fu;
+  return 256 * tc_from_half((unsigned short)((x & 0x80u) << 8 | (magnitude == 0x7f ? 0x7e00 : magnitude << 7)));
+}
+
+// Rounds to a format with so many bits after the point, and with that bias and largest value.
+static inline unsigned char tc_to_float8(float x, unsigned digits, unsigned bias, float largest) {
+  const float size = __builtin_fabsf(x) < largest ? __builtin_fabsf(x) : largest;
+  const unsigned bits = tc_bits_of_float(size), dropped = 23 - digits;
+  // The last place of this number is that of a subnormal, so the addition does the rounding.
+  const unsigned anchor = (128 + dropped - bias) << 23;
+  const unsigned subnormal = tc_bits_of_float(size + tc_float_of_bits(anchor)) - anchor;
+  const unsigned normal = (bits - ((127 - bias) << 23) + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+  const unsigned sign = tc_bits_of_float(x) >> 24 & 0x80;
+  return (unsigned char)(x != x ? 0x7f : sign | (bits < (128 - bias) << 23 ? subnormal : normal));
+}
+
+static inline unsigned char tc_to_float8_e4m3(float x) { return tc_to_float8(x, 3, 7, 448); }
+
+static inline unsigned char tc_to_float8_e5m2(float x) { return tc_to_float8(x, 2, 15, 57344); }
+
+static inline unsigned tc_popcount_uint32(unsigned x) { return (unsigned)__builtin_popcount(x); }
+
+static inline unsigned long long tc_popcount_uint64(unsigned long long x) { return (unsigned)__builtin_popcountll(x); }
+
 // sin(pi * x + quarters * pi / 2), for x >= 0. Every step of the reduction is exact.
 static inline double tc_sin_of_turns(double x, int quarters) {
   if (!__builtin_isfinite(x)) return x - x;

@@ -38,6 +38,7 @@ const char* compiler_version() {
 std::uint32_t dlpack_code_of(Type type) {
   if (type == Type::Bool) return 6;
   if (type == Type::BFloat16) return 4;
+  if (is_8_bit_float(type)) return type == Type::Float8E4M3 ? 10 : 12;
   if (is_floating(type)) return 2;
   return is_unsigned(type) ? 1 : 0;
 }

@@ -95,6 +95,7 @@ void write(const BufferSlot& slot, BufferProto& proto) {
   write({slot.layout, slot.by_value}, *proto.mutable_tensor());
   proto.set_accumulator(static_cast<BufferProto::Accumulator>(slot.accumulator));
   if (slot.workspace_offset >= 0) proto.set_workspace_offset(slot.workspace_offset);
+  if (slot.inout) proto.set_inout(true);
 }
 
 BufferSlot read(const BufferProto& proto) {
@@ -103,7 +104,8 @@ BufferSlot read(const BufferProto& proto) {
           .layout = read(proto.tensor()).layout,
           .by_value = proto.tensor().by_value(),
           .accumulator = static_cast<ReduceOp>(proto.accumulator()),
-          .workspace_offset = proto.has_workspace_offset() ? static_cast<std::int64_t>(proto.workspace_offset()) : -1};
+          .workspace_offset = proto.has_workspace_offset() ? static_cast<std::int64_t>(proto.workspace_offset()) : -1,
+          .inout = proto.inout()};
 }
 
 void write(const TensorMap& map, TensorMapProto& proto) {

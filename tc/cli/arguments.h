@@ -23,7 +23,10 @@ struct Arguments {
 
 enum class Shapes { Refused, Accepted };
 
-/// Reads the files. Throws an `Error` that names the parameter unless the arguments suit the def.
-Arguments read_arguments(const lang::CheckedDef& def, std::span<const std::string> words, Shapes shapes);
+/// Reads the files, and returns the instance that the arguments ask for. Throws an `Error` that names the parameter
+/// unless they suit it.
+std::pair<std::shared_ptr<const lang::CheckedDef>, Arguments> read_arguments(const lang::Entry& entry,
+                                                                             std::span<const std::string> words,
+                                                                             Shapes shapes);
 
 }  // namespace tc::cli

@@ -52,15 +52,17 @@ void upload(const Device& device, void* address, const std::string& bytes) {
 }
 
 std::string file_content(const Device& device, const BufferSlot& slot, const void* address) {
-  std::string content = npy_header(slot.layout);
-  const std::int64_t start = std::ssize(content), bytes = slot.layout.elements() * size_of(slot.layout.type);
   try {
-    content.resize(start + bytes);
+    HostArray array{slot.layout, {}};
+    const std::string header = npy_header(Layout::dense(slot.layout.type, slot.layout.shape));
+    const std::size_t bytes = slot.layout.elements() * size_of(slot.layout.type);
+    array.bytes.reserve(header.size() + bytes);
+    array.bytes.resize(bytes);
+    if (!array.bytes.empty()) device.download(array.bytes.data(), address, std::ssize(array.bytes), nullptr);
+    return std::move(to_row_major(std::move(array)).bytes.insert(0, header));
   } catch (const std::bad_alloc&) {
     throw Error(fmt::format("'{}' does not fit in the host's memory", slot.name));
   }
-  if (bytes > 0) device.download(&content[start], address, bytes, nullptr);
-  return content;
 }
 
 }  // namespace
@@ -72,7 +74,7 @@ Placed<const void*> place_inputs(const lang::CheckedDef& def, const Arguments& a
   for (std::size_t i = 0; i < arguments.inputs.size(); ++i) {
     const Layout& layout = arguments.signature.inputs[i].layout;
     const std::optional<std::string>& bytes = arguments.inputs[i];
-    if (layout.rank() == 0) {
+    if (def.inputs[i].is_scalar()) {
       placed.addresses.push_back(bytes->data());
       continue;
     }
@@ -113,11 +115,17 @@ Placed<void*> place_outputs(const Arguments& arguments, const Executable& execut
   return placed;
 }
 
-void save_outputs(const Executable& executable, const Placed<void*>& outputs, std::span<const std::string> paths) {
+void save_results(const Executable& executable, const Placed<const void*>& inputs, const Placed<void*>& outputs,
+                  std::span<const std::string> paths) {
+  std::vector<const void*> addresses = inputs.addresses;
+  addresses.insert(addresses.end(), outputs.addresses.begin(), outputs.addresses.end());
   // No file gets its name before all are complete.
   std::list<PendingFile> files;
-  for (std::size_t i = 0; i < paths.size(); ++i)
-    files.emplace_back(paths[i], file_content(*executable.device(), executable.outputs()[i], outputs.addresses[i]));
+  for (std::size_t row = 0; row < addresses.size(); ++row) {
+    const BufferSlot& slot = executable.list().buffers[row];
+    if (slot.is_result())
+      files.emplace_back(paths[files.size()], file_content(*executable.device(), slot, addresses[row]));
+  }
   for (PendingFile& file : files) file.commit();
 }
 

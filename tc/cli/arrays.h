@@ -23,7 +23,8 @@ Placed<const void*> place_inputs(const lang::CheckedDef& def, const Arguments& a
 /// An accumulator starts from the array that was given, or else from its identity.
 Placed<void*> place_outputs(const Arguments& arguments, const Executable& executable);
 
-/// Writes each output to its path as a .npy file, or if that fails, none.
-void save_outputs(const Executable& executable, const Placed<void*>& outputs, std::span<const std::string> paths);
+/// Writes each inout and then each output to its path as a .npy file, or if that fails, none.
+void save_results(const Executable& executable, const Placed<const void*>& inputs, const Placed<void*>& outputs,
+                  std::span<const std::string> paths);
 
 }  // namespace tc::cli

@@ -27,7 +27,7 @@ using autotuner::Candidate;
 constexpr int kUsualCandidates = 15;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr std::size_t kLongestHeader = 8192;
-constexpr std::array<std::string_view, 1> kFlagsOfAJob{"entry"};
+constexpr std::array<std::string_view, 2> kFlagsOfAJob{"entry", "types"};
 
 /// The tuner's bench, so that a candidate finds the device's cache cold, as the time formula assumes.
 autotuner::Bench make_bench(const Executable& first, const Job& job) {

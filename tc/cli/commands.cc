@@ -44,7 +44,7 @@ class Call {
 
   report::Arrays arrays() const { return {inputs_.addresses, outputs_.addresses, workspace_.get()}; }
   const Executable& executable() const { return *executable_; }
-  const Placed<void*>& outputs() const { return outputs_; }
+  void save(std::span<const std::string> paths) const { save_results(*executable_, inputs_, outputs_, paths); }
 
  private:
   std::shared_ptr<const Executable> executable_;
@@ -93,8 +93,11 @@ void run_command(std::span<const std::string> words) {
   if (FLAGS_out.empty()) throw UsageError("--out=DIR is missing");
   const Job job = read_job(words, Shapes::Refused);
   std::vector<std::string> paths;
-  for (const lang::Parameter& output : job.def->outputs) {
-    paths.push_back(fmt::format("{}/{}.npy", FLAGS_out, output.name));
+  std::vector<lang::Parameter> results;
+  std::ranges::copy_if(job.def->inputs, std::back_inserter(results), &lang::Parameter::inout);
+  std::ranges::copy(job.def->outputs, std::back_inserter(results));
+  for (const lang::Parameter& result : results) {
+    paths.push_back(fmt::format("{}/{}.npy", FLAGS_out, result.name));
     check_is_no_input(paths.back(), job.files);
     check_is_own(paths.back(), "run", kStartBytes, has_own_npy_header);
   }
@@ -106,7 +109,7 @@ void run_command(std::span<const std::string> words) {
                      output.name));
   }
   prepare_out_directory();
-  save_outputs(call.executable(), call.outputs(), paths);
+  call.save(paths);
 }
 
 void bench_command(std::span<const std::string> words) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 DEFINE_string(entry, "", "the def, if the file has several");
+DEFINE_string(types, "", "types of a generic def that no file gives, as in T=bfloat16,U=float");
 DEFINE_string(device, "", "cuda, cuda:N, cpu or emulator (default: the GPU if there is one)");
 DEFINE_string(target, "", "a GPU, such as sm_90, to emulate, explain or export for; it need not be present");
 DEFINE_string(options, "", "a preset's name or a file of mapping options (default: tuned ones if there are any)");

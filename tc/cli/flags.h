@@ -9,6 +9,7 @@
 #include <vector>
 
 DECLARE_string(entry);
+DECLARE_string(types);
 DECLARE_string(device);
 DECLARE_string(target);
 DECLARE_string(options);

@@ -32,7 +32,7 @@ void grad_command(std::span<const std::string> words) {
   if (words.empty()) throw UsageError("the program's file is missing");
   if (words.size() > 1)
     throw UsageError(fmt::format("'{}' is one word too many: a gradient needs no shapes", words[1]));
-  const auto def = read_def(words[0]);
+  const auto def = read_entry(words[0]).instantiate();
   fmt::print("{}", gradient::differentiate(*def, {names_in(FLAGS_wrt), names_in(FLAGS_of), FLAGS_save}).source);
 }
 

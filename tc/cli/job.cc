@@ -8,8 +8,9 @@
 
 namespace tc::cli {
 
-std::shared_ptr<const lang::CheckedDef> read_def(const std::string& path) {
-  return lang::check(lang::parse(read_file(path, kMaxSourceBytes + 1), path), FLAGS_entry);
+lang::Entry read_entry(const std::string& path) {
+  return lang::Entry(lang::parse(read_file(path, kMaxSourceBytes + 1), path),
+                     FLAGS_types.empty() ? FLAGS_entry : fmt::format("{}<{}>", FLAGS_entry, FLAGS_types));
 }
 
 Job read_job(std::span<const std::string> words, Shapes shapes) {
@@ -18,8 +19,7 @@ Job read_job(std::span<const std::string> words, Shapes shapes) {
     if (word.find('=') == std::string::npos) throw UsageError(fmt::format("'{}' is not of the form NAME=VALUE", word));
   }
   Job job;
-  job.def = read_def(words[0]);
-  job.arguments = read_arguments(*job.def, words.subspan(1), shapes);
+  std::tie(job.def, job.arguments) = read_arguments(read_entry(words[0]), words.subspan(1), shapes);
   if (!FLAGS_options.empty()) job.options = MappingOptions::fromPresetOrFile(FLAGS_options);
   if (!FLAGS_cache.empty()) job.cache = CacheChoice::file(FLAGS_cache);
   job.cache.cache_only = FLAGS_cache_only;

@@ -22,7 +22,7 @@ struct Job {
 };
 
 /// The def that the flags choose from the program in that file.
-std::shared_ptr<const lang::CheckedDef> read_def(const std::string& path);
+lang::Entry read_entry(const std::string& path);
 
 /// From the program's path, the words NAME=VALUE and the flags.
 Job read_job(std::span<const std::string> words, Shapes shapes);

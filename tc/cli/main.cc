@@ -31,7 +31,7 @@ struct Command {
 
   std::vector<std::string_view> flags() const {
     std::vector<std::string_view> all = own_flags;
-    if (own_usage == nullptr) all.insert(all.end(), {"entry", "device", "target", "options", "cache"});
+    if (own_usage == nullptr) all.insert(all.end(), {"entry", "types", "device", "target", "options", "cache"});
     return all;
   }
 };
@@ -44,7 +44,7 @@ const std::vector<Command> kCommands{
     {"grad",
      "Prints the def that computes a def's gradients.",
      grad_command,
-     {"entry", "wrt", "of", "save"},
+     {"entry", "types", "wrt", "of", "save"},
      grad_usage},
     {"explain", "Tells what kernels a def becomes, and why.", explain_command, {"stage", "json", "html", "cache-only"}},
     {"verify", "Checks a plan that explain gave as JSON.", verify_command, {"json"}, verify_usage},

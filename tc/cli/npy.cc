@@ -22,9 +22,9 @@ constexpr std::string_view kOwnEnding = "),  }";
 /// NumPy's own.
 constexpr std::size_t kMaxRank = 64;
 
-/// By `Type`. NumPy has no bfloat16, so its users save that as two raw bytes.
-constexpr std::array<std::string_view, 13> kTypeCodes{"b1", "i1", "i2", "i4", "i8", "u1", "u2",
-                                                      "u4", "u8", "f2", "V2", "f4", "f8"};
+/// By `Type`. NumPy has no bfloat16 and no 8-bit floats, so its users save those as raw bytes.
+constexpr std::array<std::string_view, 15> kTypeCodes{"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4",
+                                                      "u8", "V1", "V1", "f2", "V2", "f4", "f8"};
 
 struct Header {
   Type type = Type::Float;
@@ -105,7 +105,7 @@ class HeaderParser {
     if (accept("[")) throw Error("it holds records, not numbers");
     const std::string_view text = parse_string();
     const std::string_view code = text.substr(text.find_first_of("<>|=") == 0 ? 1 : 0);
-    const auto* const found = std::ranges::find(kTypeCodes, code);
+    const auto* const found = std::ranges::find(kTypeCodes, code == "f1" ? "V1" : code);  // as ml_dtypes has it
     if (found == kTypeCodes.end()) throw Error(fmt::format("the language has no type for its dtype '{:.20}'", text));
     header_.type = static_cast<Type>(found - kTypeCodes.begin());
     header_.big_endian = text.starts_with('>');

@@ -17,6 +17,7 @@ struct HostArray {
 std::size_t npy_length(std::string_view start);
 
 /// The array in a file's content. Throws an `Error` that says what is wrong with it; the caller knows its name.
+/// A file does not tell the 8-bit floats apart, so it gives `float8_e4m3` for both.
 HostArray parse_npy(std::string content);
 
 /// What comes before the elements of a row-major array.

@@ -27,7 +27,7 @@
 namespace tc::cli {
 namespace {
 
-constexpr std::array<std::string_view, 4> kFlagsOfAJob{"entry", "options", "seconds", "candidates"};
+constexpr std::array<std::string_view, 5> kFlagsOfAJob{"entry", "types", "options", "seconds", "candidates"};
 
 int terminal_columns() {
   constexpr int kUsual = 80;

@@ -29,6 +29,8 @@ CExpressionPrinter::CExpressionPrinter(std::string_view qualifiers) : qualifiers
                                       {Type::UInt16, "unsigned short"},
                                       {Type::UInt32, "unsigned"},
                                       {Type::UInt64, "unsigned long long"},
+                                      {Type::Float8E4M3, "unsigned char"},
+                                      {Type::Float8E5M2, "unsigned char"},
                                       {Type::Half, "unsigned short"},
                                       {Type::BFloat16, "unsigned short"}}) {
     helpers_.define(type_name(type), fmt::format("typedef {} {};", meaning, type_name(type)));
@@ -77,7 +79,7 @@ auto CExpressionPrinter::helper_call(std::string_view name, std::string_view bod
 auto CExpressionPrinter::constant(const Scalar& value) -> Code {
   const Type type = held_type(value.type, {value.integer, value.integer});
   if (type == Type::Bool) return {value.integer != 0 ? "true" : "false", kPrimary, type};
-  if (is_16_bit_float(type)) {
+  if (is_narrow_float(type)) {
     std::uint16_t bits = 0;
     store_scalar(value, &bits);
     return {fmt::format("({}){:#06x}", type_name(type), bits), kUnary, type};
@@ -116,12 +118,38 @@ auto CExpressionPrinter::cast(const Expr& expr) -> Code {
   const Type type = held_type(expr->type, expr->range);
   Code operand = code(expr[0]);
   if (operand.type == type) return operand;
-  if (is_16_bit_float(operand.type))
+  if (is_narrow_float(operand.type))
     operand = function_call("tc_from_" + type_name(operand.type), {operand}, Type::Float);
-  if (is_16_bit_float(type)) return function_call("tc_to_" + type_name(type), {convert(operand, Type::Float)}, type);
+  if (is_narrow_float(type)) return function_call("tc_to_" + type_name(type), {convert(operand, Type::Float)}, type);
   if (type == Type::Bool) return infix(operand, "!=", {"0"}, kComparison, type);
   if (is_floating(operand.type) && !is_floating(type)) return saturate(operand, type);
   return is_floating(type) ? convert(operand, type) : wrapped(operand, type);
+}
+
+auto CExpressionPrinter::bitcast(const Code& operand, Type type) -> Code {
+  const std::string from = type_name(operand.type), to = type_name(type);
+  const std::string function = fmt::format("tc_{}_as_{}", from, to);
+  helpers_.define(function, fmt::format("{0} {2} {3}({1} x) {{\n  union {{ {1} from; {2} to; }} bits = {{x}};\n"
+                                        "  return bits.to;\n}}",
+                                        qualifiers_, from, to, function));
+  return function_call(function, {operand}, type);
+}
+
+auto CExpressionPrinter::on_bits(const Expr& expr, const std::vector<Code>& operands) -> Code {
+  const Op op = expr->op;
+  const Type type = expr->type, working = unsigned_type_for(type);
+  if (op == Op::Popcount) return function_call("tc_popcount_" + type_name(type), operands, type);
+  if (op == Op::BitNot) return wrapped({'~' + convert(operands[0], working).in(kUnary), kUnary, working}, type);
+  if (!is_shift(op)) return infix(operands[0], op == Op::BitXor ? "^" : symbol_of(op), operands[1], kBitwise, type);
+  const int most = 8 * size_of(type) - 1;
+  Code count = operands[1];
+  if (const auto known = integer_value(expr[1])) {
+    count = {std::to_string(*known & most)};
+  } else if (!Interval{0, most}.contains(expr[1]->range)) {
+    count = infix(count, "&", {std::to_string(most)}, kBitwise, type);
+  }
+  if (op == Op::ShiftRight) return infix(operands[0], ">>", count, kShift, type);
+  return convert(infix(convert(operands[0], working), "<<", count, kShift, working), type);
 }
 
 auto CExpressionPrinter::arithmetic(const Expr& expr, std::vector<Code> operands, Type type) -> Code {
@@ -185,6 +213,7 @@ auto CExpressionPrinter::operation(const Expr& expr) -> Code {
     x.push_back(code(operand));
     if (operand->type == Type::Index && (exact_types || type == Type::Int32)) x.back() = convert(x.back(), type);
   }
+  if (is_on_bits(op)) return on_bits(expr, x);
   switch (op) {
     case Op::Negate:
     case Op::Add:
@@ -226,6 +255,7 @@ auto CExpressionPrinter::code(const Expr& expr) -> Code {
     }
     case Op::Read: internal_error("a kernel's expression reads a tensor");
     case Op::Cast: return cast(expr);
+    case Op::Bitcast: return bitcast(code(expr[0]), expr->type);
     case Op::Call: {
       const std::vector<Code> operands = codes(expr->operands);
       if (expr->builtin == Builtin::Fdivide) return infix(operands[0], "/", operands[1], kProduct, expr->type);

@@ -12,7 +12,7 @@
 namespace tc {
 
 /// Prints expressions in what C and CUDA share, free of undefined behaviour. A dialect supplies the builtins, and the
-/// helpers `tc_inf`, `tc_nan`, `tc_from_half`, `tc_to_half`, `tc_from_bfloat16` and `tc_to_bfloat16`.
+/// helpers `tc_inf`, `tc_nan`, `tc_popcount_<type>`, and `tc_from_<type>` and `tc_to_<type>` for the narrow floats.
 class CExpressionPrinter {
  public:
   virtual ~CExpressionPrinter() = default;
@@ -72,6 +72,8 @@ class CExpressionPrinter {
   static Code constant(const Scalar& value);
   static Code infix(const Code& left, std::string_view symbol, const Code& right, Precedence precedence, Type type);
   Code cast(const Expr& expr);
+  Code bitcast(const Code& operand, Type type);
+  Code on_bits(const Expr& expr, const std::vector<Code>& operands);
   Code saturate(const Code& operand, Type type);
   Code arithmetic(const Expr& expr, std::vector<Code> operands, Type type);
   Code division(const Expr& expr, const std::vector<Code>& operands);

@@ -33,9 +33,9 @@ Program specialise_def(const lang::CheckedDef& def, const Signature& signature) 
   Program program;
   with_large_stack([&] { program = specialise::to_program(def, signature); });
   for (const Tensor& tensor : program.tensors) {
-    if (tensor.role == Role::Output && !signature.outputs.empty() && may_overlap_itself(tensor.layout)) {
-      throw Error(
-          fmt::format("elements of the output '{}', a {}, share memory", tensor.name, to_string(tensor.layout)));
+    if (tensor.is_result() && may_overlap_itself(tensor.layout)) {
+      throw Error(fmt::format("elements of the {} '{}', a {}, share memory", tensor.inout ? "inout" : "output",
+                              tensor.name, to_string(tensor.layout)));
     }
   }
   return program;

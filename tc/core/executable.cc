@@ -174,12 +174,13 @@ void Executable::check_pointers(std::span<const void* const> inputs, std::span<v
   for (std::size_t row = 0; row < footprints_.size(); ++row) {
     if (footprints_[row].size() == 0) continue;
     check_address(list_.buffers[row], pointer_to(row));
-    if (row < input_count_) continue;
-    for (std::size_t earlier = 0; earlier < row; ++earlier) {
-      const std::int64_t distance = address_of(pointer_to(row)) - address_of(pointer_to(earlier));
-      const Interval &first = footprints_[earlier], &second = footprints_[row];
+    if (!list_.buffers[row].is_result()) continue;
+    for (std::size_t other = 0; other < std::max(row, input_count_); ++other) {
+      if (other == row) continue;
+      const std::int64_t distance = address_of(pointer_to(row)) - address_of(pointer_to(other));
+      const Interval &first = footprints_[other], &second = footprints_[row];
       if (first.size() == 0 || distance + second.low > first.high || distance + second.high < first.low) continue;
-      check_overlap(static_cast<int>(earlier), static_cast<int>(row), distance);
+      check_overlap(static_cast<int>(other), static_cast<int>(row), distance);
     }
   }
 }
@@ -191,8 +192,8 @@ void Executable::check_overlap(int row, int output_row, std::int64_t distance) c
                           other.layout.strides == output.layout.strides &&
                           size_of(other.layout.type) == size_of(output.layout.type);
   if (same_array && std::ranges::find(list_.in_place, std::pair(row, output_row)) != list_.in_place.end()) return;
-  throw Error(fmt::format("the output '{}' overlaps the {} '{}', and '{}' cannot be computed that way", output.name,
-                          other.role == Role::Input ? "input" : "output", other.name, list_.name));
+  throw Error(fmt::format("the {} '{}' overlaps the {} '{}', and '{}' cannot be computed that way", kind_of(output),
+                          output.name, kind_of(other), other.name, list_.name));
 }
 
 void Executable::reset_accumulator(int index, void* output, Stream stream) const {
@@ -213,8 +214,12 @@ Memory Executable::allocate_workspace() const {
   return memory;
 }
 
+std::string_view kind_of(const BufferSlot& slot) {
+  return slot.inout ? "inout" : slot.role == Role::Input ? "input" : slot.role == Role::Output ? "output" : "temporary";
+}
+
 bool is_compile_time(const BufferSlot& slot) {
-  return slot.role == Role::Input && slot.layout.rank() == 0 && !is_floating(slot.layout.type);
+  return !slot.is_result() && slot.role == Role::Input && slot.layout.rank() == 0 && !is_floating(slot.layout.type);
 }
 
 Memory allocate_tensor(const Device& device, const Layout& layout, const std::string& name) {

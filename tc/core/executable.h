@@ -50,9 +50,10 @@ class Executable {
   ///
   /// Each pointer is the address of element 0 of an array with its slot's layout, in the device's memory; but that of a
   /// `by_value` scalar is in the host's, and that of an integer or bool scalar or of an empty array is not used.
+  /// An inout is among the inputs, and is written.
   /// `workspace` has `list().workspace_bytes` bytes, aligned to 16, which no other call uses meanwhile.
   ///
-  /// Throws `Error` for a null or misaligned pointer, for an output that overlaps another array (unless `in_place`
+  /// Throws `Error` for a null or misaligned pointer, for a result that overlaps another array (unless `in_place`
   /// allows it), and for a failed run-time check: this call's on a host device, and on a GPU an earlier call's.
   /// Throws `Interrupted` if a host device was.
   void run(std::span<const void* const> inputs, std::span<void* const> outputs, void* workspace, Stream stream) const;
@@ -97,6 +98,9 @@ class Executable {
   /// Null on a host device, where each call has a word of its own, and if no kernel can fail.
   std::shared_ptr<StatusWord> status_;
 };
+
+/// "input", "inout", "output" or "temporary".
+std::string_view kind_of(const BufferSlot& slot);
 
 /// Whether it is an integer or bool scalar input, whose memory no kernel reads.
 bool is_compile_time(const BufferSlot& slot);

@@ -11,20 +11,23 @@
 namespace tc {
 
 std::string share_launches(std::vector<kernel::Kernel>& kernels, std::span<const double> microseconds) {
-  constexpr double kShort = 3;
+  constexpr double kShort = 3, kShortIfAlike = 30;
   constexpr int kMostInLaunch = 8;
   std::vector<kernel::Kernel> launches;
   std::string text;
   int room = 0;
+  double longest = 0;
   for (std::size_t i = 0; i < kernels.size(); ++i) {
-    const bool is_short = microseconds[i] < kShort;
-    if (is_short && room > 0 && can_run_side_by_side(launches.back(), kernels[i])) {
+    longest = std::max(longest, microseconds[i]);
+    if (room > 0 && longest < (needs_same_resources(launches.back(), kernels[i]) ? kShortIfAlike : kShort) &&
+        can_run_side_by_side(launches.back(), kernels[i])) {
       text += fmt::format("{} runs in the launch of {}\n", kernels[i].name, launches.back().name);
       launches.back() = side_by_side(std::move(launches.back()), std::move(kernels[i]));
       --room;
     } else {
       launches.push_back(std::move(kernels[i]));
-      room = is_short ? kMostInLaunch - 1 : 0;
+      room = kMostInLaunch - 1;
+      longest = microseconds[i];
     }
   }
   kernels = std::move(launches);

@@ -10,7 +10,8 @@
 namespace tc {
 
 /// Puts neighbouring kernels that are independent, and too short to fill the GPU, into one launch, which has the name
-/// of its first kernel. It returns a line of text for each kernel that has joined another.
+/// of its first kernel. Those that need the same resources may be longer. It returns a line of text for each kernel
+/// that has joined another.
 std::string share_launches(std::vector<kernel::Kernel>& kernels, std::span<const double> microseconds);
 
 /// Makes a kernel that goes over a tensor too large for the cache start where the last one that did so ended.

@@ -24,10 +24,12 @@ std::vector<std::pair<int, int>> in_place_pairs(const Plan& plan) {
   if (plan.groups.size() != 1 || plan.groups[0].stages.size() != 1 || plan.groups[0].stored.size() != 1) return {};
   const Stage& stage = plan.groups[0].stages[0];
   const int output = *plan.groups[0].stored.begin();
-  if (!stage.reductions.empty() || stage.pointwise.back().tensor != output || stage.pointwise.back().scatter) return {};
+  if (!stage.reductions.empty() || stage.pointwise.back().tensor != output || stage.pointwise.back().scatter ||
+      plan.tensors[output].role != Role::Output)
+    return {};
   std::vector<std::pair<int, int>> pairs;
   for (int input = 0; plan.tensors[input].role == Role::Input; ++input) {
-    bool only_there = plan.tensors[input].layout == plan.tensors[output].layout;
+    bool only_there = !plan.tensors[input].inout && plan.tensors[input].layout == plan.tensors[output].layout;
     for (const Definition& definition : stage.pointwise) {
       for (const Expr& read : definition.reads()) {
         only_there = only_there && (read->id != input || read->operands == stage.pointwise.back().subscripts);
@@ -49,7 +51,7 @@ LaunchList launch_list_of(const Plan& plan, std::span<const kernel::Kernel> kern
 }  // namespace
 
 BufferSlot slot_of(const Tensor& tensor) {
-  return {tensor.name, tensor.role, tensor.layout, tensor.by_value, tensor.accumulator};
+  return {tensor.name, tensor.role, tensor.layout, tensor.by_value, tensor.accumulator, -1, tensor.inout};
 }
 
 Lowered lower(const Program& program, const Settings& settings, const Target& target, Trace* trace) {

@@ -255,3 +255,10 @@ INLINE uint16__v tc_to_halfs(float__v x) {
   return tc_narrow(((uint32__v)x >> 16 & 0x8000) | tc_select_uint32((int__v)magnitude < 0x47800000, finite, special));
 #endif
 }
+
+INLINE float__v tc_from_float8_e5m2s(uint8__v x) { return tc_from_halfs(__builtin_convertvector(x, uint16__v) << 8); }
+
+INLINE float__v tc_from_float8_e4m3s(uint8__v x) {
+  const uint16__v wide = __builtin_convertvector(x, uint16__v), magnitude = wide & 0x7f;
+  return 256.0f * tc_from_halfs((wide & 0x80) << 8 | magnitude << 7 | ((uint16__v)(magnitude == 0x7f) & 0x7e00));
+}

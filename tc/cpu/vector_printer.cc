@@ -22,10 +22,6 @@ std::string replaced(std::string text, std::string_view from, std::string_view t
   return text;
 }
 
-Type unsigned_like(Type type) {
-  return std::array{Type::UInt8, Type::UInt16, Type::UInt32, Type::UInt64}[std::countr_zero<unsigned>(size_of(type))];
-}
-
 }  // namespace
 
 VectorPrinter::VectorPrinter(const kernel::Kernel& kernel)
@@ -38,8 +34,9 @@ VectorPrinter::VectorPrinter(const kernel::Kernel& kernel)
   helpers_.define(
       "tc_has_builtin",
       "#ifdef __has_builtin\n#define tc_has_builtin __has_builtin\n#else\n#define tc_has_builtin(x) 0\n#endif");
-  for (const Type type : {Type::Int8, Type::Int16, Type::Int32, Type::Int64, Type::UInt8, Type::UInt16, Type::UInt32,
-                          Type::UInt64, Type::Half, Type::BFloat16, Type::Float, Type::Double}) {
+  for (const Type type :
+       {Type::Int8, Type::Int16, Type::Int32, Type::Int64, Type::UInt8, Type::UInt16, Type::UInt32, Type::UInt64,
+        Type::Float8E4M3, Type::Float8E5M2, Type::Half, Type::BFloat16, Type::Float, Type::Double}) {
     define_vectors(type);
   }
 }
@@ -157,11 +154,11 @@ auto VectorPrinter::lane_by_lane(const Expr& expr) -> Code {
 auto VectorPrinter::vector_cast(const Expr& expr) -> Code {
   const Type type = held_type_of(expr);
   // These saturate.
-  if (is_floating(expr[0]->type) && !is_floating(type) && type != Type::Bool) return lane_by_lane(expr);
+  if (is_8_bit_float(type) || (is_floating(expr[0]->type) && is_integer(type))) return lane_by_lane(expr);
   Code operand = vector(expr[0]);
   if (operand.type == type) return operand;
   if (operand.type == Type::Bool) operand = {'-' + operand.in(kPrimary), kUnary, Type::Int32};
-  if (is_16_bit_float(operand.type))
+  if (is_narrow_float(operand.type))
     operand = function_call(fmt::format("tc_from_{}s", type_name(operand.type)), {operand}, Type::Float);
   if (type == Type::Bool) return converted({operand.in(kUnary) + " != 0", kComparison, Type::Int32}, type);
   if (is_floating(type) && size_of(operand.type) < 4) operand = converted(operand, Type::Int32);
@@ -208,7 +205,15 @@ auto VectorPrinter::vector_operation(const Expr& expr) -> Code {
   if (op == Op::Not) return {'~' + vector(last).in(kUnary), kUnary, type};
   if (op == Op::And || (op == Op::Min && type == Type::Bool)) return infix("&", type);
   if (op == Op::Or || (op == Op::Max && type == Type::Bool)) return infix("|", type);
-  if (type == Type::Bool) return lane_by_lane(expr);
+  if (type == Type::Bool || op == Op::Popcount) return lane_by_lane(expr);
+  if (op == Op::BitXor) return infix("^", type);
+  if (is_shift(op)) {
+    const Type working = op == Op::ShiftLeft ? unsigned_like(type) : type;
+    const Code value = operand(0, working), count = varies(last) ? operand(1, working) : code(last);
+    const std::string text =
+        fmt::format("{} {} ({} & {})", value.in(kUnary), symbol_of(op), count.in(kUnary), 8 * size_of(type) - 1);
+    return converted({text, kChoice, working}, type);
+  }
   if (op == Op::Min || op == Op::Max)
     return extreme(expr, op == Op::Min ? "<" : ">", is_floating(type) ? std::optional(0) : std::nullopt);
   if (op >= Op::Less) {
@@ -223,7 +228,8 @@ auto VectorPrinter::vector_operation(const Expr& expr) -> Code {
   }
   // Only unsigned integers may wrap.
   const Type working = is_floating(type) ? type : unsigned_like(type);
-  if (op == Op::Negate) return converted({'-' + operand(0, working).in(kPrimary), kUnary, working}, type);
+  if (expr->operands.size() == 1)
+    return converted({std::string(symbol_of(op)) + operand(0, working).in(kPrimary), kUnary, working}, type);
   return converted(infix(symbol_of(op), working), type);
 }
 
@@ -240,6 +246,7 @@ auto VectorPrinter::vector(const Expr& expr) -> Code {
   switch (expr->op) {
     case Op::Variable: return code(expr);
     case Op::Cast: return vector_cast(expr);
+    case Op::Bitcast: return {fmt::format("({}){}", vector_type(type), vector(expr[0]).in(kUnary)), kUnary, type};
     case Op::Call: return vector_call(expr);
     default: return converted(vector_operation(expr), type);
   }

@@ -37,6 +37,52 @@ static __device__ __forceinline__ bfloat16 tc_to_bfloat16(float x) {
 #endif
 }
 
+static __device__ __forceinline__ float tc_from_float8_e5m2(uint8 x) { return tc_from_half(x << 8); }
+
+static __device__ __forceinline__ float tc_from_float8_e4m3(uint8 x) {
+#if __CUDA_ARCH__ >= 900
+  uint32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((uint16)x));
+  return tc_from_half(pair);
+#else
+  const uint32 magnitude = x & 0x7f;
+  return 256 * tc_from_half((x & 0x80) << 8 | (magnitude == 0x7f ? 0x7e00 : magnitude << 7));
+#endif
+}
+
+// Rounds to a format with so many bits after the point, and with that bias and largest value.
+static __device__ __forceinline__ uint8 tc_to_float8(float x, uint32 digits, uint32 bias, float largest) {
+  const float size = fminf(fabsf(x), largest);
+  const uint32 bits = __float_as_uint(size), dropped = 23 - digits, anchor = (128 + dropped - bias) << 23;
+  const uint32 subnormal = __float_as_uint(size + __uint_as_float(anchor)) - anchor;
+  const uint32 normal = (bits - ((127 - bias) << 23) + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+  return x != x ? 0x7f : (__float_as_uint(x) >> 24 & 0x80) | (bits < (128 - bias) << 23 ? subnormal : normal);
+}
+
+static __device__ __forceinline__ uint8 tc_to_float8_e4m3(float x) {
+#if __CUDA_ARCH__ >= 900
+  uint16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+  return pair;
+#else
+  return tc_to_float8(x, 3, 7, 448);
+#endif
+}
+
+static __device__ __forceinline__ uint8 tc_to_float8_e5m2(float x) {
+#if __CUDA_ARCH__ >= 900
+  uint16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+  return pair;
+#else
+  return tc_to_float8(x, 2, 15, 57344);
+#endif
+}
+
+static __device__ __forceinline__ uint32 tc_popcount_uint32(uint32 x) { return __popc(x); }
+
+static __device__ __forceinline__ uint64 tc_popcount_uint64(uint64 x) { return __popcll(x); }
+
 // This keeps arithmetic in 32 bits. Of `neg.s16`, the assembler makes 32768 from -32768, and does not wrap that.
 static __device__ __forceinline__ int16 tc_to_int16(uint32 x) {
   int16 y;

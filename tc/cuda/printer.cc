@@ -122,7 +122,8 @@ class Printer final : public WarpgroupPrinter {
       return function_call(fmt::format("tc_bytes_to_{}_pair<{}>", type_name(type), type_name(first->type)), {{bytes}},
                            word);
     }
-    if (unrounded(values[0]) && unrounded(values[1])) {
+    // A value that has a name is rounded anyway, and keeping the float beside it would take a register.
+    if (unrounded(values[0]) && unrounded(values[1]) && (stays || values[0]->op != Op::Variable)) {
       return function_call(fmt::format("tc_to_{}_pair{}", type_name(type), stays ? "_here" : ""),
                            {code(unrounded(values[0])), code(unrounded(values[1]))}, word);
     }

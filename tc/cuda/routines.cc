@@ -26,6 +26,7 @@ int branches_in(Builtin builtin, Type type) {
     case Builtin::Fma:
     case Builtin::Fmax:
     case Builtin::Fmin:
+    case Builtin::Rint:
     case Builtin::Round:
     case Builtin::Rsqrt:
     case Builtin::Sqrt:

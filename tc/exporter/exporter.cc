@@ -55,7 +55,8 @@ std::string describe_arguments(const Interface& interface, const Signature& sign
       continue;
     }
     text += fmt::format("{}: {}, {}\n", interface.parameter(row), to_string(slot.layout),
-                        slot.role == Role::Input             ? "input"
+                        slot.inout                           ? "updated in place"
+                        : slot.role == Role::Input           ? "input"
                         : slot.accumulator == ReduceOp::None ? "output"
                                                              : "output that is combined with what it holds");
   }
@@ -78,7 +79,7 @@ std::string header_of(const lang::CheckedDef& def, const Signature& signature, c
 extern "C" {{
 #endif
 
-// Arrays are row-major and aligned to 16 bytes unless this says otherwise, and no output may overlap another array:
+// Arrays are row-major and aligned to 16 bytes unless this says otherwise, and no result may overlap another array:
 {arguments}// `workspace` has {bytes} bytes, aligned to 16, which no other call uses meanwhile.
 {contract}{declaration};
 

@@ -9,13 +9,14 @@
 namespace tc::exporter {
 namespace {
 
-/// C has no 16-bit floats, so a scalar of one is its bits, and an array may be of any type.
+/// C has no narrow floats, so a scalar of one is its bits, and an array may be of any type.
 std::string c_type_of(const BufferSlot& slot) {
   const Type type = slot.layout.type;
-  const std::string element = is_16_bit_float(type) ? (slot.by_value ? "uint16_t" : "void")
-                              : type == Type::Bool  ? "uint8_t"
-                                                    : fmt::format("{}{}", name_of(type), is_integer(type) ? "_t" : "");
-  return slot.by_value ? element : fmt::format("{}{}*", slot.role == Role::Input ? "const " : "", element);
+  const std::string element = is_narrow_float(type)
+                                  ? (slot.by_value ? fmt::format("{}_t", name_of(unsigned_like(type))) : "void")
+                              : type == Type::Bool ? "uint8_t"
+                                                   : fmt::format("{}{}", name_of(type), is_integer(type) ? "_t" : "");
+  return slot.by_value ? element : fmt::format("{}{}*", slot.is_result() ? "" : "const ", element);
 }
 
 }  // namespace
@@ -68,9 +69,9 @@ std::string Interface::overlap_checks(std::string_view code) const {
   };
   std::string text;
   for (int output = 0; output < std::ssize(parameters_); ++output) {
-    if (list_.buffers[output].role != Role::Output || !is_array(output)) continue;
-    for (int other = 0; other < output; ++other) {
-      if (!is_array(other)) continue;
+    if (!list_.buffers[output].is_result() || !is_array(output)) continue;
+    for (int other = 0; other < std::ssize(parameters_); ++other) {
+      if (!is_array(other) || (other >= output && list_.buffers[other].is_result())) continue;
       const Interval a = byte_span(list_.buffers[output].layout), b = byte_span(list_.buffers[other].layout);
       const bool may_be_same = std::ranges::count(list_.in_place, std::pair(other, output)) > 0;
       // They overlap if the distance between them lies in an interval, which one unsigned comparison tests.

@@ -96,15 +96,38 @@ class Differentiator {
     if (step.is_extreme()) return reverse_extreme(step, gradient);
     if (statement.reducer == ReduceOp::Product) return reverse_product(step, gradient);
 
-    const bool stores_value =
-        statement.reducer == ReduceOp::None && type_of(target) == arithmetic_type(statement.value->type());
-    distribute(statement, listing_.read(gradient, statement.subscripts), zeros_of(step), {},
+    const bool assigns = statement.reducer == ReduceOp::None;
+    const bool may_collide =
+        assigns && !std::ranges::all_of(statement.subscripts, [](const Formula& one) { return one->affine; });
+    const bool stores_value = assigns && !may_collide && type_of(target) == arithmetic_type(statement.value->type());
+    const Formula seed = listing_.read(gradient, statement.subscripts);
+    distribute(statement, may_collide ? seed / writers_of(statement) : seed, zeros_of(step), {},
                stores_value ? listing_.read(target, statement.subscripts) : Formula());
     if (step.previous < 0 || !sources_.varied[step.previous]) return;
     const bool overwrites = statement.reducer != ReduceOp::Sum;
     Zeros zeros = adjoints_.zeros_of(target);
     zeros.unused = zeros.unused || overwrites;
     adjoints_.add_whole(step.previous, overwrites ? without_written(statement, gradient) : gradient, zeros);
+  }
+
+  /// How many points of a scatter name the element that each one does. They are counted once for a whole row.
+  Formula writers_of(const Statement& statement) {
+    Statement count{.reducer = ReduceOp::Sum, .value = integer(1), .indices = statement.indices};
+    Indices dimensions;
+    for (std::size_t d = 0; d < statement.subscripts.size(); ++d) {
+      const Formula& subscript = statement.subscripts[d];
+      const auto shares_index = [&](const Formula& other) { return other->indices.contains(subscript->name); };
+      if (subscript->kind == Kind::Index && std::ranges::count_if(statement.subscripts, shares_index) == 1) {
+        std::erase_if(count.indices, [&](const Index& index) { return index.name == subscript->name; });
+      } else {
+        count.subscripts.push_back(subscript);
+        dimensions.push_back(listing_.tensors[statement.target].dimensions[d]);
+      }
+    }
+    count.target =
+        listing_.add_tensor({listing_.new_name(name_of(statement.target) + "Writers"), Type::Int32, dimensions});
+    listing_.start(count);
+    return listing_.read(count.target, count.subscripts);
   }
 
   /// A copy of `gradient` that is 0 where the statement writes.
@@ -201,13 +224,12 @@ class Differentiator {
     }
     for (int i = 0; i < std::ssize(step.line.arguments); ++i) {
       const Formula& argument = step.line.arguments[i];
-      const lang::Variable& parameter = step.callee->tensors[i];
+      const Tensor& parameter = step.callee->listing.tensors[i];
       if (pull_back(argument, real(1), sources_).empty()) continue;
       selection.inputs.push_back(i);
-      call.results.push_back(
-          parameter.rank > 0
-              ? listing_.add_array_like(argument->tensor(), "d" + name_of(argument->tensor()))
-              : listing_.add_tensor({listing_.new_name("d" + std::string(parameter.name.text)), parameter.type}));
+      call.results.push_back(!parameter.dimensions.empty()
+                                 ? listing_.add_array_like(argument->tensor(), "d" + name_of(argument->tensor()))
+                                 : listing_.add_tensor({listing_.new_name("d" + parameter.name), parameter.type}));
     }
     if (selection.inputs.empty()) return;
     call.callee = backward_of_(*step.callee, selection);
@@ -216,7 +238,7 @@ class Differentiator {
     constexpr Zeros kAny{true, true};
     for (std::size_t i = 0; i < call.results.size(); ++i) {
       const Formula& argument = step.line.arguments[selection.inputs[i]];
-      if (step.callee->tensors[selection.inputs[i]].rank > 0) {
+      if (!step.callee->listing.tensors[selection.inputs[i]].dimensions.empty()) {
         adjoints_.add_whole(argument->tensor(), listing_.aligned(call.results[i], argument->tensor()), kAny);
       } else {
         distribute({.value = argument}, listing_.element_of(call.results[i]), kAny);

@@ -27,7 +27,7 @@ struct Backward {
 };
 
 /// Gives the name of a callee's backward def. That takes the callee's inputs and the given gradients.
-using BackwardOf = std::function<std::string(const lang::Body&, const Selection&)>;
+using BackwardOf = std::function<std::string(const Forward&, const Selection&)>;
 
 Backward make_backward(const Forward& forward, const Selection& selection, const BackwardOf& backward_of);
 

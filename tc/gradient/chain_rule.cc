@@ -60,6 +60,8 @@ Rules rules_of(Builtin builtin) {
     case Builtin::Normcdfinv: return {"g * 2.5066282746310002 * exp(0.5 * y * y)"};
     case Builtin::Rcbrt: return {"-g * y / (3 * x)"};
     case Builtin::Rsqrt: return {"-g * (0.5 * y * y * y)"};
+    case Builtin::Sigmoid: return {"g * (y * (1 - y))"};
+    case Builtin::Softplus: return {"g * sigmoid(x)"};
     case Builtin::Sin: return {"g * cos(x)"};
     case Builtin::Sinh: return {"g * cosh(x)"};
     case Builtin::Sinpi: return {"g * pi * cospi(x)"};
@@ -91,8 +93,10 @@ Rules rules_of(Builtin builtin) {
     case Builtin::Ceil:
     case Builtin::Floor:
     case Builtin::Logb:
+    case Builtin::Rint:
     case Builtin::Round:
     case Builtin::Trunc: return {""};
+    case Builtin::Random:
     case Builtin::FastExp2:
     case Builtin::FastReciprocal:
     case Builtin::FastTanh: break;
@@ -166,7 +170,8 @@ bool overflows(const Formula& node) {
 bool saturates(const Formula& node, std::size_t operand) {
   using enum Builtin;
   if (node->op == Op::Divide || is_among(node, {Fdivide})) return operand == 1;
-  return is_among(node, {Atan, Atan2, Erf, Erfc, Exp, Exp2, Exp10, Expm1, Normcdf, Pow, Rcbrt, Rhypot, Rsqrt, Tanh});
+  return is_among(node, {Atan, Atan2, Erf, Erfc, Exp, Exp2, Exp10, Expm1, Normcdf, Pow, Rcbrt, Rhypot, Rsqrt, Sigmoid,
+                         Softplus, Tanh});
 }
 
 /// Whether `value` is `seed`, but for signs and literal factors, so that it is 0 wherever that is.
@@ -205,7 +210,7 @@ class Puller {
       const auto varies = [&](const Formula& operand) { return varied_.contains(operand); };
       const bool reached =
           node->kind == Kind::Read ? sources.varied[node->tensor()] : std::ranges::any_of(node->operands, varies);
-      if (reached && is_floating(node->type())) varied_.insert(node);
+      if (reached && is_floating(node->type()) && node->kind != Kind::Bitcast) varied_.insert(node);
     }
   }
 

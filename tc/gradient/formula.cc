@@ -15,9 +15,11 @@ lang::Typing typing_of(const FormulaNode& node) {
     case Kind::Integer: return lang::typing_of_literal(node.integer);
     case Kind::Real: return {Type::Float, true};
     case Kind::Size:
+    case Kind::Dimension:
     case Kind::Index: return {Type::Int32};
     case Kind::Operator: return lang::result_typing(node.op, typings);
-    case Kind::Builtin: return lang::builtin_typing(typings);
+    case Kind::Builtin:
+      return node.builtin == Builtin::Random ? lang::Typing{Type::Float} : lang::builtin_typing(typings);
     default: return node.typing;
   }
 }
@@ -26,6 +28,7 @@ bool is_affine(const FormulaNode& node) {
   if (node.kind == Kind::Read) return node.affine;
   if (node.kind != Kind::Operator) return node.kind != Kind::Real && node.operands.empty();
   const auto varies = [&](int operand) { return !node.operands[operand]->indices.empty(); };
+  if (is_on_bits(node.op) && (!is_shift(node.op) || varies(0) || varies(1))) return false;
   if (node.op == Op::Multiply && varies(0) && varies(1)) return false;
   if ((node.op == Op::Divide || node.op == Op::Modulo) && varies(1)) return false;
   return std::ranges::all_of(node.operands, [](const Formula& operand) { return operand->affine; });
@@ -62,9 +65,9 @@ Formula::Formula(FormulaNode node) {
   node.terms = 1;
   node.indices.clear();
   if (node.kind == Kind::Index) node.indices.insert(node.name);
-  std::string key =
-      fmt::format("{} {} {} {} {} {} {} {} ", static_cast<int>(node.kind), static_cast<int>(node.op), node.mirrored,
-                  static_cast<int>(node.builtin), name_of(node.type()), node.name, node.integer, node.real);
+  std::string key = fmt::format("{} {} {} {} {} {} {} {} {} ", static_cast<int>(node.kind), static_cast<int>(node.op),
+                                node.mirrored, static_cast<int>(node.builtin), name_of(node.type()), node.name,
+                                node.integer, node.dimension, node.real);
   for (const Formula& operand : node.operands) {
     node.indices.insert(operand->indices.begin(), operand->indices.end());
     node.terms += operand->terms;
@@ -121,8 +124,9 @@ std::vector<lang::Typing> typings_of(const Formulas& formulas) {
 }
 
 Formula cast(Type type, const Formula& value) {
-  // Arithmetic on 16-bit floats is rounded only by a cast or a store.
-  const bool rounded = !is_16_bit_float(type) || value->kind == Kind::Read || value->kind == Kind::Cast;
+  // Arithmetic on 16-bit floats is rounded only by a cast or a store, and a read of an 8-bit float gives a `float`.
+  const bool rounded = !is_narrow_float(type) || (value->kind == Kind::Read && !is_8_bit_float(type)) ||
+                       value->kind == Kind::Cast || value->kind == Kind::Bitcast;
   if (value->type() == type && !value->typing.literal && rounded) return value;
   return conversion(type, value);
 }

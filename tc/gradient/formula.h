@@ -37,7 +37,7 @@ class Formula {
 
 using Formulas = std::vector<Formula>;
 
-enum class Kind : std::uint8_t { Integer, Real, Size, Index, Read, Cast, Operator, Builtin };
+enum class Kind : std::uint8_t { Integer, Real, Size, Dimension, Index, Read, Cast, Bitcast, Operator, Builtin };
 
 struct FormulaNode {
   Kind kind = Kind::Integer;
@@ -45,14 +45,15 @@ struct FormulaNode {
   /// As in `lang::Term`.
   bool mirrored = false;
   Builtin builtin = Builtin::Acos;
-  /// Given for a read or a cast.
+  /// Given for a read, a cast or a bitcast.
   lang::Typing typing;
   /// Or constant. Given for a read, which is so if it reads an integer or bool scalar.
   bool affine = false;
   /// Of a size or an index.
   std::string name;
-  /// An integer's value, or the tensor of a read.
+  /// An integer's value, or the tensor of a read or of a `Dimension`.
   std::int64_t integer = 0;
+  int dimension = 0;
   /// Not negative.
   double real = 0;
   Formulas operands;
@@ -65,6 +66,10 @@ struct FormulaNode {
 
   Type type() const { return typing.type; }
   int tensor() const { return static_cast<int>(integer); }
+  /// Whether the statement's promotion widens no integer among its operands.
+  bool takes_own_types() const {
+    return kind == Kind::Read || kind == Kind::Bitcast || op == Op::Popcount || builtin == Builtin::Random;
+  }
   /// Whether reads in that operand are guarded by operand 0.
   bool guards(std::size_t operand) const { return operand > 0 && (op == Op::Select || op == Op::And || op == Op::Or); }
 };

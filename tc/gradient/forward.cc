@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "tc/gradient/inference.h"
-#include "tc/gradient/promotion.h"
+#include "tc/gradient/translation.h"
 
 namespace tc::gradient {
 namespace {
@@ -12,31 +12,36 @@ using lang::Node;
 
 class Translator {
  public:
-  Translator(const lang::Body& body, const std::set<std::string>& taken,
-             const std::function<const Forward&(const lang::Body&)>& callee)
-      : body_(body), callee_(callee), current_(body.tensors.size(), -1), writes_left_(body.tensors.size()) {
-    forward_.name = body.def->name.text;
+  Translator(const lang::Body& body, const Frozen& frozen, const std::set<std::string>& taken, const ForwardOf& callee)
+      : body_(body),
+        frozen_(frozen),
+        callee_(callee),
+        current_(body.tensors.size(), -1),
+        writes_left_(body.tensors.size()) {
     forward_.inputs = static_cast<int>(body.def->inputs.size());
     listing_.names = taken;
     for (const lang::Variable& tensor : body.tensors) listing_.names.emplace(tensor.name.text);
     for (const lang::Step& step : body.steps) survey(step);
-    for (const lang::Declaration& input : body.def->inputs) {
-      for (const lang::Term* size : input.sizes) listing_.names.emplace(size->token.text);
-    }
+    for (const std::string_view size : body.size_names) listing_.names.emplace(size);
   }
 
   Forward run() && {
     for (int input = 0; input < forward_.inputs; ++input) add_input(input);
-    constants_ = formulas_of(body_.nodes, {});
+    for (int input = 0; input < forward_.inputs; ++input) {
+      if (body_.tensors[input].inout) start_inout(input);
+    }
     for (const lang::Step& step : body_.steps) {
       if (const auto* call = std::get_if<lang::Call>(&step.action)) {
-        add_call(*call, formulas_of(step.nodes, {}));
+        add_call(*call, translation_of(step.nodes));
       } else {
         add_assignment(step, std::get<lang::Assignment>(step.action));
       }
     }
     for (std::size_t i = 0; i < body_.def->outputs.size(); ++i)
       forward_.outputs.push_back(current_[forward_.inputs + i]);
+    for (int input = 0; input < forward_.inputs; ++input) {
+      if (body_.tensors[input].inout && !frozen_.contains(input)) forward_.outputs.push_back(current_[input]);
+    }
     return std::move(forward_);
   }
 
@@ -45,7 +50,11 @@ class Translator {
   void survey(const lang::Step& step) {
     const auto* assignment = std::get_if<lang::Assignment>(&step.action);
     if (!assignment) {
-      for (const int result : std::get<lang::Call>(step.action).results) ++writes_left_[result];
+      const auto& call = std::get<lang::Call>(step.action);
+      for (const int result : call.results) ++writes_left_[result];
+      for (std::size_t i = 0; i < call.arguments.size(); ++i) {
+        if (call.callee->tensors[i].inout) ++writes_left_[call.arguments[i]];
+      }
       return;
     }
     ++writes_left_[assignment->target];
@@ -53,58 +62,73 @@ class Translator {
     for (const Node& node : step.nodes) {
       for (std::size_t d = 0; node.kind == Node::Kind::Read && d < node.operands.size(); ++d) {
         const Node& subscript = step.nodes[node.operands[d]];
-        if (subscript.kind == Node::Kind::Index) index_names_.try_emplace({node.id, d}, subscript.term->token.text);
+        if (subscript.kind == Node::Kind::Index)
+          index_names_.try_emplace({node.id, d}, assignment->indices[subscript.id].name.text);
       }
     }
   }
 
   void add_input(int variable) {
-    const lang::Declaration& input = body_.def->inputs[variable];
+    const lang::Variable& input = body_.tensors[variable];
     Indices dimensions;
-    for (const lang::Term* size : input.sizes) {
-      const bool named = size->form == lang::Term::Form::Name;
-      const Formula high = named ? size_named(std::string(size->token.text)) : integer(size->integer);
-      dimensions.push_back({index_names_[{variable, dimensions.size()}], listing_.stated_range(integer(0), high)});
+    for (const lang::DeclaredSize& size : input.sizes) {
+      const Range range = listing_.stated_range(integer(0), signature_(size.value.value()));
+      listing_.bounds[*range.begin()].is_size = true;
+      dimensions.push_back({index_names_[{variable, dimensions.size()}], range});
     }
-    current_[variable] = listing_.add_tensor({std::string(input.name.text), input.type.value(), dimensions, true});
+    if (input.inout && input.rank == 0) dimensions = single_element();
+    current_[variable] = listing_.add_tensor({std::string(input.name.text), input.type, dimensions, true});
   }
 
-  Formula formula_of(const Node& node, Formulas operands, const std::vector<lang::Index>& indices) {
-    switch (node.kind) {
-      case Node::Kind::Integer:
-        return node.typing.type == Type::Bool ? equal(integer(node.integer), integer(1)) : integer(node.integer);
-      case Node::Kind::Real: return real(node.term->real);
-      case Node::Kind::Size: return size_named(std::string(node.term->token.text));
-      case Node::Kind::Index: return index_named(std::string(indices[node.id].name.text));
-      case Node::Kind::Scalar:
-        return Formula(
-            {.kind = Kind::Read, .typing = node.typing, .affine = !is_floating(node.typing.type), .integer = node.id});
-      case Node::Kind::Read:
-        if (current_[node.id] >= 0) return listing_.read(current_[node.id], std::move(operands));
-        return hint_for(declared_limits(node.id, operands), operands);
-      case Node::Kind::Cast: return conversion(node.typing.type, operands[0]);
-      case Node::Kind::Builtin: return call(node.builtin, std::move(operands));
-      case Node::Kind::Operator: break;
-    }
-    if (node.term->mirrored) std::ranges::reverse(operands);
-    return operation(node.op, std::move(operands), node.term->mirrored);
+  Indices single_element() { return {{"", listing_.stated_range(integer(0), integer(1))}}; }
+
+  /// Adds a step that gives a new tensor, named like `model`, that value for all its elements.
+  int add_copy(int model, Indices dimensions, const Formula& value) {
+    const Tensor like = listing_.tensors[model];
+    const Statement copy =
+        listing_.for_all(listing_.add_tensor({listing_.new_name(like.name), like.type, std::move(dimensions)}), value);
+    listing_.start(copy);
+    forward_.steps.push_back({{copy}});
+    return copy.target;
   }
 
-  Formulas formulas_of(const lang::Nodes& nodes, const std::vector<lang::Index>& indices) {
-    Formulas formulas;
-    for (const Node& node : nodes) {
-      Formulas operands;
-      for (const lang::NodeId operand : node.operands) operands.push_back(formulas[operand]);
-      formulas.push_back(formula_of(node, std::move(operands), indices));
+  void start_inout(int variable) {
+    int& current = current_[variable];
+    if (body_.tensors[variable].rank == 0) current = add_copy(current, {}, listing_.read(current, {integer(0)}));
+    if (!frozen_.contains(variable)) return;
+    last_values_[variable] = current;
+    current = add_copy(current, listing_.tensors[current].dimensions, listing_.element_of(current));
+    forward_.overwritten.emplace(current, frozen_.at(variable));
+  }
+
+  /// Notes a write of a frozen inout, which is not translated. Returns false for any other tensor.
+  bool skip_write(int variable) {
+    if (!frozen_.contains(variable)) return false;
+    if (--writes_left_[variable] == 0) current_[variable] = last_values_.at(variable);
+    return true;
+  }
+
+  Formula access(const Node& node, Formulas subscripts) {
+    if (node.kind == Node::Kind::Scalar) {
+      return Formula(
+          {.kind = Kind::Read, .typing = node.typing, .affine = !is_floating(node.typing.type), .integer = node.id});
     }
-    return formulas;
+    if (node.kind == Node::Kind::Dimension)
+      return Formula(
+          {.kind = Kind::Dimension, .integer = current_[node.id], .dimension = static_cast<int>(node.integer)});
+    if (current_[node.id] >= 0) return listing_.read(current_[node.id], std::move(subscripts));
+    return hint_for(declared_limits(node.id, subscripts), subscripts);
+  }
+
+  Translation translation_of(const lang::Nodes& nodes, std::span<const lang::Index> indices = {}) {
+    return {body_, nodes, indices, std::bind_front(&Translator::access, this)};
   }
 
   std::optional<Range> range_so_far(int variable, std::size_t dimension) {
     if (current_[variable] >= 0) return listing_.tensors[current_[variable]].dimensions[dimension].range;
     const lang::Variable& tensor = body_.tensors[variable];
-    if (!tensor.declared || !tensor.sizes[dimension]) return std::nullopt;
-    return listing_.stated_range(integer(0), constants_[tensor.sizes[dimension].value()]);
+    if (!tensor.declared || !tensor.sizes[dimension].value) return std::nullopt;
+    return listing_.stated_range(integer(0), signature_(tensor.sizes[dimension].value.value()));
   }
 
   std::vector<Limit> declared_limits(int variable, const Formulas& subscripts) {
@@ -136,26 +160,29 @@ class Translator {
   }
 
   void add_assignment(const lang::Step& step, const lang::Assignment& assignment) {
-    const Formulas formulas = formulas_of(step.nodes, assignment.indices);
+    if (skip_write(assignment.target)) return;
+    Translation translate = translation_of(step.nodes, assignment.indices);
     Statement statement{.reducer = step.sentence->reducer, .resets = step.sentence->resets};
-    statement.value = promoted(formulas[assignment.value], assignment.promotion);
+    statement.value = translate(assignment.value, assignment.promotion);
     for (const lang::NodeId subscript : assignment.subscripts)
-      statement.subscripts.push_back(promoted(formulas[subscript], assignment.promotion.in_subscripts()));
+      statement.subscripts.push_back(translate(subscript, assignment.promotion.without_widening()));
     const lang::Variable& target = body_.tensors[assignment.target];
     const bool is_start = target.starts_from_literal && current_[assignment.target] < 0;
     if (is_start && lang::inferred_type(statement.reducer, statement.value->typing) != target.type)
       statement.value = conversion(target.type, statement.value);
     Clauses& clauses = statement.clauses.emplace();
-    for (const lang::NodeId hint : assignment.hints) clauses.hints.push_back(formulas[hint]);
+    for (const lang::NodeId hint : assignment.hints) clauses.hints.push_back(translate(hint));
     for (const lang::Index& index : assignment.indices) {
       if (!index.bounds) continue;
-      const Range range = listing_.stated_range(formulas[index.bounds->first], formulas[index.bounds->second]);
+      const Range range = listing_.stated_range(translate(index.bounds->first), translate(index.bounds->second));
       clauses.ranges.push_back({std::string(index.name.text), range});
     }
     for (const lang::Clause& clause : step.sentence->clauses) {
       if (clause.form != lang::Clause::Form::Definition) continue;
-      const auto node = std::ranges::find(step.nodes, clause.terms[0], &Node::term);
-      if (node != step.nodes.end()) listing_.where_names.emplace(formulas[node - step.nodes.begin()], clause.name.text);
+      const auto node = std::ranges::find(step.nodes.rbegin(), step.nodes.rend(), clause.terms[0], &Node::term);
+      if (node == step.nodes.rend()) continue;
+      listing_.where_names.emplace(translate(static_cast<lang::NodeId>(step.nodes.rend() - node - 1)),
+                                   clause.name.text);
     }
     write(assignment.target, std::move(statement));
   }
@@ -164,7 +191,7 @@ class Translator {
   int new_version(int variable, Indices dimensions) {
     const lang::Variable& tensor = body_.tensors[variable];
     const std::string name(tensor.name.text);
-    const bool keeps_name = --writes_left_[variable] == 0 && !type_named(name);
+    const bool keeps_name = --writes_left_[variable] == 0 && !tensor.inout;
     return listing_.add_tensor({keeps_name ? name : listing_.new_name(name), tensor.type, std::move(dimensions)});
   }
 
@@ -237,36 +264,63 @@ class Translator {
     return listing_.inferred_range(callee.listing.start_of(range));
   }
 
-  void add_call(const lang::Call& call, const Formulas& formulas) {
-    const Forward& callee = callee_(*call.callee);
-    Line line{.callee = callee.name};
-    for (std::size_t i = 0; i < call.arguments.size(); ++i) {
-      const bool scalar = call.callee->tensors[i].rank == 0;
-      line.arguments.push_back(scalar ? promoted(formulas[call.arguments[i]], call.promotions[i])
-                                      : listing_.read(current_[call.arguments[i]], {}));
+  Formula pass_tensor(const lang::Variable& parameter, int variable) {
+    // A frozen callee takes the last values.
+    if (parameter.inout) skip_write(variable);
+    const int tensor = current_[variable];
+    return listing_.read(parameter.rank > 0 ? tensor : add_copy(tensor, single_element(), listing_.element_of(tensor)),
+                         {});
+  }
+
+  void add_call(const lang::Call& call, Translation translate) {
+    Frozen frozen;
+    std::vector<int> variables = call.results;
+    Line line{.arguments = Formulas(call.arguments.size())};
+    for (int i = 0; i < std::ssize(call.arguments); ++i) {
+      if (call.callee->tensors[i].is_scalar()) line.arguments[i] = translate(call.arguments[i], call.promotions[i]);
     }
-    for (std::size_t i = 0; i < call.results.size(); ++i) {
-      const int variable = call.results[i];
+    for (int i = 0; i < std::ssize(call.arguments); ++i) {
+      const lang::Variable& parameter = call.callee->tensors[i];
+      const int argument = call.arguments[i];
+      if (!parameter.is_scalar()) line.arguments[i] = pass_tensor(parameter, argument);
+      if (parameter.inout && frozen_.contains(argument)) frozen.emplace(i, frozen_.at(argument));
+      if (parameter.inout && !frozen_.contains(argument)) variables.push_back(argument);
+    }
+    if (variables.empty()) return;
+    const Forward& callee = callee_(*call.callee, frozen);
+    line.callee = callee.name;
+    for (std::size_t i = 0; i < variables.size(); ++i) {
+      const int variable = variables[i];
       Indices dimensions;
       for (const Index& dimension : callee.listing.tensors[callee.outputs[i]].dimensions) {
         const std::string name = index_names_[{variable, dimensions.size()}];
         dimensions.push_back({name, range_in_caller(dimension.range, callee, line.arguments)});
       }
-      if (body_.tensors[variable].declared) ++writes_left_[variable];
+      if (is_copied(variable, dimensions)) ++writes_left_[variable];
       line.results.push_back(new_version(variable, std::move(dimensions)));
+      if (const auto lost = overwritten_for(callee, callee.listing, {callee.outputs[i]}))
+        forward_.overwritten.emplace(line.results.back(), *lost);
     }
     listing_.lines.push_back(line);
-    forward_.steps.push_back({line, -1, call.callee.get()});
-    for (std::size_t i = 0; i < call.results.size(); ++i) take_result(call.results[i], line.results[i]);
+    forward_.steps.push_back({line, -1, &callee});
+    for (std::size_t i = 0; i < variables.size(); ++i) take_result(variables[i], line.results[i]);
+  }
+
+  /// Whether a call's result with these dimensions is copied into a tensor that has ranges of its own.
+  bool is_copied(int variable, const Indices& dimensions) const {
+    if (current_[variable] < 0) return body_.tensors[variable].declared;
+    return !std::ranges::equal(dimensions, listing_.tensors[current_[variable]].dimensions, {}, &Index::range,
+                               &Index::range);
   }
 
   /// A declared output has ranges of its own, which start at 0.
   void take_result(int variable, int result) {
-    if (!body_.tensors[variable].declared) {
+    const Indices dimensions = listing_.tensors[result].dimensions;
+    if (!is_copied(variable, dimensions)) {
       current_[variable] = result;
       return;
     }
-    const Indices dimensions = listing_.tensors[result].dimensions;
+    if (current_[variable] >= 0) return write(variable, listing_.alignment_of(result, current_[variable]));
     Statement copy{.subscripts = subscripts_of(dimensions), .clauses = Clauses{}};
     Formulas shifted = copy.subscripts;
     for (std::size_t d = 0; d < shifted.size(); ++d) {
@@ -280,14 +334,17 @@ class Translator {
   }
 
   const lang::Body& body_;
-  const std::function<const Forward&(const lang::Body&)>& callee_;
+  const Frozen& frozen_;
+  const ForwardOf& callee_;
   Forward forward_;
   Listing& listing_ = forward_.listing;
   /// For each of the body's tensors: its latest version, and how many are to come.
   std::vector<int> current_, writes_left_;
   /// By a tensor of the body and a dimension.
   std::map<std::pair<int, std::size_t>, std::string> index_names_;
-  Formulas constants_;
+  /// Of the frozen inouts.
+  std::map<int, int> last_values_;
+  Translation signature_ = translation_of(body_.nodes);
 };
 
 }  // namespace
@@ -315,9 +372,17 @@ std::optional<std::pair<int, int>> Forward::input_with(const Range& range) const
   return std::nullopt;
 }
 
-Forward make_forward(const lang::Body& body, const std::set<std::string>& taken,
-                     const std::function<const Forward&(const lang::Body&)>& callee) {
-  return Translator(body, taken, callee).run();
+Forward make_forward(const lang::Body& body, const Frozen& frozen, const std::set<std::string>& taken,
+                     const ForwardOf& callee) {
+  return Translator(body, frozen, taken, callee).run();
+}
+
+std::optional<std::string> overwritten_for(const Forward& forward, const Listing& listing, std::set<int> results) {
+  if (forward.overwritten.empty()) return std::nullopt;
+  for (const int tensor : listing.needed_for(std::move(results))) {
+    if (forward.overwritten.contains(tensor)) return forward.overwritten.at(tensor);
+  }
+  return std::nullopt;
 }
 
 }  // namespace tc::gradient

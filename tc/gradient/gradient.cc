@@ -8,7 +8,7 @@
 #include "tc/base/system/stack.h"
 #include "tc/gradient/saving.h"
 #include "tc/gradient/text.h"
-#include "tc/lang/printer.h"
+#include "tc/lang/resolver.h"
 
 namespace tc::gradient {
 namespace {
@@ -21,13 +21,14 @@ std::vector<int> positions_of(const std::vector<std::string>& names, const lang:
     if (found == parameters.end()) {
       throw Error(fmt::format("'{}' has no {} '{}'; it has {}", def.name, kind, name, lang::names_of(parameters)));
     }
+    if (found->inout) throw Error(fmt::format("'{}' is an inout, so it has no gradient", name));
     if (!is_floating(found->type))
       throw Error(fmt::format("'{}' is {}, so it has no gradient", name, name_of(found->type)));
     if (std::ranges::count(names, name) > 1) throw Error(fmt::format("the {} '{}' is named twice", kind, name));
     positions.push_back(static_cast<int>(found - parameters.begin()));
   }
   for (int i = 0; names.empty() && i < std::ssize(parameters); ++i) {
-    if (is_floating(parameters[i].type)) positions.push_back(i);
+    if (is_floating(parameters[i].type) && !parameters[i].inout) positions.push_back(i);
   }
   if (positions.empty()) throw Error(fmt::format("'{}' has no floating {}, so it has no gradient", def.name, kind));
   return positions;
@@ -42,21 +43,26 @@ std::vector<int> inputs_of(const Forward& forward) {
 /// The defs of the program that is being written.
 class Library {
  public:
-  explicit Library(const lang::CheckedDef& def) { note_names(*def.body); }
-
-  const Forward& forward_of(const lang::Body& body) {
-    if (!forwards_.contains(&body)) {
-      // No tensor may hide a def that is called beside it.
-      Forward forward = make_forward(body, def_names_,
-                                     [&](const lang::Body& callee) -> const Forward& { return forward_of(callee); });
-      forwards_.emplace(&body, std::move(forward));
+  explicit Library(const lang::CheckedDef& def) {
+    note_names(*def.body);
+    Frozen frozen;
+    for (int i = 0; i < std::ssize(def.inputs); ++i) {
+      if (def.inputs[i].inout) frozen.emplace(i, def.inputs[i].name);
     }
-    return forwards_.at(&body);
+    entry_ = translated(*def.body, frozen);
+    entry_.name = def.name;
   }
 
+  const Forward& entry() const { return entry_; }
+
   Backward backward_of(const Forward& forward, const Selection& selection) {
-    return make_backward(forward, selection,
-                         [&](const lang::Body& body, const Selection& own) { return add_callee(body, own); });
+    Backward backward = make_backward(forward, selection, std::bind_front(&Library::add_callee, this));
+    if (const auto name =
+            overwritten_for(forward, backward.listing, {backward.wanted.begin(), backward.wanted.end()})) {
+      throw Error(fmt::format("the gradient of '{}' would need values of the inout '{}' that the def has overwritten",
+                              entry_.name, *name));
+    }
+    return backward;
   }
 
   /// Returns the new def's name.
@@ -102,34 +108,45 @@ class Library {
 
  private:
   void note_names(const lang::Body& body) {
-    const std::string name(body.def->name.text);
-    if (!def_names_.insert(name).second) return;
+    if (!bodies_.insert(&body).second) return;
+    def_names_.emplace(body.def->name.text);
     for (const lang::Variable& tensor : body.tensors) tensor_names_.emplace(tensor.name.text);
-    DefText def{lang::to_string(*body.def)};
     for (const lang::Step& step : body.steps) {
-      const auto* call = std::get_if<lang::Call>(&step.action);
-      if (!call) continue;
-      def.callees.emplace_back(call->callee->def->name.text);
-      note_names(*call->callee);
+      if (const auto* call = std::get_if<lang::Call>(&step.action)) note_names(*call->callee);
     }
-    texts_.emplace(name, std::move(def));
+  }
+
+  Forward translated(const lang::Body& body, const Frozen& frozen) {
+    // No tensor may hide a def that is called beside it.
+    return make_forward(body, frozen, def_names_, std::bind_front(&Library::forward_of, this));
+  }
+
+  /// Each instance of a callee becomes a def of its own, which writes no input.
+  const Forward& forward_of(const lang::Body& body, const Frozen& frozen) {
+    if (const auto found = forwards_.find({&body, frozen}); found != forwards_.end()) return found->second;
+    Forward forward = translated(body, frozen);
+    forward.name = add(std::string(body.def->name.text), forward.listing, inputs_of(forward), forward.outputs);
+    return forwards_[{&body, frozen}] = std::move(forward);
   }
 
   static int add_rounded(Listing& listing, int tensor, Type type) {
     return listing.add_like(tensor, listing.tensors[tensor].name + "Saved", type);
   }
 
-  std::string add_callee(const lang::Body& body, const Selection& selection) {
-    std::string& name = callees_[{&body, selection}];
-    if (name.empty()) name = add_backward(forward_of(body), backward_of(forward_of(body), selection), {});
+  std::string add_callee(const Forward& callee, const Selection& selection) {
+    std::string& name = callees_[{&callee, selection}];
+    if (name.empty()) name = add_backward(callee, backward_of(callee, selection), {});
     return name;
   }
 
   std::string add(const std::string& wish, Listing listing, const std::vector<int>& inputs,
                   const std::vector<int>& outputs) {
     std::string name = wish;
-    for (int number = 1; texts_.contains(name) || tensor_names_.contains(name); ++number)
-      name = wish + std::to_string(number);
+    for (int number = 1; texts_.contains(name) || tensor_names_.contains(name) || lang::is_overridable_builtin(name) ||
+                         type_named(name);
+         ++number) {
+      name = fmt::format("{}_{}", wish, number);
+    }
     texts_.emplace(name, print_def(std::move(listing), name, inputs, outputs));
     return name;
   }
@@ -137,23 +154,29 @@ class Library {
   /// Of the original program.
   std::set<std::string> def_names_, tensor_names_;
   std::map<std::string, DefText> texts_;
-  std::map<const lang::Body*, Forward> forwards_;
-  std::map<std::pair<const lang::Body*, Selection>, std::string> callees_;
+  std::set<const lang::Body*> bodies_;
+  std::map<std::pair<const lang::Body*, Frozen>, Forward> forwards_;
+  std::map<std::pair<const Forward*, Selection>, std::string> callees_;
+  Forward entry_;
 };
 
 Gradient write_program(const lang::CheckedDef& def, const Request& request) {
   const Selection selection{positions_of(request.inputs, def, def.inputs, "input"),
                             positions_of(request.outputs, def, def.outputs, "output")};
   Library library(def);
-  const Forward& forward = library.forward_of(*def.body);
+  const Forward& forward = library.entry();
   Gradient gradient;
   std::map<int, Type> saved;
-  if (request.save) {
+  if (request.save && !def.has_inouts()) {
     saved = choose_saved(
         forward, library.backward_of(forward, {selection.inputs, positions_of({}, def, def.outputs, "output")}));
     library.add_forward(forward, saved, gradient);
   }
-  gradient.backward = library.add_backward(forward, library.backward_of(forward, selection), saved);
+  Backward backward = library.backward_of(forward, selection);
+  for (const int tensor : backward.listing.needed_for({backward.wanted.begin(), backward.wanted.end()})) {
+    if (tensor < forward.inputs && def.inputs[tensor].inout) gradient.read_inouts.push_back(tensor);
+  }
+  gradient.backward = library.add_backward(forward, std::move(backward), saved);
   library.print(gradient.forward, gradient.source);
   library.print(gradient.backward, gradient.source);
   return gradient;
@@ -176,7 +199,7 @@ std::vector<std::vector<std::optional<SizeSource>>> size_sources(const lang::Che
   std::vector<std::vector<std::optional<SizeSource>>> sources;
   with_large_stack([&] {
     Library library(def);
-    const Forward& forward = library.forward_of(*def.body);
+    const Forward& forward = library.entry();
     for (const int output : forward.outputs) {
       auto& own = sources.emplace_back();
       for (const Index& index : forward.listing.tensors[output].dimensions)

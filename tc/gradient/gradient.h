@@ -10,7 +10,8 @@
 namespace tc::gradient {
 
 struct Request {
-  /// The inputs whose gradients are wanted, and the outputs whose gradients are given. None means all floating ones.
+  /// The inputs whose gradients are wanted, and the outputs whose gradients are given. None means all floating ones
+  /// but the inouts.
   std::vector<std::string> inputs, outputs;
   /// Whether the backward def may take results of a forward def, instead of computing all that it needs.
   bool save = false;
@@ -25,6 +26,8 @@ struct Gradient {
   std::string backward;
   /// Positions among the forward def's outputs. They do not depend on which gradients are given.
   std::vector<int> saved;
+  /// The positions of the inouts whose last values the backward def reads. Of the others it needs only the shapes.
+  std::vector<int> read_inouts;
 };
 
 /// `docs/gradients.md` says what the result computes. Throws `Error`.

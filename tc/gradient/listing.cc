@@ -57,7 +57,7 @@ std::optional<std::int64_t> Listing::start_of(const Range& range) const {
 Formula Listing::size_of(const Range& range) const {
   const Bound& bound = bounds[*range.begin()];
   if (range.size() > 1 || bound.low != integer(0)) return {};
-  return bound.high->kind == Kind::Size || number_in(bound.high) >= 0 ? bound.high : Formula();
+  return bound.is_size || bound.high->kind == Kind::Size || number_in(bound.high) >= 0 ? bound.high : Formula();
 }
 
 int Listing::add_tensor(Tensor tensor) {
@@ -88,7 +88,7 @@ int Listing::add_array_like(int model, const std::string& wish) {
   return array;
 }
 
-int Listing::aligned(int array, int model) {
+Statement Listing::alignment_of(int array, int model) {
   Formulas subscripts;
   bool inferred = false;
   for (const Index& dimension : Indices(tensors[model].dimensions)) {
@@ -98,12 +98,16 @@ int Listing::aligned(int array, int model) {
     subscripts.push_back(start == 0 ? index : index + (start ? integer(*start) : index_named(new_name("offset"))));
     inferred = inferred || !start;
   }
-  if (subscripts == element_of(array)->operands) return array;
-  const int tensor = add_like(model, tensors[array].name, tensors[array].type);
-  append({.target = tensor,
-          .subscripts = subscripts,
-          .value = element_of(array),
-          .clauses = Clauses{.hints = inferred ? Formulas{read(model, subscripts)} : Formulas{}}});
+  return {.subscripts = subscripts,
+          .value = read(array, element_of(model)->operands),
+          .clauses = Clauses{.hints = inferred ? Formulas{read(model, subscripts)} : Formulas{}}};
+}
+
+int Listing::aligned(int array, int model) {
+  Statement statement = alignment_of(array, model);
+  if (statement.subscripts == statement.value->operands) return array;
+  const int tensor = statement.target = add_like(model, tensors[array].name, tensors[array].type);
+  append(std::move(statement));
   return tensor;
 }
 
@@ -127,6 +131,14 @@ bool Listing::covers(const Statement& statement) const {
     if (std::ranges::count(subscripts, subscripts[d]) > 1) return false;
   }
   return true;
+}
+
+std::set<int> Listing::needed_for(std::set<int> results) const {
+  for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
+    if (std::ranges::any_of(line->targets(), [&](int target) { return results.contains(target); }))
+      for_each_read(line->formulas(), [&](const Formula& read, bool) { results.insert(read->tensor()); });
+  }
+  return results;
 }
 
 void Listing::append(Statement statement) { lines.push_back({std::move(statement)}); }

@@ -11,6 +11,8 @@ struct Bound {
   Formula low, high;
   /// The value of `low`, if it is the same at all sizes.
   std::optional<std::int64_t> start;
+  /// Whether it is `0:high` for the size of an input.
+  bool is_size = false;
 };
 
 /// The intersection of some of a listing's bounds. A range with more bounds lies within one with fewer.
@@ -85,7 +87,7 @@ class Listing {
   Range stated_range(const Formula& low, const Formula& high);
   Range inferred_range(std::optional<std::int64_t> start);
   std::optional<std::int64_t> start_of(const Range& range) const;
-  /// `N` if the range is `0:N` for a size or a number, and else null.
+  /// `N` if the range is `0:N` for a size, a number or the size of an input, and else null.
   Formula size_of(const Range& range) const;
 
   /// Names the dimensions that lack a name of their own.
@@ -96,6 +98,8 @@ class Listing {
   int add_array_like(int model, const std::string& wish);
   /// A tensor with the ranges of `model` and the values of `array`, which `add_array_like` made for it.
   int aligned(int array, int model);
+  /// The write of such a tensor, without a target. Its indices are left to inference.
+  Statement alignment_of(int array, int model);
 
   Formula read(int tensor, Formulas subscripts) const;
   /// A read whose subscripts are the indices of the tensor's dimensions.
@@ -104,6 +108,9 @@ class Listing {
   Statement for_all(int tensor, const Formula& value) const;
   /// Whether the subscripts are distinct indices, each over its whole dimension.
   bool covers(const Statement& statement) const;
+
+  /// The tensors whose values go into those of `results`, which are among them.
+  std::set<int> needed_for(std::set<int> results) const;
 
   void append(Statement statement);
   /// Appends the first write of a tensor, after whatever it takes to give the tensor its type and ranges.

@@ -8,34 +8,6 @@ namespace {
 
 using lang::Promotion;
 
-/// Rebuilds a formula from the leaves up, and gives `rule` each operation that a promotion may change.
-class Rebuilder {
- public:
-  using Rule = Formula (*)(const Formula&, Promotion);
-
-  Rebuilder(Promotion promotion, Rule rule) : promotion_(promotion), rule_(rule) {}
-
-  Formula rebuilt(const Formula& formula, bool in_subscript = false) {
-    // Comparisons of affine operands are exact, and so are constants of 32 bits or more.
-    const bool is_exact = formula->type() == Type::Bool || (formula->indices.empty() && formula->type() == Type::Int32);
-    if (formula->operands.empty() || (formula->affine && is_exact)) return formula;
-    Formula& result = done_[{formula, in_subscript}];
-    if (result) return result;
-    Formulas operands;
-    for (const Formula& operand : formula->operands)
-      operands.push_back(rebuilt(operand, in_subscript || formula->kind == Kind::Read));
-    result = with_operands(formula, std::move(operands));
-    if (formula->kind == Kind::Operator || formula->kind == Kind::Builtin)
-      result = rule_(result, in_subscript ? promotion_.in_subscripts() : promotion_);
-    return result;
-  }
-
- private:
-  Promotion promotion_;
-  Rule rule_;
-  std::map<std::pair<Formula, bool>, Formula> done_;
-};
-
 Type computed_in(const Formula& operation, Promotion promotion) {
   const std::vector<lang::Typing> typings = typings_of(operation->operands);
   return operation->kind == Kind::Builtin ? lang::builtin_typing(typings, promotion).type
@@ -51,12 +23,17 @@ Formula with_cast(const Formula& operation, Type type, bool (*wanted)(Type)) {
   return with_operands(operation, std::move(operands));
 }
 
-bool is_not_floating(Type type) { return !is_floating(type); }
-
-Formula promote(const Formula& operation, Promotion promotion) {
-  const Type type = computed_in(operation, promotion);
-  return type == computed_in(operation, {}) ? operation : with_cast(operation, type, is_not_floating);
+/// Comparisons of affine operands are exact, and so are constants of 32 bits or more.
+bool is_exact(const Formula& formula) {
+  return formula->affine &&
+         (formula->type() == Type::Bool || (formula->indices.empty() && formula->type() == Type::Int32));
 }
+
+bool is_promotable(const Formula& formula) {
+  return formula->kind == Kind::Operator || (formula->kind == Kind::Builtin && !formula->takes_own_types());
+}
+
+bool is_not_floating(Type type) { return !is_floating(type); }
 
 Formula keep(const Formula& operation, Promotion promotion) {
   // The gradient of a gather compares its subscripts with indices.
@@ -69,12 +46,28 @@ Formula keep(const Formula& operation, Promotion promotion) {
   return is_floating(type) ? with_cast(operation, type, is_not_floating) : conversion(type, operation);
 }
 
+Formula kept(const Formula& formula, Promotion promotion, std::map<std::pair<Formula, Promotion>, Formula>& done) {
+  if (formula->operands.empty() || is_exact(formula)) return formula;
+  Formula& result = done[{formula, promotion}];
+  if (result) return result;
+  if (formula->takes_own_types()) promotion = promotion.without_widening();
+  Formulas operands;
+  for (const Formula& operand : formula->operands) operands.push_back(kept(operand, promotion, done));
+  result = with_operands(formula, std::move(operands));
+  return result = is_promotable(formula) ? keep(result, promotion) : result;
+}
+
 }  // namespace
 
-Formula promoted(const Formula& formula, Promotion promotion) { return Rebuilder(promotion, promote).rebuilt(formula); }
+Formula promoted(const Formula& operation, Promotion promotion) {
+  if (!is_promotable(operation)) return operation;
+  const Type type = computed_in(operation, promotion);
+  return type == computed_in(operation, {}) ? operation : with_cast(operation, type, is_not_floating);
+}
 
 Formula kept_from_promotion(const Formula& formula, Promotion promotion) {
-  return Rebuilder(promotion, keep).rebuilt(formula);
+  std::map<std::pair<Formula, Promotion>, Formula> done;
+  return kept(formula, promotion, done);
 }
 
 }  // namespace tc::gradient

@@ -7,8 +7,9 @@
 // printed.
 namespace tc::gradient {
 
-/// `formula` with the meaning that it has under `promotion`: `A(i) * B(i)` becomes `int32(A(i)) * B(i)`.
-Formula promoted(const Formula& formula, lang::Promotion promotion);
+/// An operation whose operands state their promotion already, with the meaning that it has under `promotion`:
+/// `A(i) * B(i)` becomes `int32(A(i)) * B(i)`.
+Formula promoted(const Formula& operation, lang::Promotion promotion);
 
 /// A spelling that means under `promotion` what `formula` means without it: `A(i) * B(i)` becomes `int8(A(i) * B(i))`.
 Formula kept_from_promotion(const Formula& formula, lang::Promotion promotion);

@@ -29,8 +29,8 @@ bool only_scales(const Formula& formula, int tensor) {
     if (std::ranges::none_of(node->operands, is_scaled)) continue;
     const bool beside_zero = std::ranges::any_of(node->operands, [](const Formula& x) { return number_in(x) == 0; });
     const bool is_builtin = node->kind == Kind::Builtin;
-    constexpr std::array kSmooth{Builtin::Exp,  Builtin::Exp2,    Builtin::Expm1, Builtin::Erf,
-                                 Builtin::Erfc, Builtin::Normcdf, Builtin::Tanh};
+    constexpr std::array kSmooth{Builtin::Exp,     Builtin::Exp2, Builtin::Expm1,   Builtin::Erf,     Builtin::Erfc,
+                                 Builtin::Normcdf, Builtin::Tanh, Builtin::Sigmoid, Builtin::Softplus};
     if (is_builtin && std::ranges::count(kSmooth, node->builtin) > 0) continue;
     const bool scales = node->op == Op::Negate || node->op == Op::Multiply || node->op == Op::Divide ||
                         node->op == Op::Select || (node->kind == Kind::Cast && is_floating(node->type()));

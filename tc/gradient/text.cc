@@ -82,7 +82,7 @@ class Speller {
     const Tensor& tensor = listing_.tensors[id];
     lang::Declaration declaration{{tensor.name}};
     if (!with_type) return declaration;
-    declaration.type = tensor.type;
+    declaration.type = name_of(tensor.type);
     for (const Index& dimension : tensor.dimensions) {
       Formula& size = sizes_.try_emplace(dimension.range, listing_.size_of(dimension.range)).first->second;
       std::string capitals = dimension.name;
@@ -158,6 +158,8 @@ class Speller {
 
   const lang::Term* add(lang::Term term) { return &terms_.emplace_back(std::move(term)); }
 
+  const lang::Term* bare(std::string_view name) { return add({.form = lang::Term::Form::Name, .token = kept(name)}); }
+
   lang::Terms terms_of(const Formulas& formulas) {
     lang::Terms terms;
     for (const Formula& formula : formulas) terms.push_back(term_of(formula));
@@ -178,6 +180,15 @@ class Speller {
       case Kind::Size:
       case Kind::Index: return applied(formula->name);
       case Kind::Read: return applied(listing_.tensors[formula->tensor()].name);
+      case Kind::Dimension:
+        return add(
+            {.form = Form::Apply,
+             .token = kept("size"),
+             .operands = {bare(listing_.tensors[formula->tensor()].name), term_of(integer(formula->dimension))}});
+      case Kind::Bitcast:
+        return add({.form = Form::Apply,
+                    .token = kept("bitcast"),
+                    .operands = {bare(name_of(formula->type())), term_of(formula[0])}});
       case Kind::Cast: return applied(name_of(formula->type()));
       case Kind::Builtin: return applied(name_of(formula->builtin));
       case Kind::Operator: break;
@@ -202,6 +213,7 @@ void keep_types(Statement& statement, Type target, bool has_type) {
   if (target == Type::Double || std::ranges::any_of(nodes, is_double)) promotion.floating = Type::Double;
   for (Formula& subscript : statement.subscripts) subscript = kept_from_promotion(subscript, promotion);
   for (Formula& hint : statement.clauses.value().hints) hint = kept_from_promotion(hint, {});
+  if (!has_type && is_8_bit_float(target)) statement.value = cast(target, statement.value);
   statement.value = kept_from_promotion(statement.value, has_type ? promotion.into(target) : promotion);
 }
 
@@ -253,18 +265,47 @@ std::vector<Line> pinned_lines(const Listing& listing, const std::vector<int>& i
   return lines;
 }
 
-void remove_dead_lines(std::vector<Line>& lines, const std::vector<int>& outputs) {
+/// All that is printed of a line.
+Formulas nodes_in(const Line& line, const Listing& listing) {
+  Formulas roots = line.formulas();
+  const Clauses clauses = line.statement.clauses.value_or(Clauses{});
+  roots.insert(roots.end(), clauses.hints.begin(), clauses.hints.end());
+  for (const Index& index : clauses.ranges) {
+    const Bound& bound = listing.bounds[*index.range.begin()];
+    roots.insert(roots.end(), {bound.low, bound.high});
+  }
+  return nodes_of(roots);
+}
+
+void remove_dead_lines(std::vector<Line>& lines, const Listing& listing, const std::vector<int>& outputs) {
   std::set<int> live(outputs.begin(), outputs.end());
   const auto is_dead = [&](const Line& line) {
     return std::ranges::none_of(line.targets(), [&](int target) { return live.contains(target); });
   };
   for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
     if (is_dead(*line)) continue;
-    const auto keep = [&](const Formula& read, bool) { live.insert(read->tensor()); };
-    for_each_read(line->formulas(), keep);
-    for_each_read(line->statement.clauses.value_or(Clauses{}).hints, keep);
+    for (const Formula& node : nodes_in(*line, listing)) {
+      if (node->kind == Kind::Read || node->kind == Kind::Dimension) live.insert(node->tensor());
+    }
   }
   std::erase_if(lines, is_dead);
+}
+
+/// Renames the tensors that would hide a builtin or a type from some line.
+void uncover_builtins(const std::vector<Line>& lines, Listing& listing) {
+  std::set<std::string_view> used;
+  for (const Line& line : lines) {
+    for (const Formula& node : nodes_in(line, listing)) {
+      if (node->kind == Kind::Builtin) used.insert(name_of(node->builtin));
+      if (node->kind == Kind::Cast) used.insert(name_of(node->type()));
+      if (node->kind == Kind::Operator) used.insert(symbol_of(node->op));
+      if (node->kind == Kind::Bitcast || node->kind == Kind::Dimension)
+        used.insert(node->kind == Kind::Bitcast ? "bitcast" : "size");
+    }
+  }
+  for (Tensor& tensor : listing.tensors) {
+    if (used.contains(tensor.name)) tensor.name = listing.new_name(tensor.name);
+  }
 }
 
 }  // namespace
@@ -272,7 +313,8 @@ void remove_dead_lines(std::vector<Line>& lines, const std::vector<int>& outputs
 DefText print_def(Listing listing, const std::string& name, const std::vector<int>& inputs,
                   const std::vector<int>& outputs) {
   std::vector<Line> lines = pinned_lines(listing, inputs, outputs);
-  remove_dead_lines(lines, outputs);
+  remove_dead_lines(lines, listing, outputs);
+  uncover_builtins(lines, listing);
   Speller speller(listing);
   lang::Def def{{name}};
   DefText result;

@@ -19,7 +19,8 @@ bool is_moderate_constant(const Expr& b) {
 bool decides(const Expr& node) {
   using enum Builtin;
   if (node->op != Op::Call) return !is_floating(node->type) || node->op == Op::Modulo;
-  return std::ranges::count(std::array{Ceil, Floor, Fmod, Logb, Nextafter, Remainder, Round, Trunc}, node->builtin) > 0;
+  return std::ranges::count(std::array{Ceil, Floor, Fmod, Logb, Nextafter, Remainder, Rint, Round, Trunc},
+                            node->builtin) > 0;
 }
 
 }  // namespace

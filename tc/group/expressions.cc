@@ -21,11 +21,13 @@ double instructions_of_call(Builtin builtin) {
     case Builtin::FastTanh:
     case Builtin::Floor:
     case Builtin::Ceil:
+    case Builtin::Rint:
     case Builtin::Trunc: return 3;
     case Builtin::Exp:
     case Builtin::Exp2:
     case Builtin::Rsqrt: return 5;
     case Builtin::Sqrt: return 10;
+    case Builtin::Random: return 20;  // where four neighbours share their rounds
     default: return 25;
   }
 }
@@ -33,7 +35,7 @@ double instructions_of_call(Builtin builtin) {
 }  // namespace
 
 double instructions_of(const Expr& node) {
-  if (node->operands.empty() || node->op == Op::Read || node->op == Op::Negate) return 0;
+  if (node->operands.empty() || node->op == Op::Read || node->op == Op::Negate || node->op == Op::Bitcast) return 0;
   if (node->type == Type::Index && !node->has_reads) return 0;
   // Affine conditions mostly fold, or leave the inner loop.
   if (node->type == Type::Bool && !node->has_reads) return 0.4;
@@ -47,6 +49,7 @@ double vector_instructions(const Expr& node, double lanes) {
   if (divides) return is_floating(node->type) ? 8 : 14;
   if (node->op == Op::Min || node->op == Op::Max) return 3;
   if (node->op == Op::Cast && is_16_bit_float(node->type)) return 6;
+  if (node->op == Op::Popcount || (node->op == Op::Cast && is_8_bit_float(node->type))) return 8 * lanes;
   if (node->op == Op::Cast && is_floating(node[0]->type) && is_integer(node->type)) return 4 * lanes;
   if (node->op != Op::Call) return 1;
   switch (node->builtin) {
@@ -62,6 +65,7 @@ double vector_instructions(const Expr& node, double lanes) {
     case Builtin::Log:
     case Builtin::Tanh:
     case Builtin::Erf: return node->type == Type::Float ? 24 : 30 * lanes;
+    case Builtin::Random: return 200;
     default: return 30 * lanes;
   }
 }

@@ -70,6 +70,23 @@ Definition Definition::rewritten(const std::function<Expr(const Expr&)>& rewrite
   return result;
 }
 
+bool reads_memory_of(std::span<const Definition> definitions, int written, const Tensors& tensors) {
+  const int owner = tensors.owner_of(written);
+  const auto is_earlier_view = [&](const Expr& read) {
+    return tensors.owner_of(read->id) == owner && (read->id != written || tensors[written].inout);
+  };
+  return (tensors[owner].inout || tensors[owner].accumulator != ReduceOp::None) &&
+         std::ranges::any_of(definitions, [&](const Definition& definition) {
+           return std::ranges::any_of(definition.reads(), is_earlier_view);
+         });
+}
+
+bool reads_what_it_writes(const Group& group, const Tensors& tensors) {
+  return std::ranges::any_of(group.stored, [&](int tensor) {
+    return tensors[tensors.owner_of(tensor)].is_result() && reads_memory_of(group.definitions(), tensor, tensors);
+  });
+}
+
 poly::Nest nest_of(const Definition& definition, const Tensors& tensors) {
   return {tensors[definition.tensor].name,
           joined(definition.axes, definition.reduced),

@@ -14,7 +14,8 @@
 
 namespace tc {
 
-/// How every element of one tensor is computed. A tensor has one definition, or a start and then a scatter.
+/// How every element of one tensor is computed. A tensor has one definition, or a start and then a scatter. An
+/// inout has any number of scatters, and is read between them.
 struct Definition {
   int tensor = 0;
   /// No axis here or in `reduced` has extent 0 or 1.
@@ -76,6 +77,11 @@ struct Group {
 /// Sorts definitions, given in an order in which they can run, into stages. Their common axes must be the same
 /// variables. With `distribute`, each gets a stage of its own.
 Group make_group(std::span<const Definition> definitions, std::set<int> stored, bool distribute = false);
+
+/// Whether one of the definitions reads the memory of the tensor `written`, as that of an accumulator or an inout.
+bool reads_memory_of(std::span<const Definition> definitions, int written, const Tensors& tensors);
+/// Whether the group reads memory that it writes. It may then compute no element twice, and keeps its stages.
+bool reads_what_it_writes(const Group& group, const Tensors& tensors);
 
 /// The loop nest of a definition, for isl.
 poly::Nest nest_of(const Definition& definition, const Tensors& tensors);

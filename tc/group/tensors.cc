@@ -11,10 +11,12 @@ int Tensors::add(Tensor tensor) {
   return static_cast<int>(rows_.size()) - 1;
 }
 
+void Tensors::replace(int row, Tensor tensor) { rows_[row] = std::make_shared<const Tensor>(std::move(tensor)); }
+
 void Tensors::set_layout(int row, Layout layout) {
   Tensor changed = *rows_[row];
   changed.layout = std::move(layout);
-  rows_[row] = std::make_shared<const Tensor>(std::move(changed));
+  replace(row, std::move(changed));
 }
 
 int add_temporary(Tensors& tensors, std::string name, Type type, std::vector<std::int64_t> shape) {

@@ -18,7 +18,12 @@ class Tensors {
   /// Appends a tensor, and returns its row.
   int add(Tensor tensor);
   /// References to that row become invalid.
+  void replace(int row, Tensor tensor);
+  /// Likewise.
   void set_layout(int row, Layout layout);
+
+  /// The row whose memory this one is.
+  int owner_of(int row) const { return rows_[row]->alias_of >= 0 ? rows_[row]->alias_of : row; }
 
  private:
   std::vector<std::shared_ptr<const Tensor>> rows_;

@@ -3,6 +3,7 @@
 #include "tc/base/arithmetic.h"
 #include "tc/base/layout.h"
 #include "tc/kernel/passes.h"
+#include "tc/kernel/random.h"
 #include "tc/program/simplify.h"
 
 namespace tc::kernel {
@@ -257,6 +258,7 @@ Kernel Builder::finish(int min_blocks) && {
   kernel_.body = std::move(entry_);
   std::ranges::move(blocks_.front(), std::back_inserter(kernel_.body));
   remove_unused_definitions(kernel_);
+  write_out_random_numbers(kernel_);
   name_shared_expressions(kernel_);
   verify(kernel_);
   return std::move(kernel_);

@@ -34,6 +34,7 @@ class Builder {
   /// barrier.
   std::int64_t shared_top() const { return shared_top_; }
   void set_shared_top(std::int64_t bytes) { shared_top_ = bytes; }
+  void let_stores_collide(int buffer) { kernel_.buffers[buffer].stores_collide = true; }
   const Buffer& buffer(int number) const { return kernel_.buffers[number]; }
 
   /// Gives a name to the present value of `value`. `known` is what else is known about it at this point.

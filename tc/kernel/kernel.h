@@ -43,6 +43,8 @@ struct Buffer {
   bool swizzled = false;
   /// Promises that no two blocks access the same element, which spares a CPU's `Atomic` the locking.
   bool exclusive = false;
+  /// Permits threads to store to the same element, which then has the value of one of them.
+  bool stores_collide = false;
 };
 
 struct Stmt;
@@ -79,7 +81,7 @@ struct Store {
   Expr index, predicate;
 };
 
-/// Combines each value into its element, indivisibly. The type may be any but the 16-bit floats. In shared memory there
+/// Combines each value into its element, indivisibly. The type may be any but the narrow floats. In shared memory there
 /// is only one lane.
 struct Atomic {
   ReduceOp reducer = ReduceOp::Sum;

@@ -100,6 +100,11 @@ Block hosted(Kernel& host, Kernel guest, std::int64_t first_block) {
 
 }  // namespace
 
+bool needs_same_resources(const Kernel& first, const Kernel& second) {
+  return first.block == second.block && first.shared_bytes == second.shared_bytes &&
+         first.min_blocks == second.min_blocks;
+}
+
 bool can_run_side_by_side(const Kernel& first, const Kernel& second) {
   if (needs_own_launch(first) || needs_own_launch(second)) return false;
   for (const Buffer& a : first.buffers) {
@@ -119,7 +124,7 @@ Kernel side_by_side(Kernel first, Kernel second) {
               .grid = {first.grid[0] + second.grid[0], 1, 1},
               .block = {common_block(first, second), 1, 1},
               .shared_bytes = std::max(first.shared_bytes, second.shared_bytes),
-              .min_blocks = 1,
+              .min_blocks = needs_same_resources(first, second) ? first.min_blocks : 1,
               .can_fail = first.can_fail || second.can_fail};
   for (int d = 0; d < 3; ++d) {
     both.block_index[d] = make_axis(both.variable_count++, first.block_index[d]->name, both.grid[d]);

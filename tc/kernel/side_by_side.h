@@ -4,6 +4,9 @@
 
 namespace tc::kernel {
 
+/// Whether a multiprocessor holds as many blocks of either, so that neither loses by sharing a launch.
+bool needs_same_resources(const Kernel& first, const Kernel& second);
+
 /// Whether two finished kernels can share a launch: neither touches what the other writes, and one size of block
 /// suits both.
 bool can_run_side_by_side(const Kernel& first, const Kernel& second);

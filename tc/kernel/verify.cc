@@ -98,7 +98,7 @@ class Verifier {
   void check_form(const Atomic& atomic) const {
     const Buffer& buffer = check_access(atomic.buffer, atomic.index, atomic.predicate, atomic.values);
     ensure(
-        buffer.written && (buffer.space == Space::Global || atomic.values.size() == 1) && !is_16_bit_float(buffer.type),
+        buffer.written && (buffer.space == Space::Global || atomic.values.size() == 1) && !is_narrow_float(buffer.type),
         "a bad atomic target");
   }
 

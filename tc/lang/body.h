@@ -8,10 +8,11 @@
 #include <variant>
 #include <vector>
 
+#include "tc/lang/generics.h"
 #include "tc/lang/syntax.h"
 #include "tc/lang/typing.h"
 
-// A def after checking: each name stands for what it means, and `where` names are pasted in by sharing.
+// A def after checking: each name stands for what it means, and `where` names and functions are pasted in by sharing.
 namespace tc::lang {
 
 /// As `docs/language.md` defines them, by how an expression is written.
@@ -27,13 +28,19 @@ struct Node {
   enum class Kind : std::uint8_t {
     Integer,  ///< Or a bool. Operators on integer literals alone are already applied.
     Real,
-    Size,    ///< Of the symbol `id`.
-    Scalar,  ///< The input `id`.
-    Index,   ///< The statement's index `id`.
-    Read,    ///< Of the tensor `id`.
+    Size,       ///< Of the symbol `id`.
+    Dimension,  ///< The size of dimension `integer` of the tensor `id`.
+    Scalar,     ///< The input `id`.
+    Index,      ///< The statement's index `id`.
+    Read,       ///< Of the tensor `id`.
     Cast,
+    Bitcast,
     Operator,
     Builtin,
+    /// The value that a function's parameter or variable has after its operand is stored there, under `promotion`.
+    Store,
+    /// A call of a function. The operands are its arguments, and last its result, with the function pasted in.
+    Function,
   };
 
   Kind kind = Kind::Integer;
@@ -47,10 +54,17 @@ struct Node {
   IndexSet indices = 0;
   /// Operators and operands of the tree; it stops counting just past the limit.
   int terms = 1;
-  /// Has the place, and the value of a `Real`.
+  /// Has the place.
   const Term* term = nullptr;
   std::int64_t integer = 0;
+  double real = 0;
   std::vector<NodeId> operands;
+  Promotion promotion;
+  /// Of a `Store`: the parameter or variable.
+  std::string_view place;
+
+  /// The promotion of the operands, where this node stands under `outer`.
+  Promotion promotion_below(Promotion outer) const;
 
   /// Whether reads in that operand are guarded by operand 0.
   bool guards(std::size_t operand) const { return operand > 0 && (op == Op::Select || op == Op::And || op == Op::Or); }
@@ -95,6 +109,12 @@ struct Step {
   std::variant<Assignment, Call> action;
 };
 
+struct DeclaredSize {
+  const Term* term = nullptr;
+  /// A constant among the body's nodes; nothing for a name whose value inference decides.
+  std::optional<NodeId> value;
+};
+
 struct Variable {
   Name name;
   Type type = Type::Float;
@@ -103,41 +123,40 @@ struct Variable {
   bool declared = false;
   /// Whether it is not declared and its first right side is a literal, so that all that is stored in it gives its type.
   bool starts_from_literal = false;
-  /// Of a declared output: constants among the body's nodes, or nothing where inference decides.
-  std::vector<std::optional<NodeId>> sizes;
+  /// If it is declared, one for each dimension.
+  std::vector<DeclaredSize> sizes;
   ReduceOp accumulator = ReduceOp::None;
+  bool inout = false;
+
+  /// Of an input: whether it is passed as a value.
+  bool is_scalar() const { return rank == 0 && !inout; }
 };
 
+/// A size symbol, and the dimension of an input from which it gets its value.
+struct Symbol {
+  int id = 0;
+  int input = 0, dimension = 0;
+};
+
+/// Of a def, for one instance.
 struct Body {
   const Def* def = nullptr;
-  /// For each dimension of each input, its symbol; or -1 for an integer. Symbols are numbered as they appear.
-  std::vector<std::vector<int>> symbols;
+  Instance instance;
+  /// The names of the size symbols, by their numbers. Those for `...` are made up, as are its indices' names.
+  std::vector<std::string_view> size_names;
+  std::vector<std::string> dots_sizes, dots_indices;
+  /// In an order in which their values can be found.
+  std::vector<Symbol> symbols;
   /// The inputs, the outputs and then the temporaries.
   std::vector<Variable> tensors;
   Nodes nodes;
   std::vector<Step> steps;
+  /// Whether an expression may call it.
+  bool is_function = false;
   /// After inlining.
   int statements = 0;
   std::int64_t terms = 0;
   int call_depth = 0;
-};
-
-/// Finds the values of a def's size symbols from the shapes of its inputs.
-class SizeBinder {
- public:
-  explicit SizeBinder(const Body& body) : body_(body) {}
-
-  /// Takes the shape of the next input, which has the right rank. Returns what is wrong with it, if anything.
-  std::optional<std::string> bind(std::span<const std::int64_t> shape);
-
-  const std::vector<std::int64_t>& sizes() const { return sizes_; }
-
- private:
-  const Body& body_;
-  std::size_t next_ = 0;
-  std::vector<std::int64_t> sizes_;
-  /// The input from which each symbol has its value.
-  std::vector<std::string_view> givers_;
 };
 
 /// Throws `SourceError` unless the tensor that `sentence` writes accepts the value.

@@ -14,9 +14,9 @@ namespace tc::lang {
 namespace {
 
 // Each comes before those that it starts with.
-constexpr auto kSymbols =
-    std::to_array<std::string_view>({"(",  ")", ",",  "+=!", "+=", "+", "*=!", "*=", "*", "->", "-", "==", "=", "<=>",
-                                     "<=", "<", ">=", ">",   "!=", "!", "&&",  "||", "/", "%",  "?", ":",  "{", "}"});
+constexpr auto kSymbols = std::to_array<std::string_view>(
+    {"(", ")",  ",",  "+=!", "+=", "+", "*=!", "*=", "*",  "->", "-=!", "-=", "-", "==", "=", "<=>", "<=", "<<",
+     "<", ">=", ">>", ">",   "!=", "!", "&&",  "&",  "||", "|",  "~",   "/",  "%", "?",  ":", "{",   "}",  "..."});
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_hex_digit(char c) { return is_digit(c) || (c >= 'a' && c <= 'f') || (c >= 'A' && c <= 'F'); }
@@ -41,9 +41,7 @@ std::string_view advice_on(char stray) {
     case '[':
     case ']': return "subscripts go in parentheses";
     case ';': return "nothing separates statements";
-    case '^': return "a power is written 'pow(x, y)'";
-    case '&':
-    case '|': return "the logical operators are '&&' and '||'";
+    case '^': return "a power is written 'pow(x, y)', and an exclusive or 'xor(a, b)'";
     case '\0': return "a file in UTF-16 needs a byte order mark";
     default: return (stray & 0x80) != 0 ? "outside comments, a program is ASCII" : "";
   }

@@ -8,9 +8,10 @@ namespace tc::lang {
 /// Inlining copies names, so their length bounds its memory.
 constexpr int kMaxNameLength = 1024;
 constexpr int kMaxNesting = 256;
-/// Operators and operands in a statement, with `where` names pasted in.
+/// Operators and operands in a statement, with `where` names and functions pasted in.
 constexpr int kMaxTerms = 20'000;
 constexpr int kMaxRank = 16;
+constexpr int kMaxTypeVariables = 32;
 constexpr int kMaxIndices = 32;
 /// Of a dimension, and of the magnitude of an index.
 constexpr std::int64_t kMaxSize = 0x7fff'ffff;

@@ -33,6 +33,10 @@ constexpr auto kBinaryOperators = std::to_array<BinaryOperator>({
     {">=", Op::LessEqual, true},
     {"==", Op::Equal},
     {"!=", Op::NotEqual},
+    {"&", Op::BitAnd},
+    {"|", Op::BitOr},
+    {"<<", Op::ShiftLeft},
+    {">>", Op::ShiftRight},
     {"&&", Op::And},
     {"||", Op::Or},
 });
@@ -41,7 +45,10 @@ bool is_keyword(std::string_view word) {
   return word == "def" || word == "where" || word == "in" || word == "exists" || word == "min" || word == "max";
 }
 
-bool is_reserved_type(std::string_view word) { return type_named(word) && word != "half" && word != "bfloat16"; }
+bool is_reserved_type(std::string_view word) {
+  const std::optional<Type> type = type_named(word);
+  return type && (!is_narrow_float(*type) || word == "float16");
+}
 
 class Parser {
  public:
@@ -51,11 +58,13 @@ class Parser {
     std::unordered_set<std::string_view> names;
     do {
       expect("def");
-      // Defs have a namespace of their own, so one may be named after a builtin.
-      const Name name = builtin_named(token_.text) ? advance() : parse_name("the def's name");
+      const Name name = parse_name("the def's name");
       if (!names.insert(name.text).second) fail(name.span, fmt::format("def '{}' is defined twice", name.text));
       module_.defs.push_back(parse_def(name));
     } while (token_.kind != Token::Kind::End);
+    for (const auto& [callee, next] : bare_calls_) {
+      if (!names.contains(callee.text)) fail_without_assignment(callee, next);
+    }
   }
 
  private:
@@ -63,12 +72,20 @@ class Parser {
     module_.source.fail(span, message, help);
   }
 
-  std::string found() const {
-    return token_.kind == Token::Kind::End ? "the end of the file" : fmt::format("'{}'", token_.text);
+  static std::string describe(const Token& token) {
+    return token.kind == Token::Kind::End ? "the end of the file" : fmt::format("'{}'", token.text);
   }
 
   [[noreturn]] void fail_expecting(std::string_view what) const {
-    fail(token_.span, fmt::format("expected {}, but found {}", what, found()));
+    fail(token_.span, fmt::format("expected {}, but found {}", what, describe(token_)));
+  }
+
+  [[noreturn]] void fail_without_assignment(const Name& target, const Token& next) const {
+    // If the next token is on another line, the fault is rather a stray name, such as the 'f' of '1.0f'.
+    const bool same_line = module_.source.text().find_first_of("\r\n", target.span.offset) > next.span.offset;
+    fail(same_line ? next.span : target.span,
+         fmt::format("expected an assignment to '{}', but found {}", target.text, describe(next)),
+         "a statement has '=' or '-=', or one of '+=', '*=', 'min=' and 'max=', with or without '!'");
   }
 
   Token advance() { return std::exchange(token_, lexer_.next()); }
@@ -97,68 +114,81 @@ class Parser {
 
   Name parse_name(std::string_view role) {
     if (token_.kind != Token::Kind::Word) fail_expecting(role);
-    const bool builtin = builtin_named(token_.text).has_value();
-    if (builtin || is_keyword(token_.text) || is_reserved_type(token_.text)) {
-      fail(token_.span, fmt::format("expected {}, but found '{}', which is {}", role, token_.text,
-                                    builtin ? "reserved for a builtin" : "a reserved word"));
-    }
+    if (is_keyword(token_.text) || is_reserved_type(token_.text))
+      fail(token_.span, fmt::format("expected {}, but found '{}', which is a reserved word", role, token_.text));
     return advance();
   }
 
   Def parse_def(const Name& name) {
     Def def{name};
-    parse_items([&] { def.inputs.push_back(parse_input()); });
-    expect("->");
+    if (accept("<")) parse_type_variables(def);
+    parse_items([&] { def.inputs.push_back(parse_input(def)); });
+    if (!at("{") && !at("->")) fail_expecting("'->' or '{'");
+    const bool has_arrow = accept("->");
     const Span outputs = token_.span;
-    parse_items([&] { def.outputs.push_back(parse_output()); });
-    if (def.outputs.empty()) fail(outputs, fmt::format("def '{}' has no output", name.text));
+    if (has_arrow) parse_items([&] { def.outputs.push_back(parse_output(def)); });
+    if (def.outputs.empty() && std::ranges::none_of(def.inputs, &Declaration::inout)) {
+      fail(outputs, fmt::format("def '{}' has no output", name.text),
+           "name its outputs, as in '-> (Y)', or mark the input that it updates as 'inout'");
+    }
     expect("{");
     while (!accept("}")) def.sentences.push_back(parse_sentence());
     return def;
   }
 
-  Type parse_type() {
-    if (token_.kind != Token::Kind::Word) fail_expecting("a type");
-    const std::optional<Type> type = type_named(token_.text);
-    if (!type) {
-      fail(token_.span, fmt::format("unknown type '{}'", token_.text),
-           "the types are bool, int8 to int64, uint8 to uint64, half, bfloat16, float and double");
-    }
-    advance();
-    return *type;
+  void parse_type_variables(Def& def) {
+    do {
+      const Name name = parse_name("a type variable");
+      if (type_named(name.text)) fail(name.span, fmt::format("'{}' is a type, so it cannot be a variable", name.text));
+      if (def.type_variable(name.text) >= 0) fail(name.span, fmt::format("'{}' is declared twice", name.text));
+      if (def.type_variables.size() == kMaxTypeVariables)
+        fail(name.span, fmt::format("def '{}' has more than {} type variables", def.name.text, kMaxTypeVariables));
+      def.type_variables.push_back(name);
+    } while (accept(","));
+    if (!accept(">")) fail_expecting("',' or '>'");
   }
 
-  Declaration parse_input() {
-    Declaration input{.type = parse_type()};
-    if (at("(")) parse_items([&] { input.sizes.push_back(parse_size()); });
+  /// `type [list]`
+  void parse_form(const Def& def, Declaration& declaration) {
+    if (token_.kind != Token::Kind::Word) fail_expecting("a type");
+    const std::optional<Type> type = type_named(token_.text);
+    if (!type && def.type_variable(token_.text) < 0) {
+      fail(token_.span, fmt::format("unknown type '{}'", token_.text),
+           "the types are bool, int8 to int64, uint8 to uint64, float8_e4m3, float8_e5m2, half, bfloat16, float and "
+           "double; a type variable is declared as in 'def f<T>('");
+    }
+    declaration.type = type ? name_of(*type) : token_.text;
+    advance();
+    if (at("(")) declaration.sizes = parse_outer_list();
+  }
+
+  Declaration parse_input(const Def& def) {
+    Declaration input{.inout = def.type_variable("inout") < 0 && accept("inout")};
+    parse_form(def, input);
     input.name = parse_name("the input's name");
     return input;
   }
 
-  const Term* parse_size() {
-    terms_ = 0;
-    if (token_.kind == Token::Kind::Integer) return parse_primary();
-    return add({.form = Term::Form::Name, .token = parse_name("a size, which is a name or an integer")});
-  }
-
-  Declaration parse_output() {
+  Declaration parse_output(const Def& def) {
     Declaration output;
     const Token after = Lexer(lexer_).next();
-    if (after.text == "(" || after.kind == Token::Kind::Word) {
-      output.type = parse_type();
-      if (at("(")) output.sizes = parse_outer_list();
-    }
+    if (after.text == "(" || after.kind == Token::Kind::Word) parse_form(def, output);
     output.name = parse_name("the output's name");
     return output;
   }
 
   Sentence parse_sentence() {
-    Sentence sentence{{parse_name("a statement or '}'")}};
+    const Name first = parse_name("a statement or '}'");
+    Sentence sentence{{first}};
     while (accept(",")) sentence.targets.push_back(parse_name("a name"));
     if (sentence.targets.size() > 1) {
       expect("=");
     } else {
       if (at("(")) sentence.subscripts = parse_outer_list();
+      if (sentence.subscripts && (at("}") || (token_.kind == Token::Kind::Word && !is_keyword(token_.text)))) {
+        bare_calls_.emplace_back(first, token_);
+        return {.value = add({.form = Term::Form::Apply, .token = first, .operands = *sentence.subscripts})};
+      }
       parse_assignment(sentence);
     }
     sentence.value = parse_outer_expression();
@@ -176,18 +206,16 @@ class Parser {
   }
 
   void parse_assignment(Sentence& sentence) {
+    sentence.subtracts = accept("-=");
+    sentence.reducer = ReduceOp::Sum;
+    if (sentence.subtracts) return;
     for (const ReduceOp reducer : {ReduceOp::None, ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min, ReduceOp::Max}) {
       sentence.reducer = reducer;
       if (accept(symbol_of(reducer))) return;
       sentence.resets = accept(fmt::format("{}!", symbol_of(reducer)));
       if (sentence.resets) return;
     }
-    // If the next token is on another line, the fault is rather a stray name, such as the 'f' of '1.0f'.
-    const Name& target = sentence.targets[0];
-    const bool same_line = module_.source.text().find_first_of("\r\n", target.span.offset) > token_.span.offset;
-    fail(same_line ? token_.span : target.span,
-         fmt::format("expected an assignment to '{}', but found {}", target.text, found()),
-         "a statement has '=', or one of '+=', '*=', 'min=' and 'max=', with or without '!'");
+    fail_without_assignment(sentence.targets[0], token_);
   }
 
   Clause parse_clause() {
@@ -234,16 +262,26 @@ class Parser {
     return parse_expression();
   }
 
-  Terms parse_list() {
+  Terms parse_list(bool starts_with_type = false) {
     return nested([&] {
       Terms terms;
-      parse_items([&] { terms.push_back(parse_expression()); });
+      parse_items([&] {
+        if (starts_with_type && terms.empty() && is_reserved_type(token_.text) && Lexer(lexer_).next().text != "(") {
+          terms.push_back(add({.form = Term::Form::Name, .token = advance()}));
+        } else if (at("...")) {
+          if (std::ranges::count(terms, Term::Form::Dots, &Term::form) > 0)
+            fail(token_.span, "a list can have only one '...'");
+          terms.push_back(add({.form = Term::Form::Dots, .token = advance()}));
+        } else {
+          terms.push_back(parse_expression());
+        }
+      });
       return terms;
     });
   }
 
   const Term* parse_expression() {
-    const Term* condition = parse_binary(precedence_of(Op::Or));
+    const Term* condition = parse_binary(precedence::of(Op::Or));
     if (!at("?")) return condition;
     return nested([&] {
       const Token mark = advance();
@@ -257,22 +295,23 @@ class Parser {
     const Term* left = parse_unary();
     for (bool is_comparison = false;;) {
       const auto* binary = std::ranges::find(kBinaryOperators, token_.text, &BinaryOperator::symbol);
-      if (binary == kBinaryOperators.end() || precedence_of(binary->op) < loosest) return left;
+      if (binary == kBinaryOperators.end() || precedence::of(binary->op) < loosest) return left;
       const Token symbol = advance();
-      const bool compares = precedence_of(binary->op) == kComparison;
+      const bool compares = precedence::of(binary->op) == precedence::kComparison;
       if (std::exchange(is_comparison, compares) && compares) {
         fail(symbol.span, fmt::format("'{}' would compare the result of another comparison", symbol.text),
              "join the two with '&&', as in '2 <= i && i < 5', or put the first in parentheses");
       }
-      left = add_operator(binary->op, symbol, {left, parse_binary(precedence_of(binary->op) + 1)}, binary->mirrored);
+      left = add_operator(binary->op, symbol, {left, parse_binary(precedence::of(binary->op) + 1)}, binary->mirrored);
     }
   }
 
   const Term* parse_unary() {
-    if (!at("-") && !at("!")) return parse_primary();
+    if (!at("-") && !at("!") && !at("~")) return parse_primary();
     return nested([&] {
       const Token symbol = advance();
-      return add_operator(symbol.text == "-" ? Op::Negate : Op::Not, symbol, {parse_unary()});
+      const Op op = symbol.text == "-" ? Op::Negate : symbol.text == "~" ? Op::BitNot : Op::Not;
+      return add_operator(op, symbol, {parse_unary()});
     });
   }
 
@@ -286,8 +325,8 @@ class Parser {
     if (at("min") || at("max")) return parse_extreme();
     if (token_.kind != Token::Kind::Word || is_keyword(token_.text)) fail_expecting("an expression");
     const Name name = advance();
-    if (at("(")) return add({.form = Term::Form::Apply, .token = name, .operands = parse_list()});
-    if (builtin_named(name.text) || is_reserved_type(name.text)) {
+    if (at("(")) return add({.form = Term::Form::Apply, .token = name, .operands = parse_list(name.text == "bitcast")});
+    if (is_reserved_type(name.text)) {
       fail(name.span, fmt::format("'{}' is reserved, and needs operands in parentheses", name.text));
     }
     return add({.form = Term::Form::Name, .token = name});
@@ -310,6 +349,8 @@ class Parser {
   Module& module_;
   Lexer lexer_;
   Token token_;
+  /// The statements without an assignment, and what follows each. Only the whole file tells whether they name defs.
+  std::vector<std::pair<Name, Token>> bare_calls_;
   int depth_ = 0;
   int terms_ = 0;
 };

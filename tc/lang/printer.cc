@@ -30,11 +30,12 @@ class Printer {
 
   /// `context` is the loosest precedence that needs no parentheses.
   void write(const Term* term, int context = 0) {
-    const bool parenthesised = precedence_of(term->op) < context;
+    const bool parenthesised = precedence::of(term->op) < context;
     if (parenthesised) write("(");
     switch (term->form) {
       case Term::Form::Integer: write(std::to_string(term->integer)); break;
       case Term::Form::Real: write_real(term->real); break;
+      case Term::Form::Dots:
       case Term::Form::Name: write(term->token); break;
       case Term::Form::Apply: write_all(term->token, "(", term->operands, ")"); break;
       case Term::Form::Operator: write_operator(*term); break;
@@ -48,18 +49,18 @@ class Printer {
   }
 
   void write_operator(const Term& term) {
-    const int own = precedence_of(term.op);
+    const int own = precedence::of(term.op);
     const std::string_view symbol = !term.mirrored ? symbol_of(term.op) : term.op == Op::Less ? ">" : ">=";
-    if (own == kPrimary) {
+    if (own == precedence::kPrimary) {
       write_all(symbol, "(", term.operands, ")");
-    } else if (own == kUnary) {
+    } else if (own == precedence::kUnary) {
       write(symbol);
       write(term.operands[0], own);
     } else if (term.op == Op::Select) {
       write(term.operands[0], own + 1);
       write_all(" ? ", term.operands[1], " : ", term.operands[2]);
     } else {
-      write(term.operands[0], own == kComparison ? own + 1 : own);
+      write(term.operands[0], own == precedence::kComparison ? own + 1 : own);
       write_all(" ", symbol, " ");
       write(term.operands[1], own + 1);
     }
@@ -76,18 +77,24 @@ class Printer {
   void write(const Sentence& sentence) {
     write(sentence.targets);
     if (sentence.subscripts) write_all("(", *sentence.subscripts, ")");
-    write_all(" ", symbol_of(sentence.reducer), sentence.resets ? "! " : " ", sentence.value);
+    if (!sentence.targets.empty())
+      write_all(" ", sentence.subtracts ? "-=" : symbol_of(sentence.reducer), sentence.resets ? "! " : " ");
+    write(sentence.value);
     if (!sentence.clauses.empty()) write_all(" where ", sentence.clauses);
   }
 
   void write(const Declaration& declaration) {
-    if (declaration.type) write(name_of(*declaration.type));
+    write_all(declaration.inout ? "inout " : "", declaration.type);
     if (!declaration.sizes.empty()) write_all("(", declaration.sizes, ")");
-    write_all(declaration.type ? " " : "", declaration.name);
+    write_all(declaration.type.empty() ? "" : " ", declaration.name);
   }
 
   void write(const Def& def) {
-    write_all("def ", def.name, "(", def.inputs, ") -> (", def.outputs, ") {\n");
+    write_all("def ", def.name);
+    if (!def.type_variables.empty()) write_all("<", def.type_variables, ">");
+    write_all("(", def.inputs, ")");
+    if (!def.outputs.empty()) write_all(" -> (", def.outputs, ")");
+    write(" {\n");
     for (const Sentence& sentence : def.sentences) write_all("  ", sentence, "\n");
     write("}\n");
   }

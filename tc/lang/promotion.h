@@ -1,20 +1,38 @@
 #pragma once
 
+#include <map>
+
 #include "tc/lang/body.h"
 
-// A statement's types under its `Promotion`.
 namespace tc::lang {
 
 /// The promotion of a statement that evaluates `roots`, as far as it does not depend on what the statement writes.
 Promotion promotion_of(const Nodes& nodes, std::span<const NodeId> roots);
 
-/// The typing of each node, where it stands outside subscripts.
-std::vector<Typing> typings_under(const Nodes& nodes, Promotion promotion);
+/// The promotion of an argument for a scalar parameter of that type.
+Promotion promotion_of_argument(const Nodes& nodes, NodeId argument, Type parameter);
 
-/// The typings of a node's operands, among those of all nodes.
-std::vector<Typing> of_operands(const Node& node, std::span<const Typing> typings);
+/// Throws `SourceError` unless the parameter or variable of a `Store` accepts a value that is no constant.
+void require_storable(const Source& source, const Node& store, Typing value);
 
-/// Throws `SourceError` if an operator joins a `uint64` with a signed value, unless both are affine.
-void require_common_types(const Source& source, const Nodes& nodes, std::span<const Typing> typings);
+/// Finds the types of a statement's nodes, which depend on where they stand.
+class Typer {
+ public:
+  explicit Typer(const Nodes& nodes) : nodes_(nodes) {}
+
+  Typing typing_of(NodeId id, Promotion promotion);
+
+  /// Throws `SourceError` if, below the nodes that were asked about, a function's parameter does not accept its
+  /// argument, or an operator joins a `uint64` with a signed value and they are not both affine.
+  void require_no_fault(const Source& source) const;
+
+ private:
+  bool is_faulty(const Node& node, std::span<const Typing> operands) const;
+
+  const Nodes& nodes_;
+  std::map<std::pair<NodeId, Promotion>, Typing> typings_;
+  /// The first faulty node, and the typing of its first operand.
+  std::optional<std::pair<NodeId, Typing>> fault_;
+};
 
 }  // namespace tc::lang

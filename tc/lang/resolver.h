@@ -1,46 +1,26 @@
 #pragma once
 
-#include <string_view>
-#include <unordered_map>
-#include <unordered_set>
-
-#include "tc/lang/body.h"
+#include "tc/lang/node_builder.h"
 
 namespace tc::lang {
 
-template <class Value>
-using NameMap = std::unordered_map<std::string_view, Value>;
-using NameSet = std::unordered_set<std::string_view>;
-
-/// What a def's names mean at some point in its body.
-struct Scope {
-  const Source& source;
-  const NameMap<const Def*>& defs;
-  Body& body;
-  NameMap<int> sizes;
-  /// The inputs, the outputs, and the temporaries that are written so far.
-  NameMap<int> tensors;
-  /// For each of those: whether it has values.
-  std::vector<bool> readable;
-  /// What any statement writes, earlier or later; and of those, what is written without subscripts.
-  NameSet targets;
-  NameSet targets_of_rank_zero;
-  /// Of all statements so far.
-  NameSet indices;
-
-  /// The tensor of that name if it has values, else -1.
-  int readable_tensor(std::string_view name) const;
-};
+/// Whether a def of this name takes the place of a builtin, where it can be called.
+bool is_overridable_builtin(std::string_view name);
+/// Whether a builtin has this name, and keeps it beside any def.
+bool is_fixed_builtin(std::string_view name);
 
 /// Turns the terms of one statement into nodes, checking names and types.
 class Resolver {
  public:
-  Resolver(Scope& scope, Nodes& nodes) : scope_(scope), nodes_(nodes) {}
+  Resolver(Scope& scope, Nodes& nodes) : scope_(scope), nodes_(scope, nodes) {}
 
   NodeId resolve(const Term& term);
   /// `role` names the term in a message, as in "the size of 'Y'".
-  NodeId resolve_constant(const Term& term, std::string_view role);
+  NodeId resolve_constant(const Term& term, std::string_view role) { return require_constant(resolve(term), role); }
+  NodeId require_constant(NodeId id, std::string_view role) const;
   std::vector<NodeId> resolve_subscripts(const Name& tensor, const Terms& terms);
+  /// The sizes that `...` stands for.
+  std::vector<NodeId> resolve_dots_as_sizes(const Term& dots);
   /// Gives later terms the clause's name or range.
   void add_clause(const Clause& clause);
 
@@ -48,16 +28,16 @@ class Resolver {
   const std::vector<NodeId>& hints() const { return hints_; }
 
  private:
-  [[noreturn]] void fail(const Name& name, std::string_view message, std::string_view help = {}) const;
-  NodeId add(Node node);
   std::vector<NodeId> resolve_all(const Terms& terms);
-  std::vector<Typing> typings_of(const std::vector<NodeId>& operands) const;
+  std::vector<NodeId> resolve_dots_as_indices(const Term& dots);
+  NodeId resolve_index(const Term& term, int index);
   NodeId resolve_name(const Term& term);
   NodeId resolve_apply(const Term& term);
+  NodeId resolve_def(const Term& term, const Def& def);
   NodeId resolve_read(const Term& term);
-  NodeId resolve_operator(const Term& term);
-  NodeId fold_literals(Node node);
+  [[noreturn]] void fail_unknown(const Name& name) const;
   void require_operands(const Term& term, std::size_t count) const;
+  bool can_read(std::string_view name) const;
   bool is_tensor_of_rank_zero(std::string_view name) const;
   /// What a bare name already stands for, such as "a size"; empty if it is free to be an index.
   std::string_view meaning_of(std::string_view name) const;
@@ -66,8 +46,15 @@ class Resolver {
   void add_definition(const Clause& clause);
   void add_hint(const Clause& clause);
 
+  // In `builtins.cc`.
+  NodeId resolve_builtin(const Term& term);
+  NodeId apply_builtin(const Term& term, std::vector<NodeId> operands);
+  NodeId resolve_size(const Term& term);
+  NodeId resolve_bitcast(const Term& term);
+  NodeId resolve_random(const Term& term);
+
   Scope& scope_;
-  Nodes& nodes_;
+  NodeBuilder nodes_;
   NameMap<NodeId> definitions_;
   std::vector<Index> indices_;
   std::vector<NodeId> hints_;

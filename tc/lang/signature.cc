@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include "tc/lang/body.h"
 #include "tc/lang/check.h"
 #include "tc/lang/limits.h"
+#include "tc/lang/sizes.h"
 
 namespace tc::lang {
 namespace {
@@ -17,7 +17,7 @@ void check_argument(const Parameter& input, const Argument& argument) {
     throw Error(fmt::format("input '{}' must have rank {}, but has rank {}: its shape is ({})", input.name, input.rank,
                             layout.rank(), fmt::join(layout.shape, ",")));
   }
-  if (input.rank == 0 && !is_floating(input.type) && !argument.constant) {
+  if (input.is_scalar() && !is_floating(input.type) && !argument.constant) {
     throw Error(fmt::format("input '{}' is compiled into the kernel, so its value must be given", input.name));
   }
   std::int64_t bytes = size_of(layout.type);
@@ -42,35 +42,24 @@ std::string names_of(std::span<const Parameter> parameters) {
   return names;
 }
 
-std::optional<std::string> SizeBinder::bind(std::span<const std::int64_t> shape) {
-  const Declaration& input = body_.def->inputs[next_];
-  const std::vector<int>& symbols = body_.symbols[next_++];
-  for (std::size_t d = 0; d < shape.size(); ++d) {
-    const int symbol = symbols[d];
-    if (symbol == std::ssize(sizes_)) {
-      sizes_.push_back(shape[d]);
-      givers_.push_back(input.name.text);
-    } else if (symbol < 0 && shape[d] != input.sizes[d]->integer) {
-      return fmt::format("dimension {} of input '{}' must have size {}, but has size {}", d, input.name.text,
-                         input.sizes[d]->integer, shape[d]);
-    } else if (symbol >= 0 && shape[d] != sizes_[symbol]) {
-      return fmt::format("size '{}' is {} in dimension {} of input '{}', but {} in input '{}'",
-                         input.sizes[d]->token.text, shape[d], d, input.name.text, sizes_[symbol], givers_[symbol]);
-    }
-  }
-  return std::nullopt;
+void check_input_count(const Def& def, std::size_t count) {
+  if (count == def.inputs.size()) return;
+  std::vector<std::string_view> names;
+  for (const Declaration& input : def.inputs) names.push_back(input.name.text);
+  throw Error(fmt::format("'{}' takes {} input{} ({}), but was given {}", def.name.text, names.size(),
+                          names.size() == 1 ? "" : "s", fmt::join(names, ", "), count));
 }
 
-void check_signature(const CheckedDef& def, const Signature& signature) {
-  if (signature.inputs.size() != def.inputs.size()) {
-    throw Error(fmt::format("'{}' takes {} input{} ({}), but was given {}", def.name, def.inputs.size(),
-                            def.inputs.size() == 1 ? "" : "s", names_of(def.inputs), signature.inputs.size()));
-  }
-  SizeBinder binder(*def.body);
+std::vector<std::int64_t> check_signature(const CheckedDef& def, const Signature& signature) {
+  check_input_count(*def.body->def, signature.inputs.size());
+  std::vector<Given> inputs;
+  inputs.reserve(def.inputs.size());
   for (std::size_t i = 0; i < def.inputs.size(); ++i) {
-    check_argument(def.inputs[i], signature.inputs[i]);
-    if (const auto fault = binder.bind(signature.inputs[i].layout.shape)) throw Error(*fault);
+    const Argument& argument = signature.inputs[i];
+    check_argument(def.inputs[i], argument);
+    inputs.push_back({argument.layout.shape, argument.constant ? wide_value(*argument.constant) : 0});
   }
+  return bind_sizes(*def.body, inputs);
 }
 
 }  // namespace tc::lang

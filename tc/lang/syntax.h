@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -29,6 +30,7 @@ struct Term {
     Name,
     Apply,     ///< `name(operands)`: a read, a cast, a builtin or a call.
     Operator,  ///< From `Negate` to `Select`.
+    Dots,      ///< `...`, which is only an item of a list.
   };
 
   Form form = Form::Integer;
@@ -45,9 +47,12 @@ struct Term {
 /// An input or an output in a signature.
 struct Declaration {
   Name name;
-  /// Only an output may lack one.
-  std::optional<Type> type;
+  /// The name of a type or of a type variable. Only an output may lack one.
+  std::string_view type;
   Terms sizes;
+  bool inout = false;
+
+  bool has_dots() const { return std::ranges::count(sizes, Term::Form::Dots, &Term::form) > 0; }
 };
 
 struct Clause {
@@ -64,14 +69,19 @@ struct Clause {
 
 /// An assignment, a reduction or a call.
 struct Sentence {
-  /// Only a call has more than one.
+  /// Only a call has none, or more than one.
   std::vector<Name> targets;
   std::optional<Terms> subscripts;
   ReduceOp reducer = ReduceOp::None;
   /// Whether the reducer has a `!`.
   bool resets = false;
+  /// Whether it is a sum that is written with `-=`.
+  bool subtracts = false;
   const Term* value = nullptr;
   std::vector<Clause> clauses;
+
+  /// The name at which a message about the whole statement points.
+  const Name& head() const { return targets.empty() ? value->token : targets[0]; }
 };
 
 struct Def {
@@ -79,6 +89,15 @@ struct Def {
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
   std::vector<Sentence> sentences;
+  std::vector<Name> type_variables;
+
+  bool has_dots() const { return std::ranges::any_of(inputs, &Declaration::has_dots); }
+  bool is_generic() const { return !type_variables.empty() || has_dots(); }
+  /// Its position among `type_variables`, or -1.
+  int type_variable(std::string_view text) const {
+    const auto found = std::ranges::find(type_variables, text, &Name::text);
+    return found == type_variables.end() ? -1 : static_cast<int>(found - type_variables.begin());
+  }
 };
 
 struct Module {
@@ -91,29 +110,5 @@ struct Module {
   /// Terms do not own their operands, so that freeing a long chain of them needs no deep stack.
   std::deque<Term> terms;
 };
-
-/// How tightly an operator binds, from 0 for `?:` to `kPrimary` for `min`, `max` and what is no operator.
-constexpr int kComparison = 3;
-constexpr int kUnary = 6;
-constexpr int kPrimary = 7;
-constexpr int precedence_of(Op op) {
-  switch (op) {
-    case Op::Select: return 0;
-    case Op::Or: return 1;
-    case Op::And: return 2;
-    case Op::Less:
-    case Op::LessEqual:
-    case Op::Equal:
-    case Op::NotEqual: return kComparison;
-    case Op::Add:
-    case Op::Subtract: return 4;
-    case Op::Multiply:
-    case Op::Divide:
-    case Op::Modulo: return 5;
-    case Op::Negate:
-    case Op::Not: return kUnary;
-    default: return kPrimary;
-  }
-}
 
 }  // namespace tc::lang

@@ -31,27 +31,8 @@ bool has_uint64(std::span<const Typing> operands) {
   return std::ranges::count(operands, Type::UInt64, &Typing::type) > 0;
 }
 
-Typing common_typing(std::span<const Typing> operands, Promotion promotion = {}) {
-  std::optional<Type> floating;
-  bool floating_literal = false;
-  Typing common{Type::Bool, true, true};
-  for (const Typing& operand : operands) {
-    common.literal = common.literal && operand.literal;
-    common.natural = common.natural && operand.natural;
-    if (!is_floating(operand.type)) {
-      common.type = common_integer(common.type, operand.natural && has_uint64(operands) ? Type::UInt64 : operand.type);
-    } else if (operand.literal) {
-      floating_literal = true;
-    } else {
-      floating = common_floating(floating.value_or(operand.type), operand.type);
-    }
-  }
-  if (floating || floating_literal) common.type = floating.value_or(common.literal ? Type::Float : promotion.floating);
-  return common;
-}
-
 std::span<const Typing> converted_operands(Op op, std::span<const Typing> operands) {
-  return op == Op::Select ? operands.subspan(1) : operands;
+  return op == Op::Select ? operands.subspan(1) : is_shift(op) ? operands.first(1) : operands;
 }
 
 Wide quotient(Wide a, Wide b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }
@@ -68,6 +49,9 @@ std::optional<Wide> apply_to_pair(Op op, Wide a, Wide b) {
     case Op::And: return std::min(a, b);
     case Op::Max:
     case Op::Or: return std::max(a, b);
+    case Op::ShiftLeft:
+      return b < 0 || a == 0 ? 0 : b > 64 ? std::nullopt : apply_to_pair(Op::Multiply, a, Wide{1} << b);
+    case Op::ShiftRight: return a >> (b < 0 || b > 64 ? 64 : b);
     case Op::Less: return a < b;
     case Op::LessEqual: return a <= b;
     case Op::Equal: return a == b;
@@ -78,14 +62,41 @@ std::optional<Wide> apply_to_pair(Op op, Wide a, Wide b) {
 
 }  // namespace
 
+Typing common_typing(std::span<const Typing> operands, Promotion promotion) {
+  std::optional<Type> floating;
+  bool floating_literal = false;
+  Typing common{Type::Bool, true, true};
+  for (const Typing& operand : operands) {
+    common.literal = common.literal && operand.literal;
+    common.natural = common.natural && operand.natural;
+    if (!is_floating(operand.type)) {
+      common.type = common_integer(common.type, operand.natural && has_uint64(operands) ? Type::UInt64 : operand.type);
+    } else if (operand.literal) {
+      floating_literal = true;
+    } else {
+      const Type type = is_8_bit_float(operand.type) ? Type::Float : operand.type;
+      floating = common_floating(floating.value_or(type), type);
+    }
+  }
+  if (floating || floating_literal) common.type = floating.value_or(common.literal ? Type::Float : promotion.floating);
+  return common;
+}
+
 Typing typing_of_literal(std::int64_t value) {
   return {fits(value, Type::Int32) ? Type::Int32 : Type::Int64, true, value >= 0};
 }
 
 Typing operand_typing(Op op, std::span<const Typing> operands, Promotion promotion) {
   Typing common = common_typing(converted_operands(op, operands), promotion);
-  if (op == Op::Negate || op == Op::Subtract) common.natural = false;
-  if (op != Op::Negate && (op < Op::Add || op > Op::Modulo)) return common;
+  if (op == Op::Negate || op == Op::Subtract || op == Op::BitNot) common.natural = false;
+  if (is_shift(op)) {
+    const bool is_promoted = op == Op::ShiftLeft && size_of(promotion.integer) >= size_of(Type::Int32) &&
+                             holds(promotion.integer, common.type);
+    if (size_of(common.type) < size_of(Type::Int32) && !is_promoted) common.type = Type::Int32;
+    common.literal = common.literal && operands[1].literal;
+    common.natural = common.natural && common.literal;
+  }
+  if (op != Op::Negate && op != Op::ShiftLeft && (op < Op::Add || op > Op::Modulo)) return common;
   if (common.type == Type::Bool) common.type = Type::Int32;
   if (is_integer(common.type) && is_integer(promotion.integer) && holds(promotion.integer, common.type))
     common.type = promotion.integer;
@@ -93,6 +104,7 @@ Typing operand_typing(Op op, std::span<const Typing> operands, Promotion promoti
 }
 
 Typing result_typing(Op op, std::span<const Typing> operands, Promotion promotion) {
+  if (op == Op::Popcount) return {Type::Int32};
   Typing result = operand_typing(op, operands, promotion);
   if (op >= Op::Less && op <= Op::NotEqual) result.type = Type::Bool;
   return result;
@@ -110,6 +122,7 @@ bool mixes_signs(Op op, std::span<const Typing> operands) {
 }
 
 Type inferred_type(ReduceOp reducer, Typing value) {
+  if (reducer != ReduceOp::None && is_8_bit_float(value.type)) return Type::Float;
   const bool grows = reducer == ReduceOp::Sum || reducer == ReduceOp::Product;
   return grows && !is_floating(value.type) && size_of(value.type) < size_of(Type::Int32) ? Type::Int32 : value.type;
 }
@@ -129,6 +142,10 @@ Type combined_type(Type tensor, ReduceOp reducer, Typing value) {
 bool accepts(Type tensor, ReduceOp reducer, Typing value) {
   return is_floating(tensor) ||
          (combined_type(tensor, reducer, value) == tensor && !mixes_signs(Op::Add, std::array{Typing{tensor}, value}));
+}
+
+Wide wide_value(const Scalar& scalar) {
+  return scalar.type == Type::UInt64 ? Wide{static_cast<std::uint64_t>(scalar.integer)} : scalar.integer;
 }
 
 bool fits(Wide value, Type type) {

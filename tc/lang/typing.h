@@ -5,6 +5,7 @@
 #include <span>
 
 #include "tc/base/operators.h"
+#include "tc/base/scalar.h"
 #include "tc/base/type.h"
 
 // The language's rules for types. The checker applies them once, and the specialiser again, since only sizes tell
@@ -28,12 +29,17 @@ struct Promotion {
   /// Arithmetic is done in this type on the narrower integers whose every value it holds. `Int8` promotes nothing.
   Type integer = Type::Int8;
 
-  Promotion in_subscripts() const { return {floating}; }
+  /// For subscripts, and for the operands of `popcount`, `bitcast` and `random`.
+  Promotion without_widening() const { return {floating}; }
   /// For a value that is written to a tensor which has this type already.
   Promotion into(Type tensor) const { return {floating, is_floating(tensor) ? Type::Int32 : tensor}; }
+
+  auto operator<=>(const Promotion&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-/// What the operands of an operator are converted to. The condition of `?:` is left alone.
+Typing common_typing(std::span<const Typing> operands, Promotion promotion = {});
+
+/// What the operands of an operator are converted to. The condition of `?:` and the count of a shift are left alone.
 Typing operand_typing(Op op, std::span<const Typing> operands, Promotion promotion = {});
 
 Typing result_typing(Op op, std::span<const Typing> operands, Promotion promotion = {});
@@ -58,9 +64,12 @@ bool accepts(Type tensor, ReduceOp reducer, Typing value);
 /// Holds every value of every integer type.
 __extension__ using Wide = __int128;
 
+/// The value of an integer or bool scalar.
+Wide wide_value(const Scalar& scalar);
+
 bool fits(Wide value, Type type);
 
-/// An operator on integers or bools, without wrapping. Nothing if the result fits no type.
+/// An operator that constants may have, on integers or bools, without wrapping. Nothing if the result fits no type.
 std::optional<Wide> apply_exactly(Op op, std::span<const Wide> operands);
 
 }  // namespace tc::lang

@@ -2,6 +2,7 @@
 
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
+#include "tc/group/scatter_rows.h"
 #include "tc/map/emit/accumulators.h"
 
 namespace tc::map {
@@ -31,30 +32,6 @@ Definition scatter_of(const Expr& element, std::vector<Expr> axes, ReduceOp redu
           .checked = element->checked};
 }
 
-/// A scatter as one of rows: at each point of `picking`, the row at `place` gets a term for each point of `along`.
-struct Rows {
-  Rows(const Definition& scatter, const Layout& layout) : picking(scatter.axes) {
-    for (int d = 0; d < layout.rank(); ++d) {
-      const Expr& subscript = scatter.subscripts[d];
-      const auto has_it = [&](const Expr& other) { return mentions(other, subscript); };
-      if (std::ranges::count_if(scatter.subscripts, has_it) == 1 && std::erase(picking, subscript) > 0) {
-        along.push_back(subscript);
-        continue;
-      }
-      checked |= (scatter.checked >> d & 1) << place.size();
-      place.push_back(subscript);
-      shape.push_back(layout.shape[d]);
-    }
-  }
-
-  Type counting_type() const { return most_points_of(picking) < 0x1p31 ? Type::Int32 : Type::Int64; }
-
-  std::vector<Expr> picking, along, place;
-  /// Of the dimensions of `place`.
-  std::vector<std::int64_t> shape;
-  std::uint32_t checked = 0;
-};
-
 /// Adds the terms in a temporary of the target's shape.
 Replacement in_double(const Definition& scatter, Tensors& tensors) {
   const Tensor target = tensors[scatter.tensor];
@@ -69,7 +46,7 @@ Replacement in_double(const Definition& scatter, Tensors& tensors) {
 
 /// Adds the terms in a temporary that has a row for each point, and so is smaller than a target that is hit sparsely.
 /// All the terms of a row go to the first point that picks it.
-Replacement in_double_by_point(const Definition& scatter, const Rows& rows, Tensors& tensors) {
+Replacement in_double_by_point(const Definition& scatter, const ScatterRows& rows, Tensors& tensors) {
   const std::string name = tensors[scatter.tensor].name;
   const Layout points = Layout::dense(rows.counting_type(), bounds_of(rows.picking));
   const Expr point = flat_index(rows.picking, points.strides);
@@ -93,7 +70,7 @@ Replacement in_double_by_point(const Definition& scatter, const Rows& rows, Tens
 
 /// Appends the groups that count the terms of each row, and returns whether some row may have too many. Rows share
 /// their counters, which at worst raises a false alarm.
-Expr count_terms(const Rows& rows, const std::string& name, Tensors& tensors, std::vector<Group>& groups) {
+Expr count_terms(const ScatterRows& rows, const std::string& name, Tensors& tensors, std::vector<Group>& groups) {
   // Atomics on one line of the cache take turns, so the counters cover many.
   constexpr std::int64_t kFewestCounters = 4000, kHashFactor = 40'503;
   const std::int64_t counters =
@@ -123,7 +100,7 @@ std::vector<Replacement> accurate_scatters(const Group& group, Tensors& tensors)
   for (const Expr& subscript : scatter.subscripts) std::erase(colliding, subscript);
   const Tensor target = tensors[scatter.tensor];
   if (points_of(colliding) <= kLongestFloatSum || target.layout.elements() == 0) return {};
-  const Rows rows(scatter, target.layout);
+  const ScatterRows rows(scatter.axes, scatter.element(), target.layout);
   const Replacement wide = points_of(scatter.axes) * 2 < elements_of(target)
                                ? in_double_by_point(scatter, rows, tensors)
                                : in_double(scatter, tensors);

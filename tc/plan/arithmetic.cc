@@ -90,7 +90,7 @@ struct Chooser {
 
 void choose_arithmetic(Dataflow& flow, const Target& target, bool exact) {
   const bool only_16_bit_outputs = std::ranges::all_of(flow.definitions, [&](const Definition& definition) {
-    return flow.tensors[definition.tensor].role != Role::Output || is_16_bit_float(definition.value->type);
+    return !flow.tensors[definition.tensor].is_result() || is_16_bit_float(definition.value->type);
   });
   std::vector<bool> extreme(flow.tensors.size());
   for (Definition& definition : flow.definitions) definition.value = Rewriter({}, folded)(definition.value);

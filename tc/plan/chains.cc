@@ -131,8 +131,10 @@ std::vector<std::vector<Definition>> find_chains(const Dataflow& flow, bool what
     const bool may_start = flow.tensors[seed.tensor].role == Role::Temporary && !seed.axes.empty() &&
                            (whatever_the_size || points_of(seed.axes) >= kLeastPoints);
     if (may_start && tried.insert(seed.tensor).second) {
-      const Closure closure(std::span<Unit>{units}.subspan(first, std::min(kWindow, units.size() - first)),
-                            flow.tensors);
+      // Nothing moves past a change to an inout.
+      const auto window = std::span<Unit>{units}.subspan(first, std::min(kWindow, units.size() - first));
+      const auto updates = [&](const Unit& unit) { return flow.tensors[unit.first().tensor].inout; };
+      const Closure closure({window.begin(), std::ranges::find_if(window, updates)}, flow.tensors);
       if (std::vector<Definition> chain = closure.definitions(); closure.is_chain(whatever_the_size) && accept(chain)) {
         const std::vector<Unit> reordered = closure.reordered(Unit(std::move(chain)));
         const auto start = units.begin() + static_cast<std::ptrdiff_t>(first);

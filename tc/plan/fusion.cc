@@ -274,14 +274,16 @@ class Fuser {
       return std::nullopt;
     }
     // What lies between and depends on `first` moves behind the merged node, so `second` must not need it.
-    std::set<int> downstream;
-    const auto is_downstream = [&](const Node& node) {
-      return intersect(node.reads, first.writes) || intersect(node.reads, downstream);
-    };
+    // A change to an inout depends on its earlier readers too.
+    std::set<int> downstream, read_earlier = first.reads;
     std::vector<bool> moves;
     for (std::size_t i = earlier + 1; i < later; ++i) {
-      moves.push_back(is_downstream(nodes_[i]));
-      if (moves.back()) downstream.insert(nodes_[i].writes.begin(), nodes_[i].writes.end());
+      const Node& node = nodes_[i];
+      moves.push_back(intersect(node.reads, first.writes) || intersect(node.reads, downstream) ||
+                      intersect(node.writes, read_earlier));
+      if (!moves.back()) continue;
+      downstream.insert(node.writes.begin(), node.writes.end());
+      read_earlier.insert(node.reads.begin(), node.reads.end());
     }
     if (intersect(second.reads, downstream)) {
       refuse(first, second, "another kernel has to run between them");

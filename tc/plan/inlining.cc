@@ -78,6 +78,7 @@ class Inliner {
         evaluators = readers_[producer->tensor];
         for (Definition* reader : evaluators) inline_into(*reader, *producer);
       }
+      if (flow_.tensors[producer->tensor].inout) next_update_[producer->tensor] = &*producer;
       for (const Expr& read : producer->reads()) readers_[read->id].insert(evaluators.begin(), evaluators.end());
     }
   }
@@ -85,7 +86,15 @@ class Inliner {
  private:
   bool can_inline(const Definition& producer) const {
     return !producer.is_reduction() && !producer.pinned && !scattered_[producer.tensor] &&
-           flow_.tensors[producer.tensor].role == Role::Temporary;
+           flow_.tensors[producer.tensor].role == Role::Temporary && !outlives_operand(producer);
+  }
+
+  /// Whether an inout that it reads has changed by the time that it is read itself.
+  bool outlives_operand(const Definition& producer) const {
+    const std::set<Definition*>& readers = readers_[producer.tensor];
+    return !readers.empty() && !next_update_.empty() && std::ranges::any_of(producer.reads(), [&](const Expr& read) {
+      return next_update_.contains(read->id) && next_update_.at(read->id) <= *readers.rbegin();
+    });
   }
 
   bool is_worth_inlining(const Definition& producer) const {
@@ -147,6 +156,8 @@ class Inliner {
   const Target& target_;
   std::vector<std::set<Definition*>> readers_;
   std::vector<bool> after_reduction_, scattered_;
+  /// For an inout, the first scatter into it that comes after the producer at hand.
+  std::map<int, const Definition*> next_update_;
 };
 
 }  // namespace

@@ -22,7 +22,11 @@ class AxisRenamer {
   int next_axis_ = 0;
 };
 
-/// Gives every write a tensor of its own, and turns affine writes around, so that each element gathers its value.
+/// Rewrites the statements that write a part of an inout, so that they can do so in place, at a cost that follows the
+/// part. Those that come after a write of the whole are left alone.
+Program with_updates_in_place(Program program);
+
+/// Gives every other write a tensor of its own, and turns affine writes around, so that each element gathers its value.
 Dataflow to_single_assignment(const Program& program);
 
 void remove_dead_definitions(Dataflow& flow);
@@ -64,5 +68,9 @@ std::vector<std::vector<Definition>> find_chains(const Dataflow& flow, bool what
 /// faster.
 std::vector<Group> fuse(const Dataflow& flow, const Settings& settings, const Target& target,
                         std::vector<Separation>* separations);
+
+/// Lets a kernel write an inout's last values where they belong if nothing could then see them too early. Else they go
+/// to a temporary, and a last kernel copies them.
+void place_inouts(Plan& plan);
 
 }  // namespace tc

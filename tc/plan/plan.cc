@@ -12,7 +12,7 @@ Plan make_plan(const Program& program, const Settings& settings, const Target& t
                std::vector<Separation>* separations) {
   const LoggedStage logged("plan", program.name);
   const bool exact = settings.exact_math.value_or(false);
-  Dataflow flow = to_single_assignment(program);
+  Dataflow flow = to_single_assignment(with_updates_in_place(program));
   remove_dead_definitions(flow);
   // Before inlining, so that every copy of a definition rounds in the same way.
   choose_arithmetic(flow, target, exact);
@@ -24,7 +24,9 @@ Plan make_plan(const Program& program, const Settings& settings, const Target& t
   order_reduced_axes(flow);
   if (target.is_gpu()) pack_operands(flow);
   std::vector<Group> groups = fuse(flow, settings, target, separations);
-  return {program.name, std::move(flow.tensors), std::move(groups)};
+  Plan plan{program.name, std::move(flow.tensors), std::move(groups)};
+  place_inouts(plan);
+  return plan;
 }
 
 }  // namespace tc

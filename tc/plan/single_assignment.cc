@@ -1,43 +1,18 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <utility>
 
 #include "tc/group/expressions.h"
 #include "tc/plan/passes.h"
+#include "tc/plan/writes.h"
 #include "tc/poly/gather.h"
 #include "tc/program/simplify.h"
 
 namespace tc {
 namespace {
 
-bool has_points(const Statement& statement) { return points_of(statement.axes) > 0; }
-
 bool has_effect(const Statement& statement) { return statement.resets || has_points(statement); }
-
-std::vector<Expr> without_units(std::vector<Expr> axes) {
-  std::erase_if(axes, [](const Expr& axis) { return axis->op != Op::Variable || extent_of(axis).bound() == 1; });
-  return axes;
-}
-
-/// Whether the write covers the whole tensor, with an axis for each dimension.
-bool is_plain(const Statement& statement, std::span<const std::int64_t> shape) {
-  for (std::size_t d = 0; d < shape.size(); ++d) {
-    const Expr& subscript = statement.subscripts[d];
-    const bool bare = subscript->op == Op::Variable || subscript->op == Op::Constant;
-    if (!bare || subscript->range != Interval{0, shape[d] - 1}) return false;
-    if (shape[d] > 1 && std::ranges::count(statement.subscripts, subscript) > 1) return false;
-  }
-  return true;
-}
-
-/// The axes that the subscripts mention, or those that they do not.
-std::vector<Expr> axes_where(const Statement& statement, bool mentioned) {
-  std::vector<Expr> axes = statement.axes;
-  std::erase_if(axes, [&](const Expr& axis) {
-    return std::ranges::any_of(statement.subscripts, [&](const Expr& s) { return mentions(s, axis); }) != mentioned;
-  });
-  return axes;
-}
 
 class Converter {
  public:
@@ -58,6 +33,7 @@ class Converter {
     for (const Statement& statement : program_.statements) {
       if (has_effect(statement)) convert(statement);
     }
+    commit_inouts();
     AxisRenamer renamer(flow_);
     for (Definition& definition : flow_.definitions) definition = renamer.with_fresh_axes(definition);
     return std::move(flow_);
@@ -116,6 +92,20 @@ class Converter {
     current_[tensor] = copy;
   }
 
+  /// Copies the last version of each inout that has one to a view of its memory. That comes after every read of its
+  /// first values, and those that were written last come first, so that all end up in a kernel's last stage.
+  void commit_inouts() {
+    texts_.clear();
+    for (auto statement = program_.statements.rbegin(); statement != program_.statements.rend(); ++statement) {
+      const int inout = statement->target;
+      const Tensor& tensor = program_.tensors[inout];
+      if (!tensor.inout || current_[inout] == inout || tensor.layout.elements() == 0) continue;
+      const std::vector<Expr> element = new_element(tensor.layout.shape);
+      define(flow_.tensors.add({.name = tensor.name, .role = Role::Output, .layout = tensor.layout, .alias_of = inout}),
+             element, read(std::exchange(current_[inout], inout), element));
+    }
+  }
+
   /// The statement on the tensors' present versions, simplified, and with new axes.
   Statement renamed(Statement statement) {
     ExprMap<Expr> axes;
@@ -135,9 +125,10 @@ class Converter {
 
   void convert(const Statement& source) {
     const Tensor& target = program_.tensors[source.target];
+    texts_ = {source.text};
+    if (source.in_place) return add_scatter(renamed(source), source.target);
     const bool is_final = target.role == Role::Output && last_write_.at(source.target) == &source;
     const int result = is_final ? source.target : new_version(source.target, target.layout.type);
-    texts_ = {source.text};
     const bool is_empty = target.layout.elements() == 0;
     if (!has_points(source)) {
       if (!is_empty) define(result, new_element(target.layout.shape), identity_for(source.reducer, target.layout.type));
@@ -197,9 +188,7 @@ class Converter {
       if (!try_gather(rest, result)) scatter(rest, result);
       return true;
     }
-    // Atomics would change the bits of a floating sum or product from run to run.
-    const bool order_matters = is_floating(statement.value->type) && statement.reducer < ReduceOp::Min;
-    if (waste > 16 && !order_matters) return false;
+    if (waste > 16 && !order_matters(statement)) return false;
 
     const std::vector<Expr> point = Rewriter({})(gather.point);
     Rewriter at_point(pair_up(statement.axes, point));
@@ -225,7 +214,12 @@ class Converter {
     const int start = current_[statement.target];
     const bool starts_in_place = !statement.resets && flow_.tensors[start].alias_of == total;
     if (!is_empty && !starts_in_place) define(total, element, start_of(statement, element));
-    flow_.definitions.push_back({.tensor = total,
+    add_scatter(statement, total);
+    if (total != result) define(result, element, cast(layout.type, read(total, element)));
+  }
+
+  void add_scatter(const Statement& statement, int tensor) {
+    flow_.definitions.push_back({.tensor = tensor,
                                  .axes = statement.axes,
                                  .subscripts = statement.subscripts,
                                  .reducer = statement.reducer,
@@ -233,7 +227,6 @@ class Converter {
                                  .scatter = true,
                                  .checked = statement.checked,
                                  .texts = texts_});
-    if (total != result) define(result, element, cast(layout.type, read(total, element)));
   }
 
   const Program& program_;
@@ -268,7 +261,7 @@ Dataflow to_single_assignment(const Program& program) { return Converter(program
 
 void remove_dead_definitions(Dataflow& flow) {
   std::vector<bool> live(flow.tensors.size());
-  for (std::size_t tensor = 0; tensor < live.size(); ++tensor) live[tensor] = flow.tensors[tensor].role == Role::Output;
+  for (std::size_t tensor = 0; tensor < live.size(); ++tensor) live[tensor] = flow.tensors[tensor].is_result();
   for (auto definition = flow.definitions.rbegin(); definition != flow.definitions.rend(); ++definition) {
     if (!live[definition->tensor]) continue;
     for (const Expr& read : definition->reads()) live[read->id] = true;

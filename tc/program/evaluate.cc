@@ -108,13 +108,16 @@ class PointEvaluator {
       case Op::Read:
         return load_scalar(node.type, arrays_[node.id].address_of(element_of(slot, node.id, node.checked)));
       case Op::Cast: return convert(operand(0), node.type);
+      case Op::Bitcast: return bitcast(operand(0), node.type);
       case Op::Negate:
+      case Op::BitNot:
+      case Op::Popcount:
       case Op::Not: return apply(node.op, operand(0));
       case Op::And: return operand(operand(0).integer != 0 ? 1 : 0);
       case Op::Or: return operand(operand(0).integer != 0 ? 0 : 1);
       case Op::Select: return operand(operand(0).integer != 0 ? 1 : 2);
       case Op::Call: {
-        std::array<Scalar, 4> operands;
+        std::array<Scalar, 5> operands;
         for (std::size_t i = 0; i < slot.operands.size(); ++i) operands.at(i) = operand(i);
         return apply(node.builtin, std::span<const Scalar>(operands.data(), slot.operands.size()));
       }
@@ -162,11 +165,13 @@ class Result {
       Cell& cell = cell_of(element);
       cell.value = convert(start, type_);
       cell.total = cell.value.real;
+      cell.is_written = statement.resets;
     });
   }
 
   void combine(const Point& element, const Scalar& value) {
     Cell& cell = cell_of(element);
+    cell.is_written = true;
     if (wide_) {
       cell.total = reducer_ == ReduceOp::Sum ? cell.total + value.real : cell.total * value.real;
     } else {
@@ -178,6 +183,7 @@ class Result {
     Point element;
     for_each_point(layout_.shape, element, [&] {
       const Cell& cell = cell_of(element);
+      if (!cell.is_written) return;
       const Scalar value = wide_ ? convert({Type::Double, 0, static_cast<double>(cell.total)}, type_) : cell.value;
       store_scalar(convert(value, layout_.type), target_.address_of(element));
     });
@@ -188,6 +194,7 @@ class Result {
     Scalar value;
     /// Stands in for `value` in a floating sum or product.
     long double total = 0;
+    bool is_written = false;
   };
 
   Cell& cell_of(const Point& element) {
@@ -225,7 +232,7 @@ void evaluate(const Program& program, std::span<const void* const> inputs, std::
              std::ranges::count(program.tensors, Role::Output, &Tensor::role) == std::ssize(outputs),
          "the evaluator needs an address for each input and output");
   std::vector<void*> addresses;
-  for (const void* input : inputs) addresses.push_back(const_cast<void*>(input));  // No statement writes an input.
+  for (const void* input : inputs) addresses.push_back(const_cast<void*>(input));  // Only an inout is written.
   addresses.insert(addresses.end(), outputs.begin(), outputs.end());
 
   std::vector<std::vector<std::byte>> temporaries;

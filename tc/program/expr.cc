@@ -21,6 +21,22 @@ Interval quotient_range(const Interval& a, const Interval& b) {
   return {low, high};
 }
 
+Interval range_of_bits(const ExprNode& node) {
+  const Interval a = node.operands[0]->range, b = node.operands.back()->range;
+  if (node.op == Op::BitNot) return -a + Interval{-1, -1};
+  if (node.op == Op::Popcount) return {0, 64};
+  if (is_shift(node.op)) {
+    const Interval counts{0, 8 * size_of(node.type) - 1};
+    const auto [least, most] = counts.contains(b) ? b : counts;
+    if (node.op == Op::ShiftLeft) return most < 62 ? a * Interval{1LL << least, 1LL << most} : Interval{};
+    return a.bounded() ? hull({a.low >> least, a.high >> least}, {a.low >> most, a.high >> most}) : Interval{};
+  }
+  if (node.op == Op::BitAnd && (a.low >= 0 || b.low >= 0))
+    return {0, std::min(a.low >= 0 ? a.high : b.high, b.low >= 0 ? b.high : a.high)};
+  if (a.low < 0 || b.low < 0) return {};
+  return {0, static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(a.high | b.high) + 1) - 1)};
+}
+
 /// The values of an operation on integers, were it not to wrap.
 Interval exact_range(const ExprNode& node) {
   const auto of = [&](int operand) { return node.operands[operand]->range; };
@@ -35,7 +51,7 @@ Interval exact_range(const ExprNode& node) {
     case Op::Min: return {std::min(of(0).low, of(1).low), std::min(of(0).high, of(1).high)};
     case Op::Max: return {std::max(of(0).low, of(1).low), std::max(of(0).high, of(1).high)};
     case Op::Select: return hull(of(1), of(2));
-    default: return {};
+    default: return is_on_bits(node.op) ? range_of_bits(node) : Interval{};
   }
 }
 
@@ -61,11 +77,13 @@ Expr finish(ExprNode node) {
            static_cast<std::uint64_t>(node.range.low), static_cast<std::uint64_t>(node.range.high)};
   if (node.extent) words.insert(words.end(), {node.extent->digest.low, node.extent->digest.high});
   node.has_reads = node.op == Op::Read;
+  node.has_random = node.op == Op::Call && node.builtin == Builtin::Random;
   node.newest = node.op == Op::Variable ? node.id : -1;
   for (const Expr& operand : node.operands) {
     words.push_back(operand->digest.low);
     words.push_back(operand->digest.high);
     node.has_reads = node.has_reads || operand->has_reads;
+    node.has_random = node.has_random || operand->has_random;
     node.newest = std::max(node.newest, operand->newest);
   }
   node.digest = digest_of({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])});
@@ -123,6 +141,11 @@ Expr make_read(int tensor, Type type, std::vector<Expr> subscripts, std::uint32_
 
 Expr make_cast(Type type, Expr operand) { return finish(node_of(Op::Cast, type, {std::move(operand)})); }
 
+Expr make_bitcast(Type type, Expr operand) {
+  ensure(size_of(type) == size_of(operand->type), "a bitcast changes the size");
+  return finish(node_of(Op::Bitcast, type, {std::move(operand)}));
+}
+
 Expr make_operation(Op op, std::vector<Expr> operands) {
   ensure(op >= Op::Negate && op <= Op::Select, "not an operator");
   const std::size_t count = op == Op::Select ? 3 : op <= Op::Not ? 1 : 2;
@@ -131,8 +154,10 @@ Expr make_operation(Op op, std::vector<Expr> operands) {
   ensure(count == 1 || operands[count - 2]->type == type, "the operands of an operator differ in type");
   if (op == Op::Select || op == Op::Not || op == Op::And || op == Op::Or) {
     ensure(operands[0]->type == Type::Bool, "a condition is not a bool");
+  } else if (is_on_bits(op)) {
+    ensure(is_integer(type) && type != Type::Index, "an operation on the bits of what is no integer");
   } else {
-    ensure(!is_16_bit_float(type) && (type != Type::Bool || op >= Op::Min), "arithmetic on a storage type");
+    ensure(!is_narrow_float(type) && (type != Type::Bool || op >= Op::Min), "arithmetic on a storage type");
   }
   const bool compares = op >= Op::Less && op <= Op::NotEqual;
   return finish(node_of(op, compares ? Type::Bool : type, std::move(operands)));
@@ -140,9 +165,11 @@ Expr make_operation(Op op, std::vector<Expr> operands) {
 
 Expr make_call(Builtin builtin, std::vector<Expr> operands) {
   ensure(std::ssize(operands) == operand_count(builtin), "a builtin has the wrong number of operands");
-  const Type type = operands[0]->type;
+  const bool is_random = builtin == Builtin::Random;
+  const Type type = is_random ? Type::Float : operands[0]->type;
   for (const Expr& operand : operands) {
-    ensure(operand->type == type && (type == Type::Float || type == Type::Double), "a builtin has a bad operand");
+    ensure(operand->type == (is_random ? Type::Index : type) && (type == Type::Float || type == Type::Double),
+           "a builtin has a bad operand");
   }
   ExprNode node = node_of(Op::Call, type, std::move(operands));
   node.builtin = builtin;
@@ -154,6 +181,7 @@ Expr with_operands(const Expr& expr, std::vector<Expr> operands) {
   switch (expr->op) {
     case Op::Read: return make_read(expr->id, expr->type, std::move(operands), expr->checked);
     case Op::Cast: return make_cast(expr->type, std::move(operands[0]));
+    case Op::Bitcast: return make_bitcast(expr->type, std::move(operands[0]));
     case Op::Call: return make_call(expr->builtin, std::move(operands));
     default: return make_operation(expr->op, std::move(operands));
   }

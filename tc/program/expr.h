@@ -41,6 +41,7 @@ struct ExprNode {
   Type type = Type::Index;
   Builtin builtin = Builtin::Acos;  ///< Of a `Call`.
   bool has_reads = false;           ///< Here or below.
+  bool has_random = false;          ///< Likewise.
   int id = 0;                       ///< Of a `Variable`, or the tensor of a `Read`.
   int newest = -1;                  ///< The highest id of a variable here or below.
   std::uint32_t checked = 0;        ///< Of a `Read`: bit d is set if subscript d needs a check at run time.
@@ -75,6 +76,7 @@ Expr make_variable(int id, std::string name, Type type, Interval range = {});
 Expr make_variable(int id, std::string name, Interval range, Expr extent, std::int64_t likely);
 Expr make_read(int tensor, Type type, std::vector<Expr> subscripts, std::uint32_t checked = 0);
 Expr make_cast(Type type, Expr operand);
+Expr make_bitcast(Type type, Expr operand);
 /// Any operation from `Negate` to `Select`.
 Expr make_operation(Op op, std::vector<Expr> operands);
 Expr make_call(Builtin builtin, std::vector<Expr> operands);

@@ -8,35 +8,17 @@ namespace {
 
 constexpr std::size_t kLongestText = 4000;
 
-enum Precedence { kChoice, kOr, kAnd, kComparison, kSum, kProduct, kUnary, kPrimary };
-
-Precedence precedence_of(Op op) {
-  switch (op) {
-    case Op::Select: return kChoice;
-    case Op::Or: return kOr;
-    case Op::And: return kAnd;
-    case Op::Less:
-    case Op::LessEqual:
-    case Op::Equal:
-    case Op::NotEqual: return kComparison;
-    case Op::Add:
-    case Op::Subtract: return kSum;
-    case Op::Multiply:
-    case Op::Divide:
-    case Op::Modulo: return kProduct;
-    case Op::Negate:
-    case Op::Not: return kUnary;
-    default: return kPrimary;
-  }
-}
+using precedence::kPrimary;
+using precedence::kUnary;
+constexpr int kChoice = 0, kOr = 1;
 
 struct Writer {
   const std::function<std::string(const Expr&)>& namer;
   std::string text;
 
   void write_list(std::string_view head, const Expr& expr) {
-    text += head;
-    text += '(';
+    text += fmt::format("{}(", head);
+    if (expr->op == Op::Bitcast) text += fmt::format("{}, ", name_of(expr->type));
     for (std::size_t i = 0; i < expr->operands.size(); ++i) {
       if (i > 0) text += ", ";
       write(expr[i], kChoice);
@@ -57,7 +39,7 @@ struct Writer {
 
   void write(const Expr& expr, int context) {
     if (text.size() > kLongestText) return;
-    const Precedence own = precedence_of(expr->op);
+    const int own = precedence::of(expr->op);
     if (own < context) text += '(';
     if (own == kPrimary) {
       write_primary(expr);

@@ -25,8 +25,14 @@ struct Tensor {
   bool by_value = false;
   /// For an accumulator, the reducer whose identity is its start if the caller gives none; else `None`.
   ReduceOp accumulator = ReduceOp::None;
-  /// Only in a plan: the tensor whose memory this one is another view of.
+  /// Whether it is an input that statements write.
+  bool inout = false;
+  /// Only in a plan: the tensor whose memory this one is another view of. It is an accumulator's start, or an inout's
+  /// last values.
   int alias_of = -1;
+
+  /// Whether the caller sees what is written to it.
+  bool is_result() const { return role == Role::Output || inout; }
 };
 
 /// `target(subscripts) reducer value`, at every point of the box of `axes`. All reads come before all writes.
@@ -43,18 +49,20 @@ struct Statement {
   /// Whether the whole target first becomes the reducer's identity (0 under `None`), or keeps its values.
   /// The reads in `value` see the target as it was before, either way.
   bool resets = false;
-  /// Under `None`, of the target's type. Else of the type in which the reduction is done, never a 16-bit float:
+  /// Under `None`, of the target's type. Else of the type in which the reduction is done, never a narrow float:
   /// the start is cast to it, and the result is cast back once.
   Expr value;
   /// The statement as the source has it, on one line and without comments.
   std::string text;
+  /// Only in a plan: whether it writes some elements of an inout where they are, and reads of it only its own element.
+  bool in_place = false;
 };
 
 /// A def at concrete shapes, with calls inlined and `where` names pasted in.
 ///
 /// Sizes and integer scalars have become constants. Affine subscripts and conditions are of type `Index`; any other
 /// subscript is a cast to `Index`. An access whose bit in `checked` is clear is proven in bounds wherever its guards
-/// hold. The first statement that writes a tensor resets it, unless the tensor is an accumulator.
+/// hold. The first statement that writes a tensor resets it, unless the tensor is an accumulator or an inout.
 struct Program {
   std::string name;
   /// The inputs in the signature's order (integer scalars too, though nothing reads them), the outputs likewise,

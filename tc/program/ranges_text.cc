@@ -12,6 +12,7 @@ std::string range_text(const std::vector<std::int64_t>& origin, std::size_t posi
 
 std::string_view role_of(const Tensor& tensor) {
   if (tensor.accumulator != ReduceOp::None) return "accumulator";
+  if (tensor.inout) return "inout";
   return tensor.role == Role::Input ? "input" : tensor.role == Role::Output ? "output" : "temporary";
 }
 

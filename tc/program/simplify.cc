@@ -117,6 +117,7 @@ Expr simplified(const Expr& expr, std::vector<Expr> operands) {
     case Op::Variable:
       return expr->type == Type::Index && expr->range.low == expr->range.high ? make_index(expr->range.low) : expr;
     case Op::Read:
+    case Op::Bitcast:
     case Op::Call: return with_operands(expr, std::move(operands));
     case Op::Cast: return cast(expr->type, operands[0]);
     default: return simplified(expr->op, std::move(operands));
@@ -127,7 +128,8 @@ Expr cast(Type type, const Expr& value) {
   if (value->type == type) return value;
   if (is_constant(value)) return make_constant(convert(value->value, type));
   if (value->op == Op::Cast && value[0]->type == type) {
-    const bool widened = is_16_bit_float(type) && value->type == Type::Float;
+    // The one exception would saturate its infinities.
+    const bool widened = is_narrow_float(type) && type != Type::Float8E5M2 && value->type == Type::Float;
     const bool fitted = type == Type::Index && value->range.bounded() && value->range == value[0]->range;
     if (widened || fitted) return value[0];
   }

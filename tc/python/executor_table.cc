@@ -31,7 +31,7 @@ auto ExecutorTable::use(Entry& entry) -> Executor {
 }
 
 auto ExecutorTable::find(const lang::CheckedDef& def, api::Tensors inputs, api::Tensors outputs) -> Executor {
-  api::take_fingerprint(inputs, outputs, fingerprint_);
+  api::take_fingerprint(def, inputs, outputs, fingerprint_);
   if (const auto seen = short_cuts_.find(fingerprint_); seen != short_cuts_.end()) return use(*seen->second);
   const auto found = entries_.find(api::bind(def, inputs, outputs));
   if (found == entries_.end()) return nullptr;

@@ -52,7 +52,7 @@ nb::object ArrayKind::allocator(const std::string& name, Type type, const std::v
   const int gpu = place.device_type == kDLCPU ? -1 : place.device_id;
   const auto key = std::tie(owner, gpu, type, shape);
   if (const auto found = allocators.find(key); found != allocators.end()) return found->second;
-  nb::object made = framework.attr("allocator")(name, framework_name_of(type), nb::tuple(nb::cast(shape)),
+  nb::object made = framework.attr("allocator")(name, std::string(alias_of(type)), nb::tuple(nb::cast(shape)),
                                                 gpu < 0 ? nb::none() : nb::cast(gpu));
   // Freeing one may let another thread in, so the old ones leave the table before they go.
   Allocators old;
@@ -72,11 +72,6 @@ const ArrayKind& kind_of(nb::handle object) {
 
 nb::object framework_function(const char* name) {
   return nb::module_::import_("tensor_comprehensions._frameworks").attr(name);
-}
-
-std::string framework_name_of(Type type) {
-  if (!is_floating(type) || type == Type::BFloat16) return std::string(name_of(type));
-  return fmt::format("float{}", 8 * size_of(type));
 }
 
 }  // namespace tc::python

@@ -42,7 +42,4 @@ const ArrayKind& kind_of(nb::handle object);
 
 nb::object framework_function(const char* name);
 
-/// As NumPy and torch call it.
-std::string framework_name_of(Type type);
-
 }  // namespace tc::python

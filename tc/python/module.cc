@@ -63,14 +63,11 @@ nb::object run(const BoundDef& bound, Operands& operands) {
   const Executable& executable = bound.executable();
   const DLDevice& place = bound.place();
   const Stream stream = operands.stream(place);
-  if (operands.outputs().empty()) {
-    for (int i = 0; i < std::ssize(executable.outputs()); ++i) {
-      const BufferSlot& slot = executable.outputs()[i];
-      executable.reset_accumulator(i, operands.allocate_output(slot.name, slot.layout, place), stream);
-    }
-  } else {
-    bound.check_outputs(operands.outputs());
-    operands.note_writes();
+  if (!operands.outputs().empty()) bound.check_outputs(operands.outputs());
+  operands.note_writes();
+  for (auto i = static_cast<int>(operands.outputs().size()); i < std::ssize(executable.outputs()); ++i) {
+    const BufferSlot& slot = executable.outputs()[i];
+    executable.reset_accumulator(i, operands.allocate_output(slot.name, slot.layout, place), stream);
   }
   void* workspace = nullptr;
   if (const std::int64_t bytes = executable.list().workspace_bytes; bytes > 0) {
@@ -94,7 +91,7 @@ nb::object call_executor(const BoundDef& bound, const nb::args& inputs, nb::hand
   operands.refuse_gradient();
   if (operands.needs_dispatcher()) {
     const nb::object dispatch = nb::module_::import_("tensor_comprehensions._operators").attr("dispatch_executor");
-    return dispatch(bound.def().canonical_text, bound.def().name,
+    return dispatch(bound.def().canonical_text, bound.def().entry,
                     bound.executable().provenance().options.toProtobufText(), inputs, outputs);
   }
   bound.check_inputs(api::bind(bound.def(), operands.inputs(), operands.outputs()));
@@ -112,19 +109,20 @@ std::string describe_executor(const BoundDef& bound) {
 
 CacheChoice cache_at(const std::optional<std::string>& file) { return file ? CacheChoice::file(*file) : CacheChoice{}; }
 
-/// A checked def, and the executors that calls of it have needed.
+/// An entry def, and the executors that calls of it have needed.
 class Def {
  public:
   Def(std::string_view source, std::string_view entry)
-      : def_(without_gil([&] { return lang::check(lang::parse(source, "<source>"), entry); })) {}
+      : entry_(
+            without_gil([&] { return std::make_shared<const lang::Entry>(lang::parse(source, "<source>"), entry); })) {}
 
   BoundDef compile(const nb::tuple& inputs, nb::handle outputs, const std::optional<MappingOptions>& options,
                    std::string_view device, const std::optional<std::string>& cache_file, bool cache_only) const {
-    const Operands operands(*def_, inputs, outputs);
+    const Operands operands(*entry_, inputs, outputs);
     const api::Binding binding = bind(operands);
     CacheChoice cache = cache_at(cache_file);
     cache.cache_only = cache_only;
-    return without_gil([&] { return BoundDef::compile(def_, binding, device, options, cache); });
+    return without_gil([&] { return BoundDef::compile(operands.def(), binding, device, options, cache); });
   }
 
   /// The best executor, warnings, and a summary. Ctrl-C is raised once the best so far is in the cache.
@@ -133,22 +131,24 @@ class Def {
                                                                    const std::optional<MappingOptions>& start,
                                                                    const std::optional<std::string>& cache_file,
                                                                    int columns, const nb::callable& show) const {
-    const Operands operands(*def_, inputs, nb::none());
+    const Operands operands(*entry_, inputs, nb::none());
     const api::Binding binding = bind(operands);
     const Stream stream = operands.stream(binding.place.value_or(api::kHost));
     const std::vector<const void*> addresses = api::addresses_of(operands.inputs());
-    ProgressDisplay display(def_->name, columns, [&](const std::string& text) { show(text); });
+    ProgressDisplay display(operands.def()->name, columns, [&](const std::string& text) { show(text); });
     const TuneResult result = search(api::tune_config(budget, start), display, [&](const TuneConfig& config) {
-      return tc::tune(*def_, binding.signature, api::device_for(binding, {}), addresses, config, cache_at(cache_file),
-                      stream);
+      return tc::tune(*operands.def(), binding.signature, api::device_for(binding, {}), addresses, config,
+                      cache_at(cache_file), stream);
     });
-    return {BoundDef(def_, binding, result.executable), api::warnings_of(result), api::summary_of(result)};
+    return {BoundDef(operands.def(), binding, result.executable), api::warnings_of(result), api::summary_of(result)};
   }
 
   std::vector<MappingOptions> tuned(const nb::tuple& inputs, const std::string& cache_file) const {
-    const api::Binding binding = bind(Operands(*def_, inputs, nb::none()));
+    const Operands operands(*entry_, inputs, nb::none());
+    const api::Binding binding = bind(operands);
     return without_gil([&] {
-      return tuned_options(*def_, binding.signature, *api::device_for(binding, {}), CacheChoice::file(cache_file));
+      return tuned_options(*operands.def(), binding.signature, *api::device_for(binding, {}),
+                           CacheChoice::file(cache_file));
     });
   }
 
@@ -158,43 +158,46 @@ class Def {
                                                            const std::optional<std::string>& cache_file,
                                                            std::string_view target, std::string_view stage,
                                                            std::string_view format) const {
-    const api::Binding binding = bind(Operands(*def_, inputs, nb::none()));
+    const Operands operands(*entry_, inputs, nb::none());
+    const api::Binding binding = bind(operands);
     return without_gil([&] {
       const auto device = target.empty() ? api::device_for(binding, {}) : open_device({}, target);
       const CacheChoice cache = cache_at(cache_file);
-      return std::tuple(report::explain({*def_, binding.signature, *device, options, cache}, stage, format),
-                        choose_options(*def_, binding.signature, *device, options, cache).warnings);
+      return std::tuple(report::explain({*operands.def(), binding.signature, *device, options, cache}, stage, format),
+                        choose_options(*operands.def(), binding.signature, *device, options, cache).warnings);
     });
   }
 
-  /// Does nothing, and returns None, if the call is autograd's to make, or NotImplemented if it is for torch's
+  /// Does nothing, and returns Ellipsis, if the call is autograd's to make, or NotImplemented if it is for torch's
   /// dispatcher, unless it has been `dispatched` already.
   nb::object call(const nb::tuple& inputs, nb::handle outputs, nb::handle function, bool dispatched) {
-    Operands operands(*def_, inputs, outputs, dispatched ? Operands::Purpose::Other : Operands::Purpose::Call);
+    Operands operands(*entry_, inputs, outputs, dispatched ? Operands::Purpose::Other : Operands::Purpose::Call);
     if (!operands.outputs().empty()) operands.refuse_gradient();
     if (operands.needs_dispatcher()) return nb::not_implemented();
-    if (operands.wants_gradient()) return nb::none();
+    if (operands.wants_gradient()) return nb::ellipsis();
     return run(*find(operands, inputs, outputs, function), operands);
   }
 
   BoundDef executor(const nb::tuple& inputs, nb::handle outputs, nb::handle function) {
-    return *find(Operands(*def_, inputs, outputs), inputs, outputs, function);
+    return *find(Operands(*entry_, inputs, outputs), inputs, outputs, function);
   }
 
  private:
-  api::Binding bind(const Operands& operands) const { return api::bind(*def_, operands.inputs(), operands.outputs()); }
+  static api::Binding bind(const Operands& operands) {
+    return api::bind(*operands.def(), operands.inputs(), operands.outputs());
+  }
 
   /// For a new signature, the executor is `function._compile(inputs, outputs)`.
   ExecutorTable::Executor find(const Operands& operands, const nb::tuple& inputs, nb::handle outputs,
                                nb::handle function) {
-    if (auto found = executors_.find(*def_, operands.inputs(), operands.outputs())) return found;
+    if (auto found = executors_.find(*operands.def(), operands.inputs(), operands.outputs())) return found;
     const nb::object made = function.attr("_compile")(inputs, outputs);
     auto added = executors_.add(bind(operands), nb::cast<const BoundDef&>(made));
     ExecutorTable::trim();
     return added;
   }
 
-  std::shared_ptr<const lang::CheckedDef> def_;
+  std::shared_ptr<const lang::Entry> entry_;
   ExecutorTable executors_;
 };
 

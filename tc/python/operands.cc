@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 #include <numeric>
@@ -24,10 +25,14 @@ std::optional<Scalar> integer_of(nb::handle number, Type type) {
   return api::integer_argument(value, type);
 }
 
-Scalar scalar_of(const lang::Parameter& parameter, nb::handle object) {
-  // NumPy's scalars are not arrays, and most are not Python's numbers either.
+/// NumPy's scalars are not arrays, and most are not Python's numbers either.
+nb::object number_in(nb::handle object) {
   const bool is_number = PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr());
-  const nb::object number = !is_number && nb::hasattr(object, "item") ? object.attr("item")() : nb::borrow(object);
+  return !is_number && nb::hasattr(object, "item") ? object.attr("item")() : nb::borrow(object);
+}
+
+Scalar scalar_of(const lang::Parameter& parameter, nb::handle object) {
+  const nb::object number = number_in(object);
   const std::optional<Scalar> scalar = is_floating(parameter.type)
                                            ? api::floating_argument(PyFloat_AsDouble(number.ptr()), parameter.type)
                                            : integer_of(number, parameter.type);
@@ -42,7 +47,7 @@ std::string first_line(const nb::python_error& failure) {
 }
 
 /// A capsule from before DLPack 1.0 has no flags.
-DLManagedTensorVersioned content_of(nb::handle capsule, const std::string& name) {
+DLManagedTensorVersioned content_of(nb::handle capsule, std::string_view name) {
   const auto pointer_for = [&](const char* label) {
     return PyCapsule_IsValid(capsule.ptr(), label) ? PyCapsule_GetPointer(capsule.ptr(), label) : nullptr;
   };
@@ -75,35 +80,71 @@ bool is_number_of_another_type(const DLTensor& tensor, Type type) {
 
 }  // namespace
 
+lang::Typing typing_of_number(nb::handle object) {
+  const nb::object number = number_in(object);
+  if (!PyLong_Check(number.ptr())) return {Type::Float, true};
+  if (PyBool_Check(number.ptr())) return {Type::Bool, true};
+  int overflow = 0;
+  const std::int64_t value = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
+  return overflow > 0 ? lang::Typing{Type::UInt64, true} : lang::typing_of_literal(value);
+}
+
 Operands::Operands(const lang::CheckedDef& def, const nb::tuple& inputs, nb::handle outputs, Purpose purpose)
     : purpose_(purpose) {
+  view_arrays(def.syntax(), inputs, outputs);
+  if (!needs_dispatcher_) add_numbers(def, inputs);
+}
+
+Operands::Operands(const lang::Entry& entry, const nb::tuple& inputs, nb::handle outputs, Purpose purpose)
+    : purpose_(purpose) {
+  view_arrays(entry.def(), inputs, outputs);
+  if (needs_dispatcher_) return;
+  def_ = entry.def().is_generic() ? entry.instantiate(actuals(entry.def(), inputs)) : entry.instantiate();
+  add_numbers(*def_, inputs);
+}
+
+void Operands::view_arrays(const lang::Def& def, const nb::tuple& inputs, nb::handle outputs) {
   api::check_count(def, def.inputs, "inputs", inputs.size());
   inputs_.reserve(inputs.size());
-  for (const nb::handle input : inputs) inputs_.push_back(view_input(def.inputs[inputs_.size()], input));
-
+  for (const nb::handle object : inputs) {
+    const lang::Declaration& input = def.inputs[inputs_.size()];
+    const bool may_be_number = !input.inout && (input.sizes.empty() || (input.sizes.size() == 1 && input.has_dots()));
+    const bool is_number = may_be_number && !kind_of(object).is_array && !kind_of(object).needs_dispatcher;
+    inputs_.push_back(is_number ? DLTensor{}
+                                : view_array(input.name.text, object, input.inout ? Access::Update : Access::Read));
+  }
   if (nb::isinstance<nb::tuple>(outputs) || nb::isinstance<nb::list>(outputs)) {
     for (const nb::handle output : outputs) output_objects_.push_back(nb::borrow(output));
   } else if (!outputs.is_none()) {
     output_objects_.push_back(nb::borrow(outputs));
   }
   if (!output_objects_.empty()) api::check_count(def, def.outputs, "outputs", output_objects_.size());
-  for (const nb::object& output : output_objects_) {
-    outputs_.push_back(view_array(def.outputs[outputs_.size()].name, output, Access::Write));
+  for (const nb::object& output : output_objects_)
+    outputs_.push_back(view_array(def.outputs[outputs_.size()].name.text, output, Access::Write));
+}
+
+std::vector<lang::Actual> Operands::actuals(const lang::Def& def, const nb::tuple& inputs) const {
+  std::vector<lang::Actual> actuals;
+  actuals.reserve(inputs_.size());
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    actuals.push_back(inputs_[i].dtype.lanes == 0 ? lang::Actual{typing_of_number(inputs[i])}
+                                                  : api::actual_of(inputs_[i], def.inputs[i].name.text));
+  }
+  return actuals;
+}
+
+void Operands::add_numbers(const lang::CheckedDef& def, const nb::tuple& inputs) {
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const lang::Parameter& parameter = def.inputs[i];
+    const bool is_number = inputs_[i].dtype.lanes == 0;
+    if (!is_number && !(parameter.is_scalar() && is_number_of_another_type(inputs_[i], parameter.type))) continue;
+    void* address = memory_.allocate(kVectorBytes, kVectorBytes);
+    store_scalar(scalar_of(parameter, inputs[i]), address);
+    inputs_[i] = {.data = address, .device = api::kHost, .dtype = api::to_dlpack(parameter.type)};
   }
 }
 
-DLTensor Operands::view_input(const lang::Parameter& parameter, nb::handle object) {
-  if (parameter.rank > 0) return view_array(parameter.name, object, Access::Read);
-  if (const ArrayKind& kind = kind_of(object); kind.is_array || kind.needs_dispatcher) {
-    const DLTensor tensor = view_array(parameter.name, object, Access::Read);
-    if (needs_dispatcher_ || !is_number_of_another_type(tensor, parameter.type)) return tensor;
-  }
-  void* address = memory_.allocate(kVectorBytes, kVectorBytes);
-  store_scalar(scalar_of(parameter, object), address);
-  return {.data = address, .device = api::kHost, .dtype = api::to_dlpack(parameter.type)};
-}
-
-DLTensor Operands::view_array(const std::string& name, nb::handle object, Access access) {
+DLTensor Operands::view_array(std::string_view name, nb::handle object, Access access) {
   const ArrayKind& kind = kind_of(object);
   needs_dispatcher_ |= purpose_ == Purpose::Call && kind.needs_dispatcher;
   if (!kind.is_array) {
@@ -122,14 +163,18 @@ DLTensor Operands::view_array(const std::string& name, nb::handle object, Access
   return tensor;
 }
 
-DLTensor Operands::view_torch(const std::string& name, const ArrayKind& kind, nb::handle object, Access access) {
+DLTensor Operands::view_torch(std::string_view name, const ArrayKind& kind, nb::handle object, Access access) {
   const Torch& torch = *kind.torch;
   if (!std::exchange(has_asked_torch_, true)) {
     may_see_tangents_ = torch.may_have_tangents();
     needs_dispatcher_ |= purpose_ == Purpose::Call && torch.is_tracing();
   }
   const Torch::Tensor unwrapped = Torch::unwrap(object);
-  if (!wants_gradient_ && torch.requires_grad(unwrapped)) wants_gradient_ = &name;
+  if (access == Access::Update) {
+    inouts_.emplace_back(name, object);
+  } else if (wants_gradient_.empty() && torch.requires_grad(unwrapped)) {
+    wants_gradient_ = name;
+  }
   if (may_see_tangents_) kind.framework.attr("refuse_tangent")(object, name);
   if (needs_dispatcher_) return {};
 
@@ -140,13 +185,13 @@ DLTensor Operands::view_torch(const std::string& name, const ArrayKind& kind, nb
     needs_dispatcher_ = true;
     return {};
   }
-  const bool is_written = access == Access::Write;
+  const bool is_written = access != Access::Read;
   const nb::handle copy = kept_.emplace_back(kind.framework.attr("copy_values")(object, name, is_stored, is_written));
   if (is_written) copied_outputs_.emplace_back(object, copy);
   return view_memory(name, kind_of(copy), copy, access);
 }
 
-DLTensor Operands::view_memory(const std::string& name, const ArrayKind& kind, nb::handle object, Access access) {
+DLTensor Operands::view_memory(std::string_view name, const ArrayKind& kind, nb::handle object, Access access) {
   DLManagedTensorVersioned view{};
   if (!kind.exchange) {
     // The capsule is not marked as used, so it still frees what it holds.
@@ -156,10 +201,11 @@ DLTensor Operands::view_memory(const std::string& name, const ArrayKind& kind, n
     throw Error(fmt::format("'{}' cannot be read in place: {}", name, first_line(nb::python_error())));
   }
   if (access == Access::Read) return view.dl_tensor;
+  const char* const role = access == Access::Update ? "inout" : "output";
   if (kind.is_immutable || (view.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
-    throw Error(fmt::format("the output '{}' is read-only", name));
+    throw Error(fmt::format("the {} '{}' is read-only", role, name));
   if ((view.flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0)
-    throw Error(fmt::format("the output '{}' cannot be written in place: its __dlpack__ gives a copy", name));
+    throw Error(fmt::format("the {} '{}' cannot be written in place: its __dlpack__ gives a copy", role, name));
   return view.dl_tensor;
 }
 
@@ -221,7 +267,7 @@ bool Operands::must_wait(const DLDevice& place, Stream stream) const {
 }
 
 bool Operands::wants_gradient() const {
-  return wants_gradient_ && nb::cast<bool>(framework_function("records_gradients")());
+  return !wants_gradient_.empty() && nb::cast<bool>(framework_function("records_gradients")());
 }
 
 void Operands::refuse_gradient() const {
@@ -229,10 +275,15 @@ void Operands::refuse_gradient() const {
   throw Error(
       fmt::format("'{}' requires a gradient, which only a function of 'define' gives, and only without "
                   "'outputs'; detach it, or use torch.no_grad()",
-                  *wants_gradient_));
+                  wants_gradient_));
 }
 
 void Operands::note_writes() const {
+  for (const auto& [name, inout] : inouts_) {
+    const ArrayKind& kind = kind_of(inout);
+    if (kind.torch->requires_grad(Torch::unwrap(inout))) kind.framework.attr("end_history")(inout, name);
+    kind.framework.attr("note_write")(inout);
+  }
   for (const nb::object& output : output_objects_) {
     if (const ArrayKind& kind = kind_of(output); kind.torch) kind.framework.attr("note_write")(output);
   }
@@ -240,6 +291,7 @@ void Operands::note_writes() const {
 
 nb::object Operands::result() const {
   for (const auto& [output, copy] : copied_outputs_) output.attr("detach")().attr("copy_")(copy);
+  if (output_objects_.empty()) return nb::none();
   if (output_objects_.size() == 1) return output_objects_[0];
   nb::list list;
   for (const nb::object& output : output_objects_) list.append(output);

@@ -15,6 +15,9 @@
 
 namespace tc::python {
 
+/// As that of a literal.
+lang::Typing typing_of_number(nb::handle object);
+
 /// The Python objects of one call, seen as DLPack tensors, and the framework that they belong to.
 /// It is made, used and destroyed under the GIL; the tensors' addresses stay valid without it.
 class Operands {
@@ -24,12 +27,16 @@ class Operands {
 
   /// `outputs` is None, one tensor, or a tuple or list of them. Throws an `Error` that names the parameter.
   Operands(const lang::CheckedDef& def, const nb::tuple& inputs, nb::handle outputs, Purpose purpose = Purpose::Other);
+  /// For the instance that the inputs ask for.
+  Operands(const lang::Entry& entry, const nb::tuple& inputs, nb::handle outputs, Purpose purpose = Purpose::Other);
   Operands(const Operands&) = delete;
   Operands& operator=(const Operands&) = delete;
 
   /// Whether the call must go through torch's dispatcher: torch is tracing, or an operand has its own way with
   /// operators. If so, the tensors here describe nothing.
   bool needs_dispatcher() const { return needs_dispatcher_; }
+  /// Of the constructor with an entry. Null if the call needs the dispatcher.
+  const std::shared_ptr<const lang::CheckedDef>& def() const { return def_; }
   api::Tensors inputs() const { return inputs_; }
   api::Tensors outputs() const { return outputs_; }
 
@@ -48,9 +55,9 @@ class Operands {
   /// Throws if it does: a result that silently lacked its gradient would spoil training.
   void refuse_gradient() const;
 
-  /// Tells the framework that the given outputs are about to change.
+  /// Tells the framework that the inouts and the given outputs are about to change.
   void note_writes() const;
-  /// The only output, or a tuple of them, once the call has been made.
+  /// None, the only output, or a tuple of them, once the call has been made.
   nb::object result() const;
 
  private:
@@ -60,22 +67,28 @@ class Operands {
     /// If there is no object, the framework's own words for why.
     std::string failure;
   };
-  enum class Access { Read, Write };
+  enum class Access { Read, Write, Update };
 
-  DLTensor view_input(const lang::Parameter& parameter, nb::handle object);
-  DLTensor view_array(const std::string& name, nb::handle object, Access access);
+  /// Views all arrays. A number's place gets a tensor without a type.
+  void view_arrays(const lang::Def& def, const nb::tuple& inputs, nb::handle outputs);
+  std::vector<lang::Actual> actuals(const lang::Def& def, const nb::tuple& inputs) const;
+  void add_numbers(const lang::CheckedDef& def, const nb::tuple& inputs);
+  DLTensor view_array(std::string_view name, nb::handle object, Access access);
   /// Notes what torch expects of a call with this tensor. If its memory does not hold its values, this views a copy.
-  DLTensor view_torch(const std::string& name, const ArrayKind& kind, nb::handle object, Access access);
-  DLTensor view_memory(const std::string& name, const ArrayKind& kind, nb::handle object, Access access);
+  DLTensor view_torch(std::string_view name, const ArrayKind& kind, nb::handle object, Access access);
+  DLTensor view_memory(std::string_view name, const ArrayKind& kind, nb::handle object, Access access);
   /// Its object is null if there is not enough memory.
   Array allocate(const std::string& name, Type type, const std::vector<std::int64_t>& shape, const DLDevice& place);
 
   Purpose purpose_;
+  std::shared_ptr<const lang::CheckedDef> def_;
   /// A warm call should not allocate.
   std::array<std::byte, 2048> arena_;  // NOLINT(*-member-init)
   std::pmr::monotonic_buffer_resource memory_{arena_.data(), arena_.size()};
   std::pmr::vector<DLTensor> inputs_{&memory_}, outputs_{&memory_};
   std::pmr::vector<nb::object> output_objects_{&memory_};
+  /// The inouts that are torch's.
+  std::pmr::vector<std::pair<std::string_view, nb::handle>> inouts_{&memory_};
   /// What must outlive the call: capsules, copies and the workspace.
   std::pmr::vector<nb::object> kept_{&memory_};
   /// Given outputs, each with the copy that is written in its place.
@@ -90,8 +103,8 @@ class Operands {
   bool has_asked_torch_ = false;
   bool may_see_tangents_ = false;
   bool needs_dispatcher_ = false;
-  /// The name of the first tensor that requires a gradient.
-  const std::string* wants_gradient_ = nullptr;
+  /// The name of the first tensor that requires a gradient, other than an inout.
+  std::string_view wants_gradient_;
 };
 
 }  // namespace tc::python

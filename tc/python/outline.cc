@@ -12,6 +12,7 @@
 #include "tc/api/numbers.h"
 #include "tc/base/error.h"
 #include "tc/gradient/gradient.h"
+#include "tc/python/operands.h"
 #include "tc/specialise/specialise.h"
 
 namespace tc::python {
@@ -22,17 +23,63 @@ using Shape = std::vector<std::int64_t>;
 using Integer = std::variant<std::int64_t, std::uint64_t>;
 using Names = std::vector<std::string>;
 
+/// An instance of a def.
 struct Outline {
-  Outline(std::string_view source, std::string_view entry) : def(lang::check(lang::parse(source, "<source>"), entry)) {}
-
   std::shared_ptr<const lang::CheckedDef> def;
 };
 
 /// The name, type and rank of each.
 auto described(const std::vector<lang::Parameter>& parameters) {
   std::vector<std::tuple<std::string, std::string_view, int>> descriptions;
-  for (const lang::Parameter& one : parameters) descriptions.emplace_back(one.name, name_of(one.type), one.rank);
+  for (const lang::Parameter& one : parameters) descriptions.emplace_back(one.name, alias_of(one.type), one.rank);
   return descriptions;
+}
+
+/// The name of each, and whether only an array will do for it.
+auto described(const std::vector<lang::Declaration>& declarations) {
+  std::vector<std::pair<std::string_view, bool>> descriptions;
+  for (const lang::Declaration& one : declarations)
+    descriptions.emplace_back(one.name.text, one.inout || one.sizes.size() > (one.has_dots() ? 1 : 0));
+  return descriptions;
+}
+
+std::vector<int> inouts_of(const lang::Entry& entry) {
+  std::vector<int> positions;
+  for (int i = 0; i < std::ssize(entry.def().inputs); ++i) {
+    if (entry.def().inputs[i].inout) positions.push_back(i);
+  }
+  return positions;
+}
+
+/// An input is a number, or the name of a type and a rank.
+std::string instance_for(const lang::Entry& entry, const std::vector<nb::object>& inputs) {
+  std::vector<lang::Actual> actuals;
+  for (const nb::object& input : inputs) {
+    std::pair<std::string, int> array;
+    if (!nb::try_cast(input, array)) {
+      actuals.push_back({typing_of_number(input)});
+    } else if (const std::optional<Type> type = type_named(array.first)) {
+      actuals.push_back({lang::Typing{*type}, array.second});
+    } else {
+      throw Error(fmt::format("an input of '{}' has the type {}, which the language lacks", entry.def().name.text,
+                              array.first));
+    }
+  }
+  return entry.instantiate(actuals)->entry;
+}
+
+/// For each output, its reducer's identity if it is an accumulator.
+auto starts_of(const Outline& self) {
+  std::vector<std::optional<std::variant<std::int64_t, std::uint64_t, double>>> starts;
+  for (const lang::Parameter& output : self.def->outputs) {
+    auto& start = starts.emplace_back();
+    if (output.accumulator == ReduceOp::None) continue;
+    const Scalar identity = identity_of(output.accumulator, output.type);
+    start = identity.integer;
+    if (is_unsigned(output.type)) start = static_cast<std::uint64_t>(identity.integer);
+    if (is_floating(output.type)) start = identity.real;
+  }
+  return starts;
 }
 
 /// The type and shape of each output. An input has a shape, and if it is an integer or bool scalar, a value.
@@ -42,7 +89,7 @@ auto infer(const Outline& self, const std::vector<Shape>& shapes, const std::vec
   Signature signature;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Argument& argument = signature.inputs.emplace_back(Argument{Layout::dense(inputs[i].type, shapes[i])});
-    if (inputs[i].rank > 0 || is_floating(inputs[i].type)) continue;
+    if (!inputs[i].is_scalar() || is_floating(inputs[i].type)) continue;
     const __int128 value = std::visit([](auto given) -> __int128 { return given; }, values[i]);
     argument.constant = api::integer_argument(value, inputs[i].type);
     if (argument.constant) continue;
@@ -51,22 +98,41 @@ auto infer(const Outline& self, const std::vector<Shape>& shapes, const std::vec
   }
   std::vector<std::pair<std::string_view, Shape>> outputs;
   for (const Tensor& tensor : specialise::to_program(*self.def, signature).tensors) {
-    if (tensor.role == Role::Output) outputs.emplace_back(name_of(tensor.layout.type), tensor.layout.shape);
+    if (tensor.role == Role::Output) outputs.emplace_back(alias_of(tensor.layout.type), tensor.layout.shape);
   }
   return outputs;
 }
 
 auto differentiate(const Outline& self, Names wrt, Names of, bool save) {
   gradient::Gradient result = gradient::differentiate(*self.def, {std::move(wrt), std::move(of), save});
-  return std::tuple(result.source, result.forward, result.backward, result.saved);
+  return std::tuple(result.source, result.forward, result.backward, result.saved, result.read_inouts);
 }
 
 }  // namespace
 
 void bind_outline(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> without_gil;
+  nb::class_<lang::Entry>(module, "Entry")
+      .def("__init__", [](lang::Entry* self, std::string_view source,
+                          std::string_view name) { new (self) lang::Entry(lang::parse(source, "<source>"), name); })
+      .def_prop_ro("is_generic", [](const lang::Entry& self) { return self.def().is_generic(); })
+      .def_prop_ro("inputs", [](const lang::Entry& self) { return described(self.def().inputs); })
+      .def_prop_ro("outputs", [](const lang::Entry& self) { return described(self.def().outputs); })
+      .def_prop_ro("inouts", inouts_of)
+      .def("instance_for", instance_for);
   nb::class_<Outline>(module, "Outline")
-      .def(nb::init<std::string_view, std::string_view>())
+      .def("__init__",
+           [](Outline* self, std::string_view source, std::string_view name) {
+             new (self) Outline{lang::check(lang::parse(source, "<source>"), name)};
+           })
+      .def_prop_ro("compiled_in",
+                   [](const Outline& self) {
+                     std::vector<bool> flags;
+                     for (const lang::Parameter& input : self.def->inputs)
+                       flags.push_back(input.is_scalar() && !is_floating(input.type));
+                     return flags;
+                   })
+      .def_prop_ro("starts", starts_of)
       .def_prop_ro("inputs", [](const Outline& self) { return described(self.def->inputs); })
       .def_prop_ro("outputs", [](const Outline& self) { return described(self.def->outputs); })
       .def("size_sources", [](const Outline& self) { return gradient::size_sources(*self.def); })

@@ -6,6 +6,7 @@
 #include "tc/base/error.h"
 #include "tc/base/median.h"
 #include "tc/core/overlap.h"
+#include "tc/core/rewind.h"
 #include "tc/report/limits.h"
 #include "tc/report/survey.h"
 
@@ -73,6 +74,7 @@ class Stopwatch {
   Stopwatch(const Executable& executable, const Arrays& arrays)
       : executable_(executable),
         rotation_(executable, arrays),
+        rewinder_(executable, arrays.inputs),
         workspace_(arrays.workspace),
         count_(executable.list().launches.size()),
         estimate_(std::max(1.0, turns() * time_first(count_, 1).front())) {}
@@ -96,8 +98,10 @@ class Stopwatch {
   int samples_in(double budget) const { return static_cast<int>(std::clamp(budget / estimate_, 3.0, 101.0)); }
 
   void run(std::size_t first, std::size_t last, Stream stream) const {
-    for (const auto& [inputs, outputs] : rotation_.turns())
+    for (const auto& [inputs, outputs] : rotation_.turns()) {
+      if (first == 0) rewinder_.rewind(*executable_.device(), inputs, stream);
       executable_.run_launches(first, last, inputs, outputs, workspace_, stream);
+    }
   }
 
   std::vector<double> time_first(std::size_t count, int samples) const {
@@ -136,6 +140,7 @@ class Stopwatch {
 
   const Executable& executable_;
   Rotation rotation_;
+  Rewinder rewinder_;
   void* workspace_;
   std::size_t count_;
   double estimate_;

@@ -51,8 +51,8 @@ std::string shape_of(const PlanBufferProto& buffer) {
 }
 
 std::string place_of(const PlanBufferProto& buffer) {
-  if (buffer.role() == "input" || buffer.role() == "output") return buffer.role();
-  if (!buffer.alias_of().empty()) return fmt::format("what {} starts from", buffer.alias_of());
+  if (buffer.role() == "input" || buffer.role() == "inout" || buffer.role() == "output") return buffer.role();
+  if (!buffer.alias_of().empty()) return fmt::format("in the memory of {}", buffer.alias_of());
   if (buffer.scope() != "call") return buffer.scope() == "kernel" ? "on chip" : "never stored";
   return fmt::format("workspace at {:.0f}{}{}", buffer.offset(), buffer.optional() ? ", since " : "",
                      buffer.condition());

@@ -8,6 +8,7 @@
 #include "tc/base/system/stack.h"
 #include "tc/core/build.h"
 #include "tc/core/decisions.h"
+#include "tc/core/executable.h"
 #include "tc/core/overlap.h"
 #include "tc/cuda/printer.h"
 
@@ -128,10 +129,7 @@ class Surveyor {
     const bool is_new = source_names_.insert(tensor.name).second;
     PlanBufferProto& entry = *plan_.add_buffers();
     entry.set_name(names_[row] = is_new ? tensor.name : fmt::format("{}.{}", tensor.name, row));
-    entry.set_role(tensor.role == Role::Input    ? "input"
-                   : tensor.role == Role::Output ? "output"
-                   : maker >= 0                  ? "auxiliary"
-                                                 : "temporary");
+    entry.set_role(maker >= 0 ? "auxiliary" : std::string(kind_of(lowered_.list.buffers[row])));
     set_shape(row, entry);
     entry.set_offset(static_cast<double>(lowered_.list.buffers[row].workspace_offset));
     if (tensor.alias_of >= 0) entry.set_alias_of(names_[tensor.alias_of]);
@@ -189,7 +187,7 @@ class Surveyor {
         const double elements = bounds.contains(row) ? std::min(all, bounds.at(row)) : all;
         if (!tensor.by_value) entry.set_bytes(entry.bytes() + elements * size_of(tensor.layout.type));
       };
-      if (!written || (tensor.accumulator != ReduceOp::None && work.elements_read.contains(row))) {
+      if (!written || ((tensor.accumulator != ReduceOp::None || tensor.inout) && work.elements_read.contains(row))) {
         entry.add_reads(names_[row]);
         move(work.elements_read);
       }

@@ -15,7 +15,8 @@ void require(bool holds, const PlanBufferProto& buffer, std::string_view otherwi
 }
 
 bool is_in_workspace(const PlanBufferProto& buffer) {
-  return buffer.scope() == "call" && buffer.role() != "input" && buffer.role() != "output" && buffer.alias_of().empty();
+  return buffer.scope() == "call" && buffer.role() != "input" && buffer.role() != "inout" &&
+         buffer.role() != "output" && buffer.alias_of().empty();
 }
 
 void verify_buffer(const PlanBufferProto& buffer, const PlanProto& plan, const Buffers& earlier) {

@@ -22,6 +22,11 @@ struct BufferSlot {
   ReduceOp accumulator = ReduceOp::None;
   /// Where a temporary lies in the workspace, in bytes; -1 if it never reaches global memory.
   std::int64_t workspace_offset = -1;
+  /// Whether it is an input that kernels write.
+  bool inout = false;
+
+  /// Whether the caller sees what is written to it.
+  bool is_result() const { return role == Role::Output || inout; }
 };
 
 /// What is needed, beside its code, to start one kernel.
@@ -41,7 +46,7 @@ struct Launch {
   std::int64_t cluster = 1;
 };
 
-/// A compiled def without its code: kernels that run one after another. There are none if every output is empty.
+/// A compiled def without its code: kernels that run one after another. There are none if they would write nothing.
 struct LaunchList {
   std::string name;
   /// The inputs in the signature's order, the outputs likewise, and then the temporaries.

@@ -31,6 +31,7 @@ Wide ExactBuilder::constant(NodeId id) {
 Wide ExactBuilder::compute_constant(const Node& node) {
   if (node.kind == Node::Kind::Integer) return node.integer;
   if (node.kind == Node::Kind::Size) return frame_.sizes[node.id].likely();
+  if (node.kind == Node::Kind::Dimension) return frame_.size_of(node).likely();
   if (node.kind == Node::Kind::Scalar) return frame_.tensors[node.id].integer;
   if (node.op == Op::Select) return constant(node.operands[constant(node.operands[0]) != 0 ? 1 : 2]);
   std::vector<Wide> operands;

@@ -31,11 +31,28 @@ Bounds Formulas::values_that_fit(NodeId subscript, int index, const Bounds& vali
   return confirmed(solve(subscript, index, valid.low, valid.high - 1), found);
 }
 
+Extent Formulas::solution(NodeId size, int symbol, Extent given) {
+  const lang::Nodes& nodes = exact_.nodes();
+  const std::function<bool(NodeId)> has_it = [&](NodeId id) {
+    return nodes[id].kind == Node::Kind::Size ? nodes[id].id == symbol
+                                              : std::ranges::any_of(nodes[id].operands, has_it);
+  };
+  for (const Node* node = &nodes[size]; node->operands.size() == 2;) {
+    const int inner = has_it(node->operands[0]) ? 0 : 1;
+    const Extent other = extreme(node->operands[1 - inner], true);
+    if (node->op == Op::Subtract) given = inner == 0 ? given + other : other - given;
+    if (node->op != Op::Subtract) given = node->op == Op::Add ? given - other : given / other;
+    node = &nodes[node->operands[inner]];
+  }
+  return confirmed(given, exact_.frame().sizes[symbol].likely());
+}
+
 Extent Formulas::extreme(NodeId id, bool highest) {
   const Node& node = exact_.nodes()[id];
   switch (node.kind) {
     case Node::Kind::Integer: return node.integer;
     case Node::Kind::Size: return exact_.frame().sizes[node.id];
+    case Node::Kind::Dimension: return exact_.frame().size_of(node);
     case Node::Kind::Scalar: return static_cast<std::int64_t>(exact_.frame().tensors[node.id].integer);
     case Node::Kind::Index: return highest ? indices_[node.id].high - 1 : indices_[node.id].low;
     default: break;

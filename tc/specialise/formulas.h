@@ -16,6 +16,8 @@ class Formulas {
   Bounds range_of(lang::NodeId subscript, Range found);
   /// For `found`, the values of an index that keep an affine subscript in `valid`.
   Bounds values_that_fit(lang::NodeId subscript, int index, const Bounds& valid, Range found);
+  /// The size symbol for which the constant `size`, which is linear in it, is `given`.
+  Extent solution(lang::NodeId size, int symbol, Extent given);
 
  private:
   Extent extreme(lang::NodeId id, bool highest);

@@ -44,6 +44,10 @@ struct Frame {
   std::vector<Extent> sizes;
   /// One for each of the body's tensors.
   std::vector<Binding> tensors;
+
+  Extent size_of(const lang::Node& dimension) const {
+    return tensors[dimension.id].ranges[dimension.integer].value().size();
+  }
 };
 
 }  // namespace tc::specialise

@@ -9,6 +9,7 @@
 #include "tc/base/system/stack.h"
 #include "tc/lang/limits.h"
 #include "tc/lang/printer.h"
+#include "tc/lang/sizes.h"
 #include "tc/specialise/formulas.h"
 #include "tc/specialise/inference.h"
 #include "tc/specialise/values.h"
@@ -76,7 +77,25 @@ class Inliner {
   Inliner(Program& program, Solver& solver, Frame& frame, WiderTypes& wider)
       : program_(program), solver_(solver), frame_(frame), wider_(wider) {}
 
-  void run() {
+  /// An error in a generic def gets a note at `call`.
+  void run(const Name& call) {
+    try {
+      add_steps();
+    } catch (const SourceError& error) {
+      if (!body().def->is_generic()) throw;
+      frame_.source.add_note(error, call.span,
+                             fmt::format("in the call of '{}'", entry_name(*body().def, body().instance)));
+    }
+  }
+
+ private:
+  const lang::Body& body() const { return frame_.body; }
+
+  [[noreturn]] void fail(const Name& name, std::string_view message, std::string_view help = {}) const {
+    frame_.source.fail(name.span, message, help);
+  }
+
+  void add_steps() {
     frame_.tensors.resize(body().tensors.size());
     for (std::size_t id = body().def->inputs.size(); id < frame_.tensors.size(); ++id) declare(id);
     for (const Step& step : body().steps) {
@@ -88,13 +107,6 @@ class Inliner {
     }
   }
 
- private:
-  const lang::Body& body() const { return frame_.body; }
-
-  [[noreturn]] void fail(const Name& name, std::string_view message, std::string_view help = {}) const {
-    frame_.source.fail(name.span, message, help);
-  }
-
   void declare(std::size_t id) {
     const lang::Variable& variable = body().tensors[id];
     Binding& tensor = frame_.tensors[id];
@@ -102,8 +114,8 @@ class Inliner {
     tensor.ranges.resize(variable.rank);
     ExactBuilder exact(frame_, body().nodes);
     for (std::size_t d = 0; d < variable.sizes.size(); ++d) {
-      if (!variable.sizes[d]) continue;
-      const Extent size = Formulas(exact).constant(*variable.sizes[d]);
+      if (!variable.sizes[d].value) continue;
+      const Extent size = Formulas(exact).constant(variable.sizes[d].value.value());
       require_size(variable.name, d, size.likely());
       tensor.ranges[d] = Bounds{0, size};
     }
@@ -143,8 +155,8 @@ class Inliner {
   void require_agreeing_names(int id, const Name& name, const std::vector<std::int64_t>& shape) {
     const lang::Variable& variable = body().tensors[id];
     for (std::size_t d = 0; d < variable.sizes.size(); ++d) {
-      if (variable.sizes[d]) continue;
-      const std::string_view symbol = body().def->outputs[id - body().def->inputs.size()].sizes[d]->token.text;
+      if (variable.sizes[d].value) continue;
+      const std::string_view symbol = variable.sizes[d].term->token.text;
       const std::int64_t earlier = inferred_sizes_.emplace(symbol, shape[d]).first->second;
       if (earlier == shape[d]) continue;
       fail(name, fmt::format("size '{}' is {} in dimension {} of '{}', but was inferred as {} before", symbol, shape[d],
@@ -178,7 +190,9 @@ class Inliner {
     try {
       program_.statements.push_back(build_statement(step, assignment));
       const Statement& statement = program_.statements.back();
-      if (statement.reducer == ReduceOp::None && has_points(statement) &&
+      const bool scatters = std::ranges::any_of(
+          assignment.subscripts, [&](NodeId id) { return step.nodes[id].dependence == lang::Dependence::Data; });
+      if (statement.reducer == ReduceOp::None && !scatters && has_points(statement) &&
           !solver_.determines(statement.subscripts, statement.axes)) {
         fail(name, fmt::format("'=' would write an element of '{}' more than once", name.text),
              "make the subscripts one-to-one, or use a reduction such as '+=!'");
@@ -213,9 +227,10 @@ class Inliner {
     std::vector<NodeId> roots = assignment.subscripts;
     roots.push_back(assignment.value);
     BoundsChecker bounds(exact, solver_, statement, roots);
-    ValueBuilder values(exact, bounds, target.written ? assignment.promotion.into(target.type) : assignment.promotion);
+    ValueBuilder values(exact, bounds);
+    const lang::Promotion promotion = target.written ? assignment.promotion.into(target.type) : assignment.promotion;
 
-    const Value value = values.build(assignment.value);
+    const Value value = values.build(assignment.value, promotion);
     choose_type(assignment.target, sentence, value.typing);
     lang::require_storable(frame_.source, sentence, target.type, value.typing);
     const Type combined = arithmetic_type(lang::combined_type(target.type, sentence.reducer, value.typing));
@@ -223,7 +238,7 @@ class Inliner {
 
     const std::uint32_t fitted = fit_target(sentence.targets[0], assignment, ranges, exact);
     if (!target.written) settle(assignment.target, sentence.targets[0]);
-    Access write = values.build_access(sentence.targets[0], target, assignment.subscripts, {}, fitted);
+    Access write = values.build_access(sentence.targets[0], target, assignment.subscripts, promotion, {}, fitted);
     statement.target = target.tensor;
     statement.subscripts = std::move(write.subscripts);
     statement.checked = write.checked;
@@ -232,34 +247,44 @@ class Inliner {
 
   void add_call(const Step& step, const lang::Call& call) {
     Frame callee{frame_.source, *call.callee};
-    lang::SizeBinder binder(callee.body);
+    const lang::Term& term = *step.sentence->value;
+    const bool updates = std::ranges::any_of(callee.body.def->inputs, &lang::Declaration::inout);
     for (std::size_t i = 0; i < call.arguments.size(); ++i) {
       const lang::Variable& input = callee.body.tensors[i];
-      const lang::Term& argument = *step.sentence->value->operands[i];
-      const Binding& binding = callee.tensors.emplace_back(
-          input.rank > 0 ? pass_tensor(input, argument.token, frame_.tensors[call.arguments[i]])
-                         : pass_scalar(input, argument, step.nodes, call.arguments[i], call.promotions[i]));
-      std::vector<std::int64_t> shape;
-      for (const std::optional<Bounds>& range : binding.ranges) shape.push_back(range->here().size());
-      if (const std::optional<std::string> fault = binder.bind(shape)) {
-        fail(argument.token, fmt::format("in the call of '{}', {}", callee.body.def->name.text, *fault));
-      }
+      callee.tensors.push_back(
+          input.is_scalar()
+              ? pass_scalar(input, *term.operands[i], step.nodes, call.arguments[i], call.promotions[i], updates)
+              : pass_tensor(input, term.operands[i]->token, frame_.tensors[call.arguments[i]]));
     }
-    callee.sizes.resize(binder.sizes().size());
-    for (std::size_t i = call.arguments.size(); i-- > 0;) {
-      const std::vector<int>& symbols = callee.body.symbols[i];
-      for (std::size_t d = 0; d < symbols.size(); ++d) {
-        if (symbols[d] >= 0) callee.sizes[symbols[d]] = callee.tensors[i].ranges[d]->size();
-      }
-    }
+    bind_sizes(term, callee);
     for (std::size_t i = 0; i < call.results.size(); ++i) {
       Binding& result = frame_.tensors[call.results[i]];
       if (result.tensor < 0) result.tensor = add_temporary(step.sentence->targets[i].text);
       callee.tensors.push_back({result.tensor});
     }
-    Inliner(program_, solver_, callee, wider_).run();
+    Inliner(program_, solver_, callee, wider_).run(term.token);
     for (std::size_t i = 0; i < call.results.size(); ++i) {
       take_result(call.results[i], step.sentence->targets[i], callee.tensors[call.arguments.size() + i]);
+    }
+  }
+
+  void bind_sizes(const lang::Term& call, Frame& callee) const {
+    std::vector<lang::Given> inputs;
+    for (const Binding& input : callee.tensors) {
+      inputs.push_back({.value = input.integer});
+      if (!input.ranges.empty()) inputs.back().shape = program_.tensors[input.tensor].layout.shape;
+    }
+    try {
+      const std::vector<std::int64_t> sizes = lang::bind_sizes(callee.body, inputs);
+      callee.sizes.assign(sizes.begin(), sizes.end());
+    } catch (const lang::BindingError& error) {
+      fail(call.operands[error.argument]->token, fmt::format("in the call of '{}', {}", call.token.text, error.what()));
+    }
+    for (const auto& [symbol, input, d] : callee.body.symbols) {
+      const Bounds& given = callee.tensors[input].ranges[d].value();
+      ExactBuilder exact(callee, callee.body.nodes);
+      callee.sizes[symbol] =
+          Formulas(exact).solution(callee.body.tensors[input].sizes[d].value.value(), symbol, given.size());
     }
   }
 
@@ -272,19 +297,18 @@ class Inliner {
   }
 
   Binding pass_scalar(const lang::Variable& input, const lang::Term& argument, const lang::Nodes& nodes, NodeId id,
-                      lang::Promotion promotion) {
+                      lang::Promotion promotion, bool callee_updates) {
     Binding scalar{.type = input.type};
     ExactBuilder exact(frame_, nodes);
     if (!is_floating(input.type)) {
       scalar.integer = exact.constant(id);
-      if (lang::fits(scalar.integer, input.type)) return scalar;
-      fail(argument.token, fmt::format("parameter '{}' is {}, which cannot hold {}", input.name.text,
-                                       name_of(input.type), scalar.integer));
+      require_fitting(frame_.source, argument.token, input.name.text, input.type, scalar.integer);
+      return scalar;
     }
     Statement statement{.resets = true};
     BoundsChecker bounds(exact, solver_, statement, {&id, 1});
-    scalar.real = converted(ValueBuilder(exact, bounds, promotion).build(id), input.type);
-    if (scalar.real->operands.empty()) return scalar;
+    scalar.real = converted(ValueBuilder(exact, bounds).build(id, promotion), input.type);
+    if (scalar.real->operands.empty() && !(callee_updates && scalar.real->has_reads)) return scalar;
     // Pasted in, the argument would be computed at every point, and would grow with every level of calls.
     statement.target = add_temporary(input.name.text);
     statement.value = scalar.real;
@@ -320,24 +344,25 @@ class Inliner {
 };
 
 /// Adds the def's inputs and outputs to the program.
-Frame enter(const lang::CheckedDef& def, const Signature& signature, Program& program) {
-  Frame frame{def.module->source, *def.body};
+Frame enter(const lang::CheckedDef& def, const Signature& signature, std::span<const std::int64_t> symbols,
+            Program& program) {
+  const lang::Body& body = *def.body;
+  Frame frame{def.module->source, body};
+  for (int id = 0; id < std::ssize(symbols); ++id)
+    frame.sizes.emplace_back(make_variable(id, std::string(body.size_names[id]), Type::Index), symbols[id]);
+  for (const Argument& argument : signature.inputs)
+    frame.tensors.push_back({.integer = argument.constant ? lang::wide_value(*argument.constant) : 0});
+  ExactBuilder exact(frame, body.nodes);
   for (int id = 0; id < std::ssize(def.inputs); ++id) {
     const Argument& argument = signature.inputs[id];
     const Layout& layout = argument.layout;
-    std::vector<Extent> sizes(layout.shape.begin(), layout.shape.end());
-    for (int d = 0; d < layout.rank(); ++d) {
-      const int symbol = frame.body.symbols[id][d];
-      if (symbol < 0) continue;
-      const std::string name(frame.body.def->inputs[id].sizes[d]->token.text);
-      if (symbol == std::ssize(frame.sizes))
-        frame.sizes.emplace_back(make_variable(symbol, name, Type::Index), layout.shape[d]);
-      sizes[d] = frame.sizes[symbol];
-    }
-    Binding& input = frame.tensors.emplace_back(Binding{id, layout.type, ranges_from_zero(sizes), true});
+    std::vector<Extent> sizes;
+    for (const lang::DeclaredSize& size : body.tensors[id].sizes)
+      sizes.push_back(Formulas(exact).constant(size.value.value()));
+    Binding& input = frame.tensors[id];
+    input = {id, layout.type, ranges_from_zero(sizes), true, input.integer};
     program.tensors.push_back({def.inputs[id].name, Role::Input, layout, std::vector<std::int64_t>(layout.rank()),
-                               std::move(sizes), argument.by_value});
-    if (argument.constant) input.integer = wide_value(*argument.constant);
+                               std::move(sizes), argument.by_value, ReduceOp::None, def.inputs[id].inout});
     if (layout.rank() == 0) input.real = make_read(id, layout.type, {});
   }
   for (const lang::Parameter& output : def.outputs) {
@@ -365,15 +390,15 @@ void adopt_layouts(const lang::CheckedDef& def, const std::vector<Layout>& layou
 }  // namespace
 
 Program to_program(const lang::CheckedDef& def, const Signature& signature) {
-  lang::check_signature(def, signature);
+  const std::vector<std::int64_t> symbols = lang::check_signature(def, signature);
   Program program;
   with_large_stack([&] {
     Solver solver;
     WiderTypes wider;
     do {
       program = {def.name};
-      Frame frame = enter(def, signature, program);
-      Inliner(program, solver, frame, wider).run();
+      Frame frame = enter(def, signature, symbols, program);
+      Inliner(program, solver, frame, wider).run(def.body->def->name);
     } while (std::exchange(wider.have_grown, false));
   });
   adopt_layouts(def, signature.outputs, program);

@@ -1,8 +1,11 @@
 #include "tc/specialise/values.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include "tc/base/arithmetic.h"
+#include "tc/lang/promotion.h"
+#include "tc/specialise/operations.h"
 
 namespace tc::specialise {
 namespace {
@@ -10,18 +13,12 @@ namespace {
 using lang::Dependence;
 using lang::Node;
 using lang::NodeId;
+using lang::Promotion;
 using lang::Typing;
-
-Expr cast(const Expr& expr, Type type) {
-  if (expr->type == type) return expr;
-  if (expr->op == Op::Constant) return make_constant(convert(expr->value, type));
-  const bool through_float = is_16_bit_float(type) || is_16_bit_float(expr->type);
-  return make_cast(type, through_float && type != Type::Float ? cast(expr, Type::Float) : expr);
-}
 
 /// Converts the literals in `c ? 1.0 : 0.0` themselves, so that no `double` is left for run time.
 Expr cast_literal(const Expr& expr, Type type) {
-  if (expr->op != Op::Select || expr->type == type) return cast(expr, type);
+  if (expr->op != Op::Select || expr->type == type) return fold_cast(expr, type);
   return make_operation(Op::Select, {expr[0], cast_literal(expr[1], type), cast_literal(expr[2], type)});
 }
 
@@ -33,68 +30,100 @@ Value integer_constant(lang::Wide value, Typing typing) {
   return {make_constant({typing.type, static_cast<std::int64_t>(value)}), typing};
 }
 
-Expr make_folded(const Node& node, std::vector<Expr> operands) {
-  std::vector<Scalar> constants;
-  for (const Expr& operand : operands) {
-    if (operand->op == Op::Constant) constants.push_back(operand->value);
-  }
-  const bool known = constants.size() == operands.size();
-  if (node.kind == Node::Kind::Builtin) {
-    return known ? make_constant(tc::apply(node.builtin, constants)) : make_call(node.builtin, std::move(operands));
-  }
-  if (!known || node.op == Op::Select) return make_decided(node.op, std::move(operands));
-  return make_constant(constants.size() == 1 ? apply(node.op, constants[0])
-                                             : apply(node.op, constants[0], constants[1]));
-}
-
 }  // namespace
 
 Expr converted(const Value& value, Type type) {
-  return value.typing.literal ? cast_literal(value.expr, type) : cast(value.expr, type);
+  return value.typing.literal ? cast_literal(value.expr, type) : fold_cast(value.expr, type);
 }
 
-lang::Wide wide_value(const Scalar& scalar) {
-  return scalar.type == Type::UInt64 ? lang::Wide{static_cast<std::uint64_t>(scalar.integer)} : scalar.integer;
+void require_fitting(const Source& source, const lang::Name& argument, std::string_view parameter, Type type,
+                     lang::Wide value) {
+  if (lang::fits(value, type)) return;
+  source.fail(argument.span,
+              fmt::format("parameter '{}' is {}, which cannot hold {}", parameter, name_of(type), value));
 }
 
-Value ValueBuilder::build(NodeId id, bool in_subscript) {
-  auto& built = built_[in_subscript ? 1 : 0];
-  if (const auto known = built.find(id); known != built.end()) return known->second;
-  Value value = build_afresh(id, in_subscript);
-  built.emplace(id, value);
-  return value;
+Value ValueBuilder::build(NodeId id, Promotion promotion) {
+  if (const auto known = built_.find({id, promotion}); known != built_.end()) return known->second;
+  return built_[{id, promotion}] = build_afresh(id, promotion);
 }
 
-Value ValueBuilder::build_afresh(NodeId id, bool in_subscript) {
+Value ValueBuilder::build_afresh(NodeId id, Promotion promotion) {
   const Node& node = exact_.nodes()[id];
   if (node.dependence != Dependence::Data && node.typing.type == Type::Bool) return {exact_.build(id), node.typing};
+  promotion = node.promotion_below(promotion);
   switch (node.kind) {
-    case Node::Kind::Real: return {make_constant({Type::Double, 0, node.term->real}), node.typing};
+    case Node::Kind::Real: return {make_constant({Type::Double, 0, node.real}), node.typing};
     case Node::Kind::Scalar:
       if (is_floating(node.typing.type)) return {exact_.frame().tensors[node.id].real, node.typing};
       [[fallthrough]];
     case Node::Kind::Integer:
+    case Node::Kind::Dimension:
     case Node::Kind::Size: return integer_constant(exact_.constant(id), node.typing);
-    case Node::Kind::Index: return {cast(exact_.build(id), Type::Int32), node.typing};
+    case Node::Kind::Index: return {fold_cast(exact_.build(id), Type::Int32), node.typing};
     case Node::Kind::Read: {
       const Binding& tensor = exact_.frame().tensors[node.id];
-      Access access = build_access(node.term->token, tensor, node.operands, bounds_.reach_of(id));
+      Access access = build_access(node.term->token, tensor, node.operands, promotion, bounds_.reach_of(id));
       return {make_read(tensor.tensor, tensor.type, std::move(access.subscripts), access.checked), {tensor.type}};
     }
-    case Node::Kind::Cast: return {converted(build(node.operands[0], in_subscript), node.typing.type), node.typing};
-    case Node::Kind::Operator:
-    case Node::Kind::Builtin: return build_operation(node, in_subscript);
+    case Node::Kind::Cast: return {converted(build(node.operands[0], promotion), node.typing.type), node.typing};
+    case Node::Kind::Bitcast: return build_bitcast(node, promotion);
+    case Node::Kind::Store: return build_store(node);
+    case Node::Kind::Function: return build(node.operands.back(), promotion);
+    case Node::Kind::Builtin:
+      if (node.builtin == Builtin::Random) return build_random(node, promotion);
+      [[fallthrough]];
+    case Node::Kind::Operator: return build_operation(node, promotion);
   }
   internal_error("a node has no kind");
 }
 
-Value ValueBuilder::build_operation(const Node& node, bool in_subscript) {
+Expr ValueBuilder::build_index(NodeId id, Promotion promotion) {
+  return exact_.nodes()[id].dependence != Dependence::Data ? exact_.build_index(id)
+                                                           : converted(build(id, promotion), Type::Index);
+}
+
+Value ValueBuilder::build_store(const Node& node) {
+  const NodeId operand = node.operands[0];
+  const Type type = node.typing.type;
+  if (is_floating(type) || exact_.nodes()[operand].dependence != Dependence::Constant) {
+    const Value value = build(operand, node.promotion);
+    lang::require_storable(exact_.frame().source, node, value.typing);
+    return {converted(value, type), node.typing};
+  }
+  const lang::Wide value = exact_.constant(operand);
+  require_fitting(exact_.frame().source, node.term->token, node.place, type, value);
+  return integer_constant(value, node.typing);
+}
+
+Value ValueBuilder::build_bitcast(const Node& node, Promotion promotion) {
+  const Value value = build(node.operands[0], promotion);
+  const Type type = node.typing.type;
+  // A large constant, or a `double` elsewhere in the statement, may have widened it since it was checked.
+  if (size_of(value.typing.type) != size_of(type)) {
+    exact_.frame().source.fail(node.term->token.span, fmt::format("'bitcast' needs equal widths, but is from {} to {}",
+                                                                  name_of(value.typing.type), name_of(type)));
+  }
+  return {make_bitcast(type, converted(value, value.typing.type)), node.typing};
+}
+
+Value ValueBuilder::build_random(const Node& node, Promotion promotion) {
+  std::vector<Expr> operands;
+  for (const NodeId operand : node.operands) {
+    const bool is_constant = exact_.nodes()[operand].dependence == Dependence::Constant;
+    operands.push_back(is_constant ? make_index(static_cast<std::int64_t>(exact_.constant(operand)))
+                                   : build_index(operand, promotion));
+  }
+  std::reverse(operands.begin() + 1, operands.end());
+  operands.resize(operand_count(Builtin::Random), make_index(0));
+  return {fold_call(Builtin::Random, std::move(operands)), node.typing};
+}
+
+Value ValueBuilder::build_operation(const Node& node, Promotion promotion) {
   std::vector<Value> values;
   std::vector<Typing> typings;
-  for (const NodeId operand : node.operands)
-    typings.push_back(values.emplace_back(build(operand, in_subscript)).typing);
+  for (const NodeId operand : node.operands) typings.push_back(values.emplace_back(build(operand, promotion)).typing);
   const bool builtin = node.kind == Node::Kind::Builtin;
-  const lang::Promotion promotion = in_subscript ? promotion_.in_subscripts() : promotion_;
   const Typing common =
       builtin ? lang::builtin_typing(typings, promotion) : lang::operand_typing(node.op, typings, promotion);
   if (node.dependence == Dependence::Constant && (common.type == Type::Int32 || common.type == Type::Int64)) {
@@ -102,17 +131,18 @@ Value ValueBuilder::build_operation(const Node& node, bool in_subscript) {
   }
   std::vector<Expr> operands;
   for (const Value& value : values) {
-    const bool condition = node.op == Op::Select && operands.empty();
-    operands.push_back(condition ? value.expr : converted(value, computed_in(common)));
+    const bool keeps_type = operands.empty() ? node.op == Op::Select : is_shift(node.op);
+    operands.push_back(keeps_type ? value.expr : converted(value, computed_in(common)));
   }
-  return {make_folded(node, std::move(operands)), builtin ? common : lang::result_typing(node.op, typings, promotion)};
+  if (builtin) return {fold_call(node.builtin, std::move(operands)), common};
+  return {fold_operation(node.op, std::move(operands)), lang::result_typing(node.op, typings, promotion)};
 }
 
 /// A constant that is too large for `int32` becomes an `int64` instead of wrapping.
 Value ValueBuilder::fold_integers(const Node& node, const std::vector<Value>& operands, Typing typing) const {
   std::vector<lang::Wide> integers;
   integers.reserve(operands.size());
-  for (const Value& operand : operands) integers.push_back(wide_value(operand.expr->value));
+  for (const Value& operand : operands) integers.push_back(lang::wide_value(operand.expr->value));
   const std::optional<lang::Wide> result = lang::apply_exactly(node.op, integers);
   if (!result || !lang::fits(*result, Type::Int64)) exact_.fail_too_large(node);
   if (!lang::fits(*result, typing.type)) typing.type = Type::Int64;
@@ -120,13 +150,13 @@ Value ValueBuilder::fold_integers(const Node& node, const std::vector<Value>& op
 }
 
 Access ValueBuilder::build_access(const lang::Name& name, const Binding& tensor, const std::vector<NodeId>& subscripts,
-                                  const Reach& reach, std::uint32_t fitted) {
+                                  Promotion promotion, const Reach& reach, std::uint32_t fitted) {
   Access access;
   for (std::size_t d = 0; d < subscripts.size(); ++d) {
     const Node& node = exact_.nodes()[subscripts[d]];
     const Range valid = tensor.ranges[d].value().here();
     const bool affine = node.dependence != Dependence::Data;
-    Expr subscript = affine ? exact_.build_index(subscripts[d]) : converted(build(subscripts[d], true), Type::Index);
+    Expr subscript = build_index(subscripts[d], promotion.without_widening());
     if (!affine && valid.low != 0 && !subscript->range.bounded()) {
       // Just outside the range is as wrong as far outside, and the shift then cannot overflow.
       subscript = make_operation(Op::Max, {subscript, make_index(valid.low - 1)});

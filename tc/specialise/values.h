@@ -1,7 +1,6 @@
 #pragma once
 
-#include <array>
-#include <unordered_map>
+#include <map>
 #include <vector>
 
 #include "tc/specialise/bounds.h"
@@ -24,31 +23,35 @@ struct Access {
 /// Builds a statement's expressions in the language's types, with explicit casts and with constants folded.
 class ValueBuilder {
  public:
-  ValueBuilder(ExactBuilder& exact, BoundsChecker& bounds, lang::Promotion promotion)
-      : exact_(exact), bounds_(bounds), promotion_(promotion) {}
+  ValueBuilder(ExactBuilder& exact, BoundsChecker& bounds) : exact_(exact), bounds_(bounds) {}
 
-  Value build(lang::NodeId id, bool in_subscript = false);
+  Value build(lang::NodeId id, lang::Promotion promotion);
 
   /// An access to a tensor whose ranges are fixed. Those of the dimensions in `fitted` were made to hold it.
   Access build_access(const lang::Name& name, const Binding& tensor, const std::vector<lang::NodeId>& subscripts,
-                      const Reach& reach, std::uint32_t fitted = 0);
+                      lang::Promotion promotion, const Reach& reach, std::uint32_t fitted = 0);
 
  private:
-  Value build_afresh(lang::NodeId id, bool in_subscript);
-  Value build_operation(const lang::Node& node, bool in_subscript);
+  Value build_afresh(lang::NodeId id, lang::Promotion promotion);
+  /// Exact if it is affine.
+  Expr build_index(lang::NodeId id, lang::Promotion promotion);
+  Value build_store(const lang::Node& node);
+  Value build_bitcast(const lang::Node& node, lang::Promotion promotion);
+  Value build_random(const lang::Node& node, lang::Promotion promotion);
+  Value build_operation(const lang::Node& node, lang::Promotion promotion);
   Value fold_integers(const lang::Node& node, const std::vector<Value>& operands, lang::Typing typing) const;
 
   ExactBuilder& exact_;
   BoundsChecker& bounds_;
-  lang::Promotion promotion_;
-  /// Outside subscripts and inside them. A where name may stand in both, with different types.
-  std::array<std::unordered_map<lang::NodeId, Value>, 2> built_;
+  /// A where name may stand under several promotions, with different types.
+  std::map<std::pair<lang::NodeId, lang::Promotion>, Value> built_;
 };
 
 /// The value in an expression of exactly that type, as a cast or a store has it.
 Expr converted(const Value& value, Type type);
 
-/// The value of an integer or bool scalar.
-lang::Wide wide_value(const Scalar& scalar);
+/// Throws `SourceError` unless an integer or bool parameter can hold the constant that is its argument.
+void require_fitting(const Source& source, const lang::Name& argument, std::string_view parameter, Type type,
+                     lang::Wide value);
 
 }  // namespace tc::specialise

@@ -56,6 +56,18 @@ TEST_F(Api, ImpossibleTensorsAreRefusedByName) {
   for (View& view : views) EXPECT_THAT([&] { compile(kSource, "twice", {view}, kUncached); }, refuses("'X'"));
 }
 
+TEST_F(Api, AGenericDefUpdatesAnInoutAmongItsInputs) {
+  constexpr const char* kAdd =
+      "def add<T, U>(inout T(...) Y, T(...) X, inout int32 Calls) { Y(...) += U(X(...) / 2)  Calls += 1 }";
+  EXPECT_THAT([&] { compile(kAdd, "add", {y_, x_, plus_}, kUncached); }, refuses("'U'"));
+  const Executor executor = compile(kAdd, "add<U=int8>", {y_, x_, plus_}, kUncached);
+  executor.run({y_, x_, plus_}, {});
+  executor.run({y_, x_, plus_}, {});
+  EXPECT_THAT(y_values_, ElementsAre(0, 2, 2, 4));
+  EXPECT_EQ(plus_value_, 12);
+  EXPECT_THAT([&] { executor.run({y_, y_, plus_}, {}); }, refuses("'Y'"));
+}
+
 TEST_F(Api, AFloatingScalarMayChangeBetweenCallsAndAnIntegerMayNot) {
   const Executor executor = compile(kSource, "scale", inputs(), kUncached);
   ASSERT_EQ(executor.outputs().size(), 1);

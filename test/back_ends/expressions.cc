@@ -105,12 +105,17 @@ void expect_agreement(const Device& device, const Values& values, const Expressi
 }
 
 void add_operations(std::vector<Expr>& list, const Expr& a, const Expr& b) {
-  if (is_16_bit_float(a->type)) return;
-  const bool logical = a->type == Type::Bool;
+  const Type type = a->type;
+  if (is_narrow_float(type)) return;
+  const bool logical = type == Type::Bool, has_bits = is_integer(type) && type != Type::Index;
   list.push_back(make_operation(logical ? Op::Not : Op::Negate, {a}));
-  for (int op = static_cast<int>(logical ? Op::Min : Op::Add); op <= static_cast<int>(logical ? Op::Or : Op::NotEqual);
-       ++op) {
-    list.push_back(make_operation(static_cast<Op>(op), {a, b}));
+  if (has_bits) list.push_back(make_operation(Op::BitNot, {a}));
+  if (type == Type::UInt32 || type == Type::UInt64) list.push_back(make_operation(Op::Popcount, {a}));
+  for (int i = static_cast<int>(logical ? Op::Min : Op::Add); i <= static_cast<int>(logical ? Op::Or : Op::NotEqual);
+       ++i) {
+    const auto op = static_cast<Op>(i);
+    if (!is_on_bits(op) || (has_bits && (!is_shift(op) || size_of(type) >= 4)))
+      list.push_back(make_operation(op, {a, b}));
   }
 }
 

@@ -63,7 +63,7 @@ TEST_P(BackEnd, AtomicsCombineEveryThreadsValueAndSpareTheNeighbours) {
   constexpr std::int64_t kThreads = 96;
   constexpr std::array kReducers{ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min, ReduceOp::Max};
   for (const Type type : tensor_types()) {
-    if (is_16_bit_float(type)) continue;
+    if (is_narrow_float(type)) continue;
     // Powers of two, so that floats come out exact in any order.
     const Values terms = generate(
         type, kThreads, [&](std::int64_t i) { return is_floating(type) ? (i % 7 == 0 ? -2 : 1) : sample(i) * 2 + 1; });

@@ -112,3 +112,14 @@ def test_tuned_options_are_taken(export, root):
 def test_a_name_that_c_cannot_have_is_refused(export, name):
     assert name in export(LOSS, f"{SHAPES} --name={name}", status=1)
     assert not list(Path().glob("*.h"))
+
+
+def test_an_instance_of_a_generic_def_updates_its_inout(export):
+    source = "def add<T>(inout T(S,D) Table, T(N,D) X, int32(N) Row) { Table(Row(n), d) -= X(n,d) }"
+    command = export(source, "Table=5x4 X=3x4 Row=3 --types=T=double").splitlines()[-1]
+    assert "(double* Table, const double* X" in Path("add.h").read_text()
+    run, workspace = load("add", command)
+    table, x, rows = np.ones((5, 4)), np.ones((3, 4)), np.int32([4, 1, 4])
+    assert run(at(table), at(x), at(rows), at(workspace)) == 0
+    assert table[:, 0].tolist() == [1, 0, 1, 1, -1]
+    assert run(at(table), at(table), at(rows), at(workspace)) == -1

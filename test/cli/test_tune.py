@@ -130,3 +130,9 @@ def test_the_command_does_not_wait_for_a_slow_compiler_beyond_its_budget(command
 def test_a_process_without_standard_streams_can_tune(command, closed):
     words = ["sh", "-c", f'exec "$@" {closed}', "sh", *command("p.tc X=8x8 --candidates=1")]
     assert "after 1 candidates" in subprocess.run(words, stdout=subprocess.PIPE, text=True, timeout=120).stdout
+
+
+def test_every_candidate_starts_from_the_same_inout(tune):
+    Path("p.tc").write_text("def grow<T>(inout T(M,N) X) -> (Y) { X(m,n) = 2 * X(m,n) + 1  Y(m) +=! X(m,n) }")
+    tune("p.tc X=9x40 --types=T=float --candidates=6 --seconds=100 --record=record.jsonl")
+    assert "differs" not in Path("record.jsonl").read_text()

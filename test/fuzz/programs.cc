@@ -1,6 +1,7 @@
 // The targets that take programs and options.
 #include <array>
 #include <limits>
+#include <map>
 
 #include "tc/base/arithmetic.h"
 #include "tc/base/system/stack.h"
@@ -51,28 +52,42 @@ Layout layout_of(Type type, std::vector<std::int64_t> shape) {
   return Layout::dense(type, std::move(shape));
 }
 
+/// A value for a declared size, which is right if it is a sum or a product of symbols and numbers.
+std::int64_t size_for(const lang::Term& term, std::map<std::string_view, std::int64_t>& symbols, Choices& choices) {
+  if (term.form == lang::Term::Form::Integer) return term.integer;
+  if (term.op != Op::Add && term.op != Op::Multiply)
+    return symbols.emplace(term.token.text, choices.among(kSizes)).first->second;
+  const std::int64_t a = std::min<std::int64_t>(size_for(*term.operands[0], symbols, choices), INT32_MAX);
+  const std::int64_t b = std::min<std::int64_t>(size_for(*term.operands[1], symbols, choices), INT32_MAX);
+  return term.op == Op::Add ? a + b : a * b;
+}
+
 Signature signature_for(const lang::CheckedDef& def, Choices& choices) {
   Signature signature;
-  std::vector<std::int64_t> sizes;
+  std::map<std::string_view, std::int64_t> symbols;
   for (std::size_t i = 0; i < def.inputs.size(); ++i) {
     const lang::Parameter& input = def.inputs[i];
     std::vector<std::int64_t> shape;
-    for (int d = 0; d < input.rank; ++d) {
-      const int symbol = def.body->symbols[i][d];
-      if (symbol == std::ssize(sizes)) sizes.push_back(choices.among(kSizes));
-      shape.push_back(symbol < 0 ? def.body->def->inputs[i].sizes[d]->integer : sizes[symbol]);
-    }
+    for (const lang::Term* size : def.syntax().inputs[i].sizes)
+      shape.insert(shape.end(), size->form == lang::Term::Form::Dots ? def.body->instance.dots : 1,
+                   size_for(*size, symbols, choices));
     Argument& argument = signature.inputs.emplace_back(Argument{layout_of(input.type, shape)});
-    if (input.rank > 0) continue;
+    if (!input.is_scalar()) continue;
     argument.by_value = is_floating(input.type);
     if (!argument.by_value) argument.constant = convert({Type::Int64, choices.among(kIntegers)}, input.type);
   }
   return signature;
 }
 
-Def last_def_of(std::string_view source) {
+Def last_def_of(std::string_view source, Choices& choices) {
   const auto module = lang::parse(source, "fuzz.tc");
-  return lang::check(module, lang::def_names(*module).back());
+  if (module->defs.empty()) throw Error("there is no def");
+  const lang::Def& def = module->defs.back();
+  lang::Instance instance{.dots = def.has_dots() ? choices.among(std::array{1, 0, 2}) : 0};
+  while (instance.types.size() < def.type_variables.size())
+    instance.types.push_back(
+        choices.among(std::array{Type::Float, Type::Half, Type::Int8, Type::Double, Type::Float8E4M3}));
+  return lang::check(module, lang::entry_name(def, instance));
 }
 
 /// The backward def takes the inputs, the saved outputs, and the gradient of each floating output.
@@ -94,7 +109,7 @@ bool compiles(std::string_view source, const Settings& settings, Choices& choice
     const auto device = device_from(choices);
     PrintedDef printed;
     accepted = accepts([&] {
-      const Def def = last_def_of(source);
+      const Def def = last_def_of(source, choices);
       printed = print_def(specialise_def(*def, signature_for(*def, choices)), settings, *device);
     });
     for (const kernel::Kernel& kernel : printed.lowered.kernels) kernel::verify(kernel);
@@ -113,10 +128,12 @@ void check_forms_of(const MappingOptions& options) {
 bool read_source(std::string_view bytes) {
   bool accepted = false;
   with_large_stack([&] {
-    Def def;
-    if (!accepts([&] { def = last_def_of(bytes); })) return;
-    ensure(last_def_of(def->canonical_text)->canonical_text == def->canonical_text, "the canonical text changes");
     Choices choices(bytes);
+    Def def;
+    if (!accepts([&] { def = last_def_of(bytes, choices); })) return;
+    ensure(lang::check(lang::parse(def->canonical_text, "canonical.tc"), def->entry)->canonical_text ==
+               def->canonical_text,
+           "the canonical text changes");
     Signature signature;
     Program program;
     accepted = accepts([&] { program = specialise_def(*def, signature = signature_for(*def, choices)); });

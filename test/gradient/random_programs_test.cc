@@ -16,6 +16,10 @@ constexpr std::string_view kInputs =
 constexpr std::string_view kCallees = R"(
 def centre(double(L) X, double gain) -> (Mean, Y) { Mean +=! X(i) / L  Y(i) = sin(gain * (X(i) - Mean)) }
 def lag(double(L) X, int32 by) -> (Y) { Y(i) = X(i) * X(i - by) }
+def silu(double x) -> (y) { y = x * sigmoid(x) }
+def blend<T>(T a, T b) -> (y) { t = softplus(a)  y = t * b - silu(t) }
+def squash<T>(T(..., L) X) -> (Y) { S(...) +=! X(..., l) * X(..., l)  Y(..., l) = X(..., l) / (1 + S(...) * size(...)) }
+def decay<T>(inout T(L) State, T(P) X) { State(l) -= 0.5 * X(l / 2) }
 def both(double(L) X, double(P) V) -> (Y) { T = lag(X, 1)  Y(i,j) = T(i) * V(j) + L })";
 
 /// Proposes statements blindly, and keeps those that the language takes and that give moderate values.
@@ -34,7 +38,7 @@ class Writer {
   Text write() {
     for (std::int64_t left = random_.between(1, 5); left > 0;) {
       const Writer before = *this;
-      body_ += "  " + (random_.one_in(12) ? call() : statement()) + "\n";
+      body_ += "  " + (random_.one_in(8) ? call() : statement()) + "\n";
       if (is_sound(source(true))) {
         --left;
       } else {
@@ -103,7 +107,8 @@ class Writer {
   Text condition() {
     const Text a = index();
     return random_.pick<Text>({a + " > 0", a + " < N - 1", a + " <= " + index(), a + " % 2 == 0", "I(" + a + ") > 0",
-                               a + " > 0 && " + a + " < 3", access(any_tensor()) + " > 0.123"});
+                               a + " > 0 && " + a + " < 3", "random(step, " + a + ") < 0.5", "I(" + a + ") & 1 == 0",
+                               access(any_tensor()) + " > 0.123"});
   }
 
   Text expression(int depth) {
@@ -112,8 +117,9 @@ class Writer {
     const Text a = expression(depth - 1), b = expression(depth - 1), c = condition();
     return fmt::format(
         fmt::runtime(random_.pick({"({0} + {1})", "({0} - {1})", "{0} * {1}", "{0} * {1}", "{0} / (2 + sin({1}))",
-                                   "tanh({0})", "exp(-{0})", "max({0}, 0.3 + {1})", "fmin({0}, 0.21)",
-                                   "({2} ? {0} : {1})", "({2} ? {0} : 0)", "({2} ? {0} : 0)"})),
+                                   "tanh({0})", "exp(-{0})", "max({0}, 0.3 + {1})", "fmin({0}, 0.21)", "silu({0})",
+                                   "blend({0}, {1})", "abs({0} + 0.11)", "clamp({0}, -0.37, 0.41)", "({2} ? {0} : {1})",
+                                   "({2} ? {0} : 0)", "({2} ? {0} : 0)"})),
         a, b, c);
   }
 
@@ -131,9 +137,14 @@ class Writer {
     const bool rewrites = tensors_.size() > kFloatingInputs && random_.one_in(2);
     const Written target = rewrites ? tensors_[random_.between(kFloatingInputs, std::ssize(tensors_) - 1)]
                                     : new_tensor(random_.between(0, 2));
-    Text assign = random_.pick<Text>({"=", "=", "=", "=", "+=", "+=", "*=", "max=", "min="});
-    if (assign != "=" && (!rewrites || random_.one_in(5))) assign += '!';
-    const Text left = access(target), right = expression(2);
+    Text assign = random_.pick<Text>({"=", "=", "=", "=", "+=", "+=", rewrites ? "-=" : "+=", "*=", "max=", "min="});
+    if (assign != "=" && assign != "-=" && (!rewrites || random_.one_in(5))) assign += '!';
+    const Text left = access(target);
+    // Any of the points that a scatter sends to one element may write it, so they get the same value.
+    const bool may_collide = assign == "=" && left.find("I(") != Text::npos;
+    const Text right = may_collide
+                           ? fmt::format("sin({}{}) * s", target.rank == 1 ? "A" : "C", left.substr(left.find('(')))
+                           : expression(2);
     Text text = fmt::format("{} {} {}", left, assign, right);
     if (random_.one_in(3)) {
       const Text name = index();
@@ -148,6 +159,11 @@ class Writer {
   Text call() {
     const Text first = any_tensor().name, second = any_tensor().name, gain = expression(1);
     const auto result = [&](std::int64_t rank) { return tensors_.emplace_back(new_tensor(rank)).name; };
+    if (random_.one_in(4)) return fmt::format("decay({}, {})", first, second);
+    if (random_.one_in(4)) {
+      const Written input = any_tensor();
+      return fmt::format("{} = squash({})", result(input.rank), input.name);
+    }
     if (random_.one_in(3)) return fmt::format("{} = lag({}, step)", result(1), first);
     if (random_.one_in(2)) return fmt::format("{} = both({}, {})", result(2), first, second);
     const Text mean = result(0);

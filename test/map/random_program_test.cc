@@ -19,7 +19,7 @@
 namespace tc::test {
 namespace {
 
-constexpr int kUsualPrograms = 391;
+constexpr int kUsualPrograms = 459;
 
 Tally run_without_failure(const Campaign& campaign, const Seeds& seeds) {
   std::atomic<std::int64_t> next = 0;
@@ -77,14 +77,27 @@ std::set<std::string> whole_language() {
                             "extremes and special values",
                             "sum of subnormals",
                             "infinity or NaN among integers",
+                            "type variable",
+                            "...",
+                            "solved size",
+                            "call with an inout",
+                            "scatter with =",
+                            "strided inout",
+                            "reversed inout",
+                            "scalar inout",
+                            "unary ~",
                             "unary -",
                             "unary !"};
-  for (const char* symbol : {"=", "+=", "*=", "min=", "max=", "+=!", "*=!", "min=!", "max=!"})
+  for (const char* symbol : {"=", "+=", "-=", "*=", "min=", "max=", "+=!", "*=!", "min=!", "max=!"})
     all.insert(fmt::format("statement {}", symbol));
-  for (const char* symbol : {"+", "-", "*", "/", "%", "<", "<=", ">", ">=", "==", "!=", "&&", "||", "?", "min", "max"})
+  for (const char* symbol :
+       {"+", "-", "*", "/", "%", "<", "<=", ">", ">=", "==", "!=", "&&", "||", "?", "min", "max", "&", "|", "<<", ">>"})
     all.insert(fmt::format("operator {}", symbol));
   for (int builtin = 0; builtin < static_cast<int>(Builtin::FastExp2); ++builtin)
-    all.insert(fmt::format("builtin {}", name_of(static_cast<Builtin>(builtin))));
+    all.insert(fmt::format("function {}", name_of(static_cast<Builtin>(builtin))));
+  for (const char* name :
+       {"abs", "clamp", "sigmoid", "softplus", "isnan", "isinf", "size", "xor", "popcount", "bitcast", "random", "gap"})
+    all.insert(fmt::format("function {}", name));
   std::vector<std::string_view> kinds{"scalar", "empty", "size-1", "unaligned", "strided", "reversed", "transposed"};
   for (int type = 0; type < static_cast<int>(Type::Index); ++type)
     all.insert(fmt::format("cast to {}", kinds.emplace_back(name_of(static_cast<Type>(type)))));

@@ -51,10 +51,12 @@ Scalar edge_of(Type type, Random& random) {
         random.pick<std::uint64_t>({0, 1, random.engine() % 9, random.engine(), power - 1, power, power + 1});
     return {Type::Int64, static_cast<std::int64_t>(type == Type::Bool ? random.engine() % 2 : sign * bits)};
   }
-  const auto [least, normal, most] = type == Type::Half       ? std::array{0x1p-24, 0x1p-14, 65504.0}
-                                     : type == Type::BFloat16 ? std::array{0x1p-133, 0x1p-126, 0x1.fep127}
-                                     : type == Type::Float    ? std::array{0x1p-149, 0x1p-126, 0x1.fffffep127}
-                                                              : std::array{0x1p-1074, 0x1p-1022, DBL_MAX};
+  const auto [least, normal, most] = type == Type::Float8E4M3   ? std::array{0x1p-9, 0x1p-6, 448.0}
+                                     : type == Type::Float8E5M2 ? std::array{0x1p-16, 0x1p-14, 57344.0}
+                                     : type == Type::Half       ? std::array{0x1p-24, 0x1p-14, 65504.0}
+                                     : type == Type::BFloat16   ? std::array{0x1p-133, 0x1p-126, 0x1.fep127}
+                                     : type == Type::Float      ? std::array{0x1p-149, 0x1p-126, 0x1.fffffep127}
+                                                                : std::array{0x1p-1074, 0x1p-1022, DBL_MAX};
   const double fraction = static_cast<double>(random.between(1, 400)) / 37;
   const double special = random.pick<double>({0, 0, least, 3 * least, normal, most, INFINITY, NAN, 1, 2});
   const double tie = random.pick({0.5, 1.5, 2.5, 1 + 0x1p-8, 1 + 0x3p-11, 1 + 0x1p-24, 127.5, 255.5, 32768.0, 65520.0,
@@ -174,7 +176,10 @@ bool fails_a_check(const Run& run) {
 
 std::shared_ptr<const lang::CheckedDef> def_of(const Example& example) {
   const auto module = lang::parse(example.source, "f.tc");
-  return lang::check(module, lang::def_names(*module).back());
+  std::vector<lang::Actual> actuals;
+  for (const Argument& input : example.signature.inputs)
+    actuals.push_back({lang::Typing{input.layout.type}, input.layout.rank()});
+  return lang::Entry(module, lang::def_names(*module).back()).instantiate(actuals);
 }
 
 Trial::Trial(Example example, std::uint64_t seed)
@@ -270,7 +275,8 @@ std::string replay_script(const Example& example, const Settings& settings, cons
   const Target& target = device.target();
   std::string command = "tensorc bench f.tc --options=f.options --device=";
   command += is_emulator(device) ? "emulator --target=" + target.name : target.is_gpu() ? "cuda" : "cpu";
-  if (lang::def_names(*def->module).size() > 1) command += " --entry=" + def->name;
+  if (lang::def_names(*def->module).size() > 1 || def->entry != def->name)
+    command += fmt::format(" --entry='{}'", def->entry);
   script += fmt::format("# {} with {} processors and {} bytes of cache\n",
                         target.is_gpu() ? target.name : name_of(target.instructions), target.processors,
                         target.last_level_cache);

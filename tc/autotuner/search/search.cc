@@ -73,7 +73,7 @@ void Search::start(std::span<const void* const> inputs, Stream stream, const std
   leaders_ = {default_};
   if (!has_work()) return;
   for (const BufferSlot& slot : list.buffers) {
-    if (slot.role != Role::Output) continue;
+    if (!slot.is_result()) continue;
     output_bytes_ += byte_span(slot.layout).size();
     largest_output_ = std::max(largest_output_, byte_span(slot.layout).size());
   }

@@ -20,6 +20,9 @@ constexpr int kCacheMultiple = 8;
 constexpr Scalar kPoison{Type::UInt8, 0xff};
 constexpr std::int64_t kComparedPieceBytes = 256 << 10;
 
+/// Larger inouts are given their first values before a check, but not before a timing.
+constexpr std::int64_t kMostRestoredBytes = 16 << 20;
+
 constexpr int kNudgedRuns = 6;
 
 /// A sample has a call for each copy, unless that takes more microseconds than this.
@@ -54,9 +57,12 @@ Bench::Bench(const Executable& trusted, const std::vector<Memory>& inputs, doubl
       workspace_(trusted.allocate_workspace()),
       workspace_bytes_(trusted.list().workspace_bytes) {
   add_tensors(trusted, inputs);
+  rewinder_ = Rewinder(trusted, tensors_[0].inputs);
   run_from_poison(trusted, tensors_[0].inputs);
-  for (std::size_t i = 0; i < trusted.outputs().size(); ++i)
-    references_.emplace_back(trusted.outputs()[i].layout.type, download_output(trusted, i), tolerance);
+  for (std::size_t row = 0; const BufferSlot& slot : trusted.list().buffers) {
+    if (slot.is_result()) references_.try_emplace(row, slot.layout.type, download_result(trusted, row), tolerance);
+    ++row;
+  }
   for (int round = 0; nudge && round < kNudgedRuns; ++round) admit_nudged(trusted, inputs, round);
   try {
     while (std::ssize(tensors_) < copies_for(trusted)) add_tensors(trusted, inputs);
@@ -72,7 +78,7 @@ void Bench::add_tensors(const Executable& def, const std::vector<Memory>& inputs
   const auto keep = [&](Memory memory) { return memory_.emplace_back(std::move(memory)).get(); };
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const BufferSlot& slot = def.inputs()[i];
-    const bool as_it_is = !inputs[i] || slot.by_value || device_->on_host();
+    const bool as_it_is = !inputs[i] || slot.by_value || (device_->on_host() && !slot.inout);
     tensors.inputs.push_back(as_it_is ? inputs[i].get() : keep(upload_input(*device_, slot, inputs[i].get())));
   }
   for (int i = 0; i < std::ssize(def.outputs()); ++i) {
@@ -92,6 +98,7 @@ bool Bench::make_room_for(const Executable& candidate) {
 
 void Bench::run_from_poison(const Executable& def, const std::vector<const void*>& inputs) {
   const Tensors& tensors = tensors_[0];
+  restore_inouts(def, Interval::kUnbounded);
   if (def.list().workspace_bytes > 0) device_->fill(workspace_.get(), kPoison, def.list().workspace_bytes, nullptr);
   for (int i = 0; i < std::ssize(tensors.outputs); ++i) {
     const BufferSlot& slot = def.outputs()[i];
@@ -104,11 +111,24 @@ void Bench::run_from_poison(const Executable& def, const std::vector<const void*
   def.check();
 }
 
-std::string Bench::download_output(const Executable& def, std::size_t index) const {
-  const BufferSlot& slot = def.outputs()[index];
-  std::string bytes(byte_span(slot.layout).size(), '\0');
-  if (!bytes.empty())
-    device_->download(bytes.data(), first_byte(tensors_[0].outputs[index], slot), std::ssize(bytes), nullptr);
+void Bench::restore_inouts(const Executable& def, std::int64_t max_bytes) const {
+  for (std::size_t i = 0; i < def.inputs().size(); ++i) {
+    const BufferSlot& slot = def.inputs()[i];
+    const std::int64_t bytes = byte_span(slot.layout).size();
+    if (slot.inout && bytes > 0 && bytes <= max_bytes)
+      device_->upload(first_byte_of(def, i), first_byte(memory_[i].get(), slot), bytes, nullptr);
+  }
+}
+
+char* Bench::first_byte_of(const Executable& def, std::size_t row) const {
+  const auto& [inputs, outputs] = tensors_[0];
+  void* const start = row < inputs.size() ? const_cast<void*>(inputs[row]) : outputs[row - inputs.size()];
+  return first_byte(start, def.list().buffers[row]);
+}
+
+std::string Bench::download_result(const Executable& def, std::size_t row) const {
+  std::string bytes(byte_span(def.list().buffers[row].layout).size(), '\0');
+  if (!bytes.empty()) device_->download(bytes.data(), first_byte_of(def, row), std::ssize(bytes), nullptr);
   return bytes;
 }
 
@@ -119,7 +139,7 @@ void Bench::admit_nudged(const Executable& trusted, const std::vector<Memory>& i
   try {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const BufferSlot& slot = trusted.inputs()[i];
-      if (!is_floating(slot.layout.type) || slot.by_value || slot.layout.elements() == 0) continue;
+      if (!is_floating(slot.layout.type) || slot.inout || slot.by_value || slot.layout.elements() == 0) continue;
       const Interval span = byte_span(slot.layout);
       std::string bytes(first_byte(inputs[i].get(), slot), span.size());
       nudge(slot.layout.type, bytes, round / 2 * inputs.size() + i, round % 2 == 1);
@@ -129,22 +149,22 @@ void Bench::admit_nudged(const Executable& trusted, const std::vector<Memory>& i
   } catch (const Error&) {
     return;  // memory is short, or a value that serves as a subscript has left its bounds
   }
-  for (std::size_t i = 0; i < references_.size(); ++i) references_[i].admit(download_output(trusted, i));
+  for (auto& [row, reference] : references_) reference.admit(download_result(trusted, row));
 }
 
 std::optional<std::string> Bench::check(const Executable& candidate, std::int64_t max_bytes) {
   run_from_poison(candidate, tensors_[0].inputs);
   std::string piece;
-  for (std::size_t i = 0; i < references_.size(); ++i) {
-    const BufferSlot& slot = candidate.outputs()[i];
-    const std::int64_t bytes = references_[i].bytes(), pieces = ceil_div(bytes, kComparedPieceBytes);
+  for (const auto& [row, reference] : references_) {
+    const BufferSlot& slot = candidate.list().buffers[row];
+    const std::int64_t bytes = reference.bytes(), pieces = ceil_div(bytes, kComparedPieceBytes);
     const std::int64_t compared = std::min(pieces, std::max<std::int64_t>(2, max_bytes / kComparedPieceBytes));
     for (std::int64_t p = 0; p < compared; ++p) {
       // The first and the last piece are always among them: edges are where mappings go wrong.
       const std::int64_t at = p * (pieces - 1) / std::max<std::int64_t>(compared - 1, 1) * kComparedPieceBytes;
       piece.resize(std::min(kComparedPieceBytes, bytes - at));
-      device_->download(piece.data(), first_byte(tensors_[0].outputs[i], slot) + at, std::ssize(piece), nullptr);
-      if (const std::optional<std::string> mismatch = references_[i].find_mismatch(at, piece))
+      device_->download(piece.data(), first_byte_of(candidate, row) + at, std::ssize(piece), nullptr);
+      if (const std::optional<std::string> mismatch = reference.find_mismatch(at, piece))
         return fmt::format("in '{}', {}", slot.name, *mismatch);
     }
   }
@@ -155,8 +175,10 @@ std::vector<double> Bench::burst(const Executable& def, int samples) {
   std::this_thread::sleep_until(rested_by_);
   std::vector<double> times = device_->time(
       [&](Stream stream) {
-        for (int call = 0; call < calls_; ++call)
+        for (int call = 0; call < calls_; ++call) {
+          rewinder_.rewind(*device_, tensors_[call].inputs, stream);
           def.run_unchecked(tensors_[call].inputs, tensors_[call].outputs, workspace_.get(), stream);
+        }
       },
       samples);
   def.check();
@@ -168,6 +190,7 @@ std::vector<double> Bench::burst(const Executable& def, int samples) {
 }
 
 double Bench::time(const Executable& candidate, double hopeless_above, bool once) {
+  restore_inouts(candidate, kMostRestoredBytes);
   // One plain call tells a very slow candidate.
   const auto began = std::chrono::steady_clock::now();
   candidate.run_unchecked(tensors_[0].inputs, tensors_[0].outputs, workspace_.get(), nullptr);

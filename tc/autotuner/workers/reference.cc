@@ -19,6 +19,8 @@ constexpr double kJump = 16;
 
 double tolerance_of(Type type) {
   switch (type) {
+    case Type::Float8E4M3: return 0.15;
+    case Type::Float8E5M2: return 0.3;
     case Type::BFloat16: return 2e-2;
     case Type::Half: return 4e-3;
     case Type::Float: return 6e-4;
@@ -29,6 +31,7 @@ double tolerance_of(Type type) {
 
 /// Subnormal results may be rounded coarsely, or be 0.
 double negligible(Type type) {
+  if (is_8_bit_float(type)) return type == Type::Float8E4M3 ? 0x1p-9 : 0x1p-16;
   if (type == Type::Half) return 0x1p-23;
   return type == Type::Double ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
 }
@@ -88,7 +91,10 @@ void nudge(Type type, std::string& bytes, std::uint64_t seed, bool opposite) {
 
 double tolerance_of(const LaunchList& list, bool allow_tf32) {
   double tolerance = allow_tf32 ? tolerance_of(Type::Half) : 0;
-  for (const BufferSlot& slot : list.buffers) tolerance = std::max(tolerance, tolerance_of(slot.layout.type));
+  for (const BufferSlot& slot : list.buffers) {
+    const bool is_only_read = is_8_bit_float(slot.layout.type) && slot.role == Role::Input && !slot.inout;
+    if (!is_only_read) tolerance = std::max(tolerance, tolerance_of(slot.layout.type));
+  }
   return tolerance;
 }
 
@@ -144,6 +150,11 @@ std::size_t Reference::find_difference(std::int64_t offset, std::string_view pie
     if (std::isfinite(b)) return std::abs(a - b) <= tolerance * std::abs(b) + slack;
     return a == b || (std::isnan(a) && std::isnan(b));
   };
+  if (is_8_bit_float(type_)) {
+    return scan<std::uint8_t>(piece, want, [&](std::uint8_t a, std::uint8_t b) {
+      return a == b || close(load_scalar(type_, &a).real, load_scalar(type_, &b).real);
+    });
+  }
   if (is_16_bit_float(type_)) {
     static const std::vector<float> halves = all_values_of(Type::Half), bfloats = all_values_of(Type::BFloat16);
     const std::vector<float>& values = type_ == Type::Half ? halves : bfloats;

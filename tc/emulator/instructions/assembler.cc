@@ -65,7 +65,7 @@ class Assembler {
 
   int cast(int operand, Type from, Type to) {
     if (from == to || (!is_floating(from) && is_integer(to) && size_of(to) == 8)) return operand;
-    if ((is_16_bit_float(from) && to != Type::Float) || (is_16_bit_float(to) && from != Type::Float)) {
+    if ((is_narrow_float(from) && to != Type::Float) || (is_narrow_float(to) && from != Type::Float)) {
       return cast(cast(operand, from, Type::Float), Type::Float, to);
     }
     return compute({.opcode = Opcode::Cast, .type = to, .detail = detail_of(from), .operands = {operand}});
@@ -75,13 +75,20 @@ class Assembler {
     return compute({.opcode = Opcode::Operate, .type = type, .detail = detail_of(op), .operands = {left, right}});
   }
 
-  int operation(const Expr& expr, const std::array<std::int32_t, 4>& x) {
+  int keep_bits(int operand, std::int64_t mask) {
+    return compute({.opcode = Opcode::KeepBits, .operands = {operand}, .low = mask});
+  }
+
+  int bitcast(int operand, Type to) { return cast(operand, Type::Int64, is_floating(to) ? unsigned_like(to) : to); }
+
+  int operation(const Expr& expr, std::array<std::int32_t, 4> x) {
     const Type type = expr[0]->type;
+    if (is_shift(expr->op)) x[1] = keep_bits(x[1], 8 * size_of(type) - 1);
     if (is_floating(type) || type == Type::UInt64) return operate(expr->op, type, x[0], x[1]);
     const std::int64_t divisor =
         expr->op == Op::Divide || expr->op == Op::Modulo ? integer_value(expr[1]).value_or(0) : 0;
     if (divisor > 0 && std::has_single_bit<std::uint64_t>(divisor)) {
-      if (expr->op == Op::Modulo) return compute({.opcode = Opcode::KeepBits, .operands = {x[0]}, .low = divisor - 1});
+      if (expr->op == Op::Modulo) return keep_bits(x[0], divisor - 1);
       return compute(
           {.opcode = Opcode::ShiftRight, .operands = {x[0]}, .low = std::countr_zero<std::uint64_t>(divisor)});
     }
@@ -140,6 +147,7 @@ class Assembler {
       }
       case Op::Read: internal_error("a kernel's expression reads a tensor");
       case Op::Cast: return cast(x[0], expr[0]->type, expr->type);
+      case Op::Bitcast: return bitcast(x[0], expr->type);
       case Op::Select: return compute({.opcode = Opcode::Select, .operands = x});
       case Op::Call:
         return compute({.opcode = Opcode::Call, .type = expr->type, .detail = detail_of(expr->builtin), .operands = x});

@@ -66,6 +66,7 @@ void transfer(auto& stream, auto& code) {
     stream.field(buffer.offset);
     stream.field(buffer.written);
     stream.field(buffer.swizzled);
+    stream.field(buffer.stores_collide);
   }
   stream.length(code.maps);
   for (auto& map : code.maps) {

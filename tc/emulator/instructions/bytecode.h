@@ -18,7 +18,7 @@ enum class Opcode : std::uint8_t {
   Operate,     ///< Applies the `Op` `detail` to a and b, of `type`: int64, uint64, float or double.
   ShiftRight,  ///< a >> low
   KeepBits,    ///< a & low
-  Cast,        ///< Converts from the `Type` `detail` to `type`. A 16-bit float goes only to and from float.
+  Cast,        ///< Converts from the `Type` `detail` to `type`. A narrow float goes only to and from float.
   Call,        ///< Calls the `Builtin` `detail`.
   Select,      ///< a ? b : c
   Copy,        ///< a

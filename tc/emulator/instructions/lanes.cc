@@ -54,6 +54,8 @@ void cast(const Instruction& instruction, Register* registers, int width, Mask /
   if (type == Type::Float) return each([](From x) { return encode(static_cast<float>(x)); });
   if (type == Type::Double) return each([](From x) { return encode(static_cast<double>(x)); });
   if constexpr (std::same_as<From, float>) {
+    if (type == Type::Float8E4M3) return each([](float x) { return tc_to_float8_e4m3(x); });
+    if (type == Type::Float8E5M2) return each([](float x) { return tc_to_float8_e5m2(x); });
     if (type == Type::Half) return each([](float x) { return tc_to_half(x); });
     if (type == Type::BFloat16) return each([](float x) { return tc_to_bfloat16(x); });
   }
@@ -64,7 +66,7 @@ void cast(const Instruction& instruction, Register* registers, int width, Mask /
   }
 }
 
-template <float (*kWiden)(unsigned short)>
+template <auto kWiden>
 void widen(const Instruction& instruction, Register* registers, int width, Mask /*active*/) {
   map_lanes(instruction, registers, width, [](std::uint64_t a, auto...) { return encode(kWiden(a)); });
 }
@@ -117,6 +119,8 @@ LaneFunction lane_function(const Instruction& instruction) {
       });
     case Opcode::Cast: {
       const auto from = static_cast<Type>(instruction.detail);
+      if (from == Type::Float8E4M3) return widen<tc_from_float8_e4m3>;
+      if (from == Type::Float8E5M2) return widen<tc_from_float8_e5m2>;
       if (from == Type::Half) return widen<tc_from_half>;
       if (from == Type::BFloat16) return widen<tc_from_bfloat16>;
       return with_native_type(from, []<class T>(T) -> LaneFunction { return cast<T>; });

@@ -246,8 +246,7 @@ Group OnlineReduction::outline() const {
 
 std::optional<OnlineReduction> as_online_reduction(const Group& group, Tensors& tensors, bool exact_math) {
   // All lanes of a row finish it, and would read what one of them overwrites.
-  const auto is_accumulator = [&](int tensor) { return tensors[tensor].accumulator != ReduceOp::None; };
-  if (std::ranges::any_of(group.stored, is_accumulator)) return std::nullopt;
+  if (reads_what_it_writes(group, tensors)) return std::nullopt;
   double points = 0;
   for (const Definition& definition : group.definitions())
     points = std::max(points, most_points_of(group.shared) * most_points_of(definition.reduced));

@@ -222,7 +222,9 @@ Layout tile_layout(const Definition& definition, const AffineSchedule& schedule)
 std::unique_ptr<Mapping> map_affine(const Group& fused, const Context& context, const KernelSettings& settings,
                                     const Effort& effort) {
   const bool distribute = !fused.only_if && context.settings.intra_tile_schedule.fusion_strategy == FusionStrategy::Min;
-  const Group group = distribute ? make_group(fused.definitions(), fused.stored, true) : fused;
+  const Group group = distribute && !reads_what_it_writes(fused, context.tensors)
+                          ? make_group(fused.definitions(), fused.stored, true)
+                          : fused;
   const bool is_open = !states_tiling(settings);
   std::unique_ptr<Mapping> best;
   const auto consider = [&](bool flatten, std::int64_t rows, double scale) {

@@ -20,18 +20,18 @@ std::int64_t lanes_for(const Group& group, const Target& target) {
   return std::max(4, target.max_threads_per_block / (is_wide ? 2 : 1));
 }
 
-/// Whether the kernel may read what it writes, as do a scatter, an accumulator, and a pointwise kernel whose output is
-/// given the array of an input.
+/// Whether the kernel may read what it writes, as do a scatter, an update in place, and a pointwise kernel whose output
+/// is given the array of an input.
 bool may_read_what_it_writes(const Group& group, const Tensors& tensors) {
   const bool is_pointwise = group.stages.size() == 1 && group.stages[0].reductions.empty() && group.stored.size() == 1;
   const auto may_be_written = [&](const Expr& read) {
     const Tensor& tensor = tensors[read->id];
-    return tensor.alias_of >= 0 ||
-           (is_pointwise && tensor.role == Role::Input && tensor.layout == tensors[*group.stored.begin()].layout);
+    return is_pointwise && tensor.role == Role::Input && tensor.layout == tensors[*group.stored.begin()].layout;
   };
-  return std::ranges::any_of(group.definitions(), [&](const Definition& definition) {
-    return definition.scatter || std::ranges::any_of(definition.reads(), may_be_written);
-  });
+  return reads_what_it_writes(group, tensors) ||
+         std::ranges::any_of(group.definitions(), [&](const Definition& definition) {
+           return definition.scatter || std::ranges::any_of(definition.reads(), may_be_written);
+         });
 }
 
 /// The bytes of the first touch of each tensor. They count less if the cache holds them all.
@@ -251,7 +251,9 @@ std::unique_ptr<Mapping> map_stages(CpuSetting setting, const KernelSettings& se
 std::unique_ptr<Mapping> map_for_cpu(const Group& fused, const Context& context, const KernelSettings& settings) {
   const bool distribute = context.settings.intra_tile_schedule.fusion_strategy == FusionStrategy::Min &&
                           settings.mapper.value_or(MapperKind::Affine) == MapperKind::Affine;
-  const Group group = distribute ? make_group(fused.definitions(), fused.stored, true) : fused;
+  const Group group = distribute && !reads_what_it_writes(fused, context.tensors)
+                          ? make_group(fused.definitions(), fused.stored, true)
+                          : fused;
   const CpuSetting setting{group, context, lanes_for(group, context.target),
                            may_read_what_it_writes(fused, context.tensors)};
   if (settings.mapper == MapperKind::Reduction && std::ranges::none_of(group.definitions(), &Definition::is_reduction))

@@ -249,6 +249,8 @@ Array Emitter::keep_tile(const Definition& definition, const Layout& tile, const
 
 void Emitter::scatter(const Definition& definition, std::span<const Point> points, const Array* copy) {
   const std::vector<Write> writes = locate(definition.element(), points, definition.value);
+  if (definition.reducer == ReduceOp::None && !std::ranges::all_of(definition.subscripts, is_affine))
+    builder_.let_stores_collide(memory_.global(definition.tensor).buffer);
   memory_.store(copy != nullptr ? *copy : memory_.global(definition.tensor), writes,
                 reducer_on(definition.value->type, definition.reducer));
 }

@@ -152,7 +152,7 @@ Expr Array::holds(std::span<const Expr> subscripts) const {
 
 Memory::Memory(kernel::Builder& builder, const Tensors& tensors, const Group& group, bool read_only_cache, bool merges)
     : builder_(builder), tensors_(tensors), read_only_cache_(read_only_cache), merges_(merges) {
-  for (const Definition& definition : group.definitions()) written_.insert(definition.tensor);
+  for (const Definition& definition : group.definitions()) written_.insert(tensors.owner_of(definition.tensor));
 }
 
 const Array& Memory::global(int tensor) {

@@ -48,7 +48,7 @@ class Memory {
   /// Returns the tensor's array in global memory. The first use makes it a parameter.
   const Array& global(int tensor);
   /// Says, before its first use, that the kernel writes a tensor that is not one of its group's.
-  void will_write(int tensor) { written_.insert(tensor); }
+  void will_write(int tensor) { written_.insert(tensors_.owner_of(tensor)); }
   /// Sends the reads of `tensor` to another array.
   void place(int tensor, Array array) { placed_.insert_or_assign(tensor, std::move(array)); }
 

@@ -15,13 +15,6 @@ constexpr double kLeastTermsForProcessor = 1 << 20;
 constexpr double kLeastReuse = 12, kLeastReuseForCopy = 48;
 constexpr std::int64_t kShortestRun = 8;
 
-/// Returns whether the group reads the initial value of an accumulator, which it may overwrite.
-bool reads_in_place(const Group& group, const Tensors& tensors) {
-  return std::ranges::any_of(group.definitions(), [&](const Definition& definition) {
-    return std::ranges::any_of(definition.reads(), [&](const Expr& read) { return tensors[read->id].alias_of >= 0; });
-  });
-}
-
 /// Guards the reads that depend on digits. Asynchronous copies assume that every point of the loops reads within its
 /// tensors, which is false where the digits overshoot their axis.
 void bound_reads(ImplicitGemm& gemm, const Tensors& tensors) {
@@ -96,7 +89,7 @@ std::optional<ImplicitGemm> as_implicit_gemm(const Group& group, const Context& 
 
   ImplicitGemm gemm{.product = group};
   const bool is_cut = cut_into_digits(gemm, context.tensors);
-  const bool is_in_place = reads_in_place(group, context.tensors);
+  const bool is_in_place = reads_what_it_writes(group, context.tensors);
   const bool is_padded = context.target.is_gpu() && !is_in_place && pad_with_zeros(gemm, context.tensors);
   const bool overshoots = points_of(gemm.product.shared) > points_of(group.shared);
   if (overshoots) bound_reads(gemm, context.tensors);

@@ -25,7 +25,7 @@ class RowEmitter {
         outer_(builder_.thread_number() / (layout.columns * layout.across)),
         rank_(builder_.block_index() % layout.cooperative_blocks) {
     builder_.set_cooperative_blocks(layout.cooperative_blocks);
-    emitter_.memory().will_write(exchange.counters);
+    if (exchange.counters >= 0) emitter_.memory().will_write(exchange.counters);
     for (const std::vector<int>& tensors : exchange.partials) {
       for (const int tensor : tensors) emitter_.memory().will_write(tensor);
     }
@@ -65,7 +65,7 @@ class RowEmitter {
   Expr sharer() const { return rank_ * layout_.across + member_; }
 
   /// Loads for a row beyond the last are masked by their subscripts, unless there is only one row. Threads without a
-  /// row would then read an accumulator's start while it is overwritten.
+  /// row would then read an accumulator or an inout while it is overwritten.
   Expr may_load() const { return rows_.count() == 1 ? points_[0].valid : make_bool(true); }
 
   /// Calls `body` with batches of this thread's positions. The loop leaves out the batches that need masks.
@@ -95,9 +95,11 @@ class RowEmitter {
     const std::vector<Definition>& reductions = stage.stage.reductions;
     Accumulators accumulators(emitter_, reductions, points_,
                               static_cast<double>(layout_.steps(rows_, stage.length()) * layout_.lanes));
-    along_row(stage, [&](std::span<const Point> positions) {
-      accumulators.add(positions);
-      accumulators.carry_if_due(std::ssize(positions));
+    builder_.when(reads_what_it_writes(rows_.group, context_.tensors) ? may_load() : make_bool(true), [&] {
+      along_row(stage, [&](std::span<const Point> positions) {
+        accumulators.add(positions);
+        accumulators.carry_if_due(std::ssize(positions));
+      });
     });
     std::vector<Partials> totals = accumulators.partials();
     combine_in_block(emitter_, totals, layout_.sharers());
@@ -114,11 +116,10 @@ class RowEmitter {
   /// stores.
   void finish_rows(const Stage& stage, bool more_follow) {
     if (more_follow) {
-      // An accumulator's start is about to be overwritten, and nothing reads its result.
+      // What is updated in place is about to be overwritten, and nothing reads its result.
       std::vector<Definition> needed = stage.pointwise;
       std::erase_if(needed, [&](const Definition& definition) {
-        return std::ranges::any_of(definition.reads(),
-                                   [&](const Expr& read) { return context_.tensors[read->id].alias_of >= 0; });
+        return reads_memory_of({&definition, 1}, definition.tensor, context_.tensors);
       });
       emitter_.compute(needed, points_);
     }

@@ -22,10 +22,10 @@ EpiloguePlan::EpiloguePlan(Stage stage_in_loops, std::array<Expr, 2> loops, cons
     Output& output = outputs.emplace_back(definition);
     const bool is_byte = size_of(element->type) == 1;
     const Type held = is_byte ? Type::UInt16 : element->type;
-    // An accumulator's element is written by the thread that read it.
-    output.staged = tensors[definition.tensor].accumulator == ReduceOp::None && (is_byte || is_16_bit_float(held)) &&
-                    type.value_or(held) == held && extent_of(sides[1]).fixed() >= 16 &&
-                    describe_write(definition, sides, tensors).steps[1] == 1;
+    // An element that is updated is written by the thread that read it.
+    output.staged = !reads_memory_of(stage.pointwise, definition.tensor, tensors) &&
+                    (is_byte || is_16_bit_float(held)) && type.value_or(held) == held &&
+                    extent_of(sides[1]).fixed() >= 16 && describe_write(definition, sides, tensors).steps[1] == 1;
     output.lanes = kVectorBytes / size_of(element->type);
     while (output.lanes > 1 && !makes_vector(element, make_bool(true), sides[1], output.lanes, tensors))
       output.lanes /= 2;

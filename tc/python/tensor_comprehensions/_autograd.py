@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from ._compile import Function, QuietFunction
-from ._fake import infer, is_floating, unknowns
+from ._fake import entry_of, infer, instance_name, is_floating, unknowns
+from ._frameworks import Torch
 from ._native import Error, Executor, Outline
 
 Inputs = tuple[Any, ...]
@@ -19,7 +20,7 @@ Positions = tuple[int, ...]
 def run(function: Function, inputs: Inputs) -> Sequence[Any]:
     """Gradients must be off."""
     result = function(*inputs)
-    return result if isinstance(result, tuple) else (result,)
+    return () if result is None else result if isinstance(result, tuple) else (result,)
 
 
 def wants_gradient(value: Any) -> bool:
@@ -53,37 +54,54 @@ class Passes:
     forward: Function
     backward: Function
     saved: list[int]  # positions among the outputs of `forward`
+    read_inouts: list[int]
 
 
-class Differentiable:
-    """A def, and those that have been derived from it."""
+class Instances:
+    """Calls a def under autograd."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.outline = Outline(function._tc, function.__name__)
+        self._by_name: dict[str, Differentiable] = {}
+
+    def __call__(self, inputs: Inputs) -> Any:
+        source, name = self.function._tc, self.function.__name__
+        if name not in self._by_name:
+            name = instance_name(source, name, inputs)
+        if name not in self._by_name:
+            self._by_name[name] = Differentiable(self.function, name, entry_of(source, name, len(inputs)).inouts)
+        outputs = self._by_name[name].apply(inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+
+class Differentiable:
+    """An instance of a def, and the defs that have been derived from it."""
+
+    def __init__(self, function: Function, name: str, inouts: Sequence[int] = ()) -> None:
+        self.function, self.inouts = function, inouts
+        self.outline = Outline(function._tc, name)
         self.inputs, self.outputs = self.outline.inputs, self.outline.outputs
         self.floating_outputs = tuple(i for i, (_, kind, _) in enumerate(self.outputs) if is_floating(kind))
         self._passes: dict[tuple[Positions, Positions, bool], Passes] = {}
         self._higher: dict[tuple[Positions, Positions], Differentiable] = {}
 
-    def __call__(self, inputs: Inputs) -> Any:
-        outputs = self.apply(inputs)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
     def apply(self, inputs: Inputs) -> Sequence[Any]:
+        for i in self.inouts:
+            if wants_gradient(inputs[i]):
+                Torch.end_history(inputs[i], self.inputs[i][0])
         wanted = tuple(i for i, value in enumerate(inputs) if wants_gradient(value))
         if not (wanted and self.floating_outputs and torch.is_grad_enabled()):
             with torch.no_grad():
                 return run(self.function, inputs)
-        for (name, _, rank), value in zip(self.inputs, inputs):
-            if rank > 0 and not isinstance(value, torch.Tensor):
+        for i, ((name, _, rank), value) in enumerate(zip(self.inputs, inputs)):
+            if (rank > 0 or i in self.inouts) and not isinstance(value, torch.Tensor):
                 raise Error(f"'{name}' must be a torch tensor, since '{self.inputs[wanted[0]][0]}' requires a gradient")
         outputs: Sequence[Any] = Def.apply(self, wanted, *inputs)
         return outputs
 
     def passes(self, wanted: Positions, given: Positions, save: bool = True) -> Passes:
         if (wanted, given, save) not in self._passes:
-            source, forward_name, backward_name, saved = self.outline.differentiate(
+            source, forward_name, backward_name, saved, read_inouts = self.outline.differentiate(
                 [self.inputs[i][0] for i in wanted], [self.outputs[i][0] for i in given], save
             )
             forward = self.function
@@ -91,13 +109,14 @@ class Differentiable:
                 forward = Derived(source, forward_name, self.function._factory, self.function._cache)
                 forward.original = self.outline
             backward = Derived(source, backward_name, self.function._factory, self.function._cache)
-            self._passes[wanted, given, save] = Passes(forward, backward, saved)
+            self._passes[wanted, given, save] = Passes(forward, backward, saved, read_inouts)
         return self._passes[wanted, given, save]
 
     def higher(self, wanted: Positions, given: Positions) -> Differentiable:
         """The backward def that takes nothing saved, so that its own gradient misses no path to the inputs."""
         if (wanted, given) not in self._higher:
-            self._higher[wanted, given] = Differentiable(self.passes(wanted, given, save=False).backward)
+            backward = self.passes(wanted, given, save=False).backward
+            self._higher[wanted, given] = Differentiable(backward, backward.__name__)
         return self._higher[wanted, given]
 
 
@@ -110,7 +129,11 @@ class Def(torch.autograd.Function):  # type: ignore[misc]
         results = run(passes.forward, inputs)
         context.owner, context.wanted = owner, wanted
         context.numbers = [None if isinstance(value, torch.Tensor) else _number_in(value) for value in inputs]
-        tensors = [value if isinstance(value, torch.Tensor) else None for value in inputs]
+        tensors: list[Any] = [value if isinstance(value, torch.Tensor) else None for value in inputs]
+        for i in owner.inouts:
+            tensors[i] = inputs[i] if inputs[i].ndim > 0 else inputs[i].unsqueeze(0)
+            if i not in passes.read_inouts:  # so a later update does no harm
+                context.numbers[i], tensors[i] = tensors[i], None
         context.save_for_backward(*tensors, *(results[i] for i in passes.saved))
         context.set_materialize_grads(False)
         return tuple(results[: len(owner.outputs)])

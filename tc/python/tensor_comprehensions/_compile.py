@@ -30,6 +30,10 @@ def as_options(options: Options | None) -> MappingOptions | None:
     return MappingOptions(options) if isinstance(options, str) else options
 
 
+def name_of_type(dtype: Any) -> str:
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
 def as_path(path: FilePath | None) -> str | None:
     return os.fspath(path) if path else None
 
@@ -80,14 +84,14 @@ class Function:
         self.__name__ = name
 
     def __call__(self, *inputs: Any, outputs: Any = None) -> Any:
-        """Return the only output, or a tuple of them. They are new, unless they are given as `outputs`."""
+        """Return the only output, a tuple of them, or None. They are new, unless they are given as `outputs`."""
         # torch.compile reads this method's bytecode, so it stays in Python, and tests this before all else.
         if _hooks.is_dynamo_compiling():
             return _hooks.trace_def(self._tc, self.__name__, self._factory, self._cache, *inputs, outputs=outputs)
         result = self._call(inputs, () if outputs is None else outputs, self, False)
         if result is NotImplemented:
             return self._dispatch(inputs, outputs)
-        return self._differentiable(inputs) if result is None else result
+        return self._differentiable(inputs) if result is ... else result
 
     def _dispatch(self, inputs: tuple[Any, ...], outputs: Any) -> Any:
         return _hooks.dispatch_def(self, inputs, outputs)
@@ -95,6 +99,12 @@ class Function:
     @functools.cached_property
     def _differentiable(self) -> Callable[[tuple[Any, ...]], Any]:
         return _hooks.differentiable(self)
+
+    def with_types(self, **types: Any) -> "Function":
+        """The same generic def with types for some of its variables, each a dtype or a name such as "bfloat16"."""
+        name, _, earlier = self.__name__.removesuffix(">").partition("<")
+        stated = [f"{variable}={name_of_type(kind)}" for variable, kind in types.items()]
+        return Function(self._tc, f"{name}<{','.join(filter(None, [earlier, *stated]))}>", self._factory, self._cache)
 
     def executor(self, *inputs: Any, outputs: Any = None) -> Executor:
         """What a call with these arguments runs."""

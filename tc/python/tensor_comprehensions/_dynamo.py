@@ -10,6 +10,7 @@ from ._compile import OptionsFactory
 from ._native import Error
 
 _identity_of = torch.compiler.assume_constant_result(_operators.identity_of)
+_inouts_of = torch.compiler.assume_constant_result(_operators.inouts_of)
 _einsum_outside_graph = torch.compiler.disable(_einsum.evaluate)
 _call_outside_graph = torch.compiler.disable(
     lambda identity, inputs, outputs: _operators.function_for(*identity)(*inputs, outputs=outputs)
@@ -33,15 +34,18 @@ def trace_def(
     traceable = _as_traceable(inputs)
     if traceable is None:
         return _call_outside_graph(identity, inputs, outputs)
-    kinds, tensors, integers, reals = _operators.split(traceable)
-    results = _operators.as_list(outputs)
-    if not results:
+    positions = _inouts_of(source, name, len(inputs))
+    kinds, tensors, integers, reals = _operators.split(traceable, positions)
+    results, inouts = _operators.as_list(outputs), [traceable[i] for i in positions]
+    if not results and inouts:
+        results = _operators.OPERATORS.update(*identity, kinds, tensors, integers, reals or None, inouts)
+    elif not results:
         results = _operators.OPERATORS.call(*identity, kinds, tensors, integers, reals or None)
-    elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*tensors, *results)):
+    elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*tensors, *inouts, *results)):
         raise Error(f"'{name}' gives no gradient when it is called with 'outputs'")
     else:
-        _operators.OPERATORS.run_into(*identity, kinds, tensors, integers, reals, results)
-    return results[0] if len(results) == 1 else tuple(results)
+        _operators.OPERATORS.run_into(*identity, kinds, tensors, integers, reals, inouts + results)
+    return _operators.single_or_tuple(results)
 
 
 def trace_einsum(subscripts: str, operands: Sequence[Any]) -> Any:

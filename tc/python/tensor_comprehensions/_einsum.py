@@ -11,7 +11,13 @@ from . import _hooks
 from ._compile import Function
 from ._native import Error
 
-_TYPES = {"float16": "half", "float32": "float", "float64": "double"}
+_TYPES = {
+    "float8_e4m3fn": "float8_e4m3",
+    "float8_e5m2": "float8_e5m2",
+    "float16": "half",
+    "float32": "float",
+    "float64": "double",
+}
 _TYPES |= {name: name for name in "bool bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()}
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
@@ -126,7 +132,7 @@ def _kind_of(dtype: Any) -> str:
 
 def _common_kind(operands: Sequence[_Operand]) -> str:
     """That of the floating operands in the language, or if there are none, that of the others in NumPy."""
-    kinds = {operand.kind for operand in operands}
+    kinds = {"float" if operand.kind.startswith("float8") else operand.kind for operand in operands}
     if floating := [kind for kind in ("double", "float", "half", "bfloat16") if kind in kinds]:
         return "float" if floating == ["half", "bfloat16"] else floating[0]
     signed, unsigned = (

@@ -6,40 +6,54 @@ from typing import Any
 
 import torch
 
-from ._native import Error, Outline
+from ._compile import name_of_type
+from ._native import Entry, Error, Outline
 
 # What stands for a size that depends on data, where only speed depends on the size.
 _TYPICAL_SIZE = 1024
 
 _outline = functools.lru_cache(maxsize=1024)(Outline)
+_entry = functools.lru_cache(maxsize=1024)(Entry)
 
 
-def outline_of(source: str, name: str, input_count: int) -> Outline:
-    outline = _outline(source, name)
-    if input_count != len(outline.inputs):
-        raise Error(f"'{name}' has the inputs ({', '.join(one[0] for one in outline.inputs)}), but got {input_count}")
-    return outline
+def entry_of(source: str, name: str, input_count: int) -> Entry:
+    entry = _entry(source, name)
+    if input_count != len(entry.inputs):
+        raise Error(f"'{name}' has the inputs ({', '.join(one[0] for one in entry.inputs)}), but got {input_count}")
+    return entry
+
+
+def _form_of(value: Any) -> Any:
+    if hasattr(value, "__dlpack__") and getattr(value, "__array_priority__", 0) >= 0:  # NumPy's scalars are numbers
+        return name_of_type(value.dtype), value.ndim
+    return 0 if isinstance(value, torch.SymInt) else value
+
+
+def instance_name(source: str, name: str, inputs: Sequence[Any]) -> str:
+    """The entry that stands for the def at these inputs' types and ranks."""
+    entry = entry_of(source, name, len(inputs))
+    return entry.instance_for([_form_of(value) for value in inputs]) if entry.is_generic else name
+
+
+def outline_of(source: str, name: str, inputs: Sequence[Any]) -> Outline:
+    return _outline(source, instance_name(source, name, inputs))
 
 
 def is_floating(kind: str) -> bool:
-    return kind in ("half", "bfloat16", "float", "double")
-
-
-def _compiled_in(outline: Outline) -> list[bool]:
-    return [rank == 0 and not is_floating(kind) for _, kind, rank in outline.inputs]
+    return "float" in kind
 
 
 def infer(outline: Outline, inputs: Sequence[Any]) -> list[tuple[str, list[int]]]:
     """The type and shape of each output, or the error that compiling the def would raise."""
     shapes = [[int(size) for size in getattr(value, "shape", ())] for value in inputs]
-    scalars = (value if wanted else 0 for value, wanted in zip(inputs, _compiled_in(outline)))
+    scalars = (value if wanted else 0 for value, wanted in zip(inputs, outline.compiled_in))
     return outline.infer(shapes, [int(value.item() if hasattr(value, "item") else value) for value in scalars])
 
 
 def unknowns(outline: Outline, inputs: Sequence[Any]) -> list[Any]:
     """The symbolic sizes and integer scalars, and the tensors that hold integer scalars."""
     sizes = [size for value in inputs for size in getattr(value, "shape", ())]
-    scalars = [value for value, wanted in zip(inputs, _compiled_in(outline)) if wanted]
+    scalars = [value for value, wanted in zip(inputs, outline.compiled_in) if wanted]
     return [value for value in (*sizes, *scalars) if isinstance(value, torch.SymInt | torch.Tensor)]
 
 
@@ -75,9 +89,9 @@ def assumes_int32(outline: Outline, inputs: Sequence[Any]) -> bool:
     return is_traced and _stays_symbolic(outline, inputs)
 
 
-def check_int32(source: str, name: str, results: Sequence[Any]) -> None:
+def check_int32(source: str, name: str, inputs: Sequence[Any], results: Sequence[Any]) -> None:
     """Refuses the results of a call if that assumption has turned out wrong."""
-    for (output, kind, _), result in zip(_outline(source, name).outputs, results):
+    for (output, kind, _), result in zip(outline_of(source, name, inputs).outputs, results):
         if kind == "int32" and result.dtype != torch.int32:
             raise Error(
                 f"'{output}' of '{name}' is int64 for these sizes and scalars, but int32 in a graph with dynamic "
@@ -96,7 +110,7 @@ def _outputs(outline: Outline, inputs: Sequence[Any], checks_int32: bool) -> lis
 
 
 def empty_outputs(source: str, name: str, inputs: Sequence[Any], checks_int32: bool) -> list[Any]:
-    outputs = _outputs(outline_of(source, name, len(inputs)), inputs, checks_int32)
+    outputs = _outputs(outline_of(source, name, inputs), inputs, checks_int32)
     devices = [value.device for value in inputs if isinstance(value, torch.Tensor) and value.device.type != "cpu"]
     device = devices[0] if devices else "cpu"
     return [torch.empty(shape, dtype=getattr(torch, kind), device=device) for kind, shape in outputs]

@@ -16,6 +16,8 @@ Allocator = Callable[..., Any]
 # Before this version, torch cannot compile or export an operator that writes a list of tensors.
 _OLDEST_TORCH = (2, 5)
 
+_BEYOND_NUMPY = ("bfloat16", "float8")
+
 
 def supports_torch(torch: ModuleType) -> bool:
     return tuple(map(int, re.findall(r"\d+", getattr(torch, "__version__", ""))[:2])) >= _OLDEST_TORCH
@@ -47,8 +49,8 @@ class Framework:
         """What makes new row-major arrays. It is kept, and called for every output of this kind."""
         if gpu is not None:
             raise Error(f"'{name}' can be allocated on a GPU only beside arrays of torch, CuPy or JAX")
-        if dtype == "bfloat16":
-            raise Error(f"'{name}' is bfloat16, which NumPy lacks; pass torch tensors, or cast it to float in the def")
+        if dtype.startswith(_BEYOND_NUMPY):
+            raise Error(f"'{name}' is {dtype}, which NumPy lacks; pass torch tensors, or cast it to float in the def")
         import numpy
 
         return partial(numpy.empty, shape, dtype)
@@ -103,6 +105,18 @@ class Torch(Framework):
         if not array.is_inference():
             sys.modules["torch"].autograd.graph.increment_version(array)
 
+    @staticmethod
+    def end_history(inout: Any, name: str) -> None:
+        """No gradient flows through an inout, so autograd must forget how its old values came about."""
+        if not (inout.requires_grad and records_gradients()):
+            return
+        if inout.is_leaf or inout._is_view():
+            raise Error(
+                f"the inout '{name}' is a {'leaf' if inout.is_leaf else 'view'} that requires a gradient; "
+                "update it under torch.no_grad()"
+            )
+        inout.detach_()
+
     def is_functional(self, array: Any) -> bool:
         return bool(sys.modules["torch"]._is_functional_tensor(array))
 
@@ -136,8 +150,8 @@ class CuPy(Framework):
 
     def allocator(self, name: str, dtype: str, shape: tuple[int, ...], gpu: int | None) -> Allocator:
         cupy = sys.modules["cupy"]
-        if dtype == "bfloat16" and "ml_dtypes" not in sys.modules:
-            raise Error(f"'{name}' is bfloat16, which CuPy has only with the package ml_dtypes")
+        if dtype.startswith(_BEYOND_NUMPY) and "ml_dtypes" not in sys.modules:
+            raise Error(f"'{name}' is {dtype}, which CuPy has only with the package ml_dtypes")
 
         def allocate() -> Any:
             with cupy.cuda.Device(gpu):

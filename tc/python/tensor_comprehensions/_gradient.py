@@ -24,6 +24,7 @@ def gradient(tc: str, entry_point: str = "", *, wrt: Names = None, of: Names = N
     That def takes the inputs and then the gradients of the outputs `of`, and gives the gradients of the inputs `wrt`;
     by default those are all the floating ones. With `save` it also takes, between the two, outputs that it would else
     compute again. If the def does not give them all, the source has a `<entry_point>_forward` that does.
+    A generic def is named with its types and ranks, as in "f<T=float,...=2>".
     """
     return Outline(as_source(tc), entry_point).differentiate(_as_names(wrt, "wrt"), _as_names(of, "of"), save)[0]
 

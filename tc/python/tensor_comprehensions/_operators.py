@@ -1,7 +1,8 @@
 """Defs as torch operators, which is how tracers, dispatch modes and subclasses of tensors see them.
 
 An operator's arguments hold a def's whole source, so torch's caches never confuse two defs, and a saved graph needs
-nothing else. They have only types that every tracer can record and save. `call` and `einsum` dissolve into `run`.
+nothing else. They have only types that every tracer can record and save. `call` and `einsum` dissolve into `run`,
+and `update` into `run_into`, whose outputs then start with the inouts.
 """
 
 import contextlib
@@ -14,8 +15,8 @@ import torch
 
 from . import _autograd, _einsum, _fake
 from ._compile import Function, OptionsFactory, QuietFunction
-from ._frameworks import first_line, needs_dispatcher
-from ._native import Error, MappingOptions
+from ._frameworks import Torch, first_line, needs_dispatcher
+from ._native import Entry, Error, MappingOptions
 
 # The arguments of `function_for`, as `identity_of` gives them.
 _IDENTITY = "str source, str name, str cache, str factory, str options, bool quiet"
@@ -31,6 +32,7 @@ _LIBRARY.define(f"run_into({_IDENTITY}, {_INPUTS}, float[] reals, Tensor(a!)[] o
 _LIBRARY.define(f"run_into_copies({_IDENTITY}, {_INPUTS}, float[] reals, Tensor[] outputs) -> Tensor[]")
 # Only a Scalar can be a symbolic float, and an empty list of them cannot be saved.
 _LIBRARY.define(f"call({_IDENTITY}, {_INPUTS}, Scalar[]? reals) -> Tensor[]")
+_LIBRARY.define(f"update({_IDENTITY}, {_INPUTS}, Scalar[]? reals, Tensor(a!)[] inouts) -> Tensor[]")
 _LIBRARY.define("einsum(str subscripts, Tensor[] operands) -> Tensor")
 OPERATORS = torch.ops.tensor_comprehensions
 
@@ -48,13 +50,13 @@ def _key_of(factory: OptionsFactory | None) -> str:
     return key
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def _quoted(text: str) -> str:
     """Inductor pastes strings into comments of the code that it writes, so ours have no line break or quote."""
     return quote(text, safe=" ()[]{}<>+-*/=!?:,&|", errors="surrogateescape")
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def _unquoted(text: str) -> str:
     return unquote(text, errors="surrogateescape")
 
@@ -72,20 +74,29 @@ def function_for(source: str, name: str, cache: str, factory: str, options: str,
     return (QuietFunction if quiet else Function)(source, name, chosen, cache or None)
 
 
-def split(inputs: Sequence[Any]) -> tuple[str, list[Any], list[Any], list[Any]]:
-    """Gives the tensors, integers and floating numbers, after a letter for each input that tells which it is."""
+def inouts_of(source: str, name: str, input_count: int) -> tuple[int, ...]:
+    return tuple(_fake.entry_of(source, name, input_count).inouts)
+
+
+def split(inputs: Sequence[Any], inouts: Sequence[int] = ()) -> tuple[str, list[Any], list[Any], list[Any]]:
+    """Gives the tensors, integers and floating numbers, after a letter for each input that tells which it is.
+
+    The inouts have a letter too, but are in none of the lists.
+    """
     kinds = ""
-    lists: dict[str, list[Any]] = {"t": [], "i": [], "f": []}
-    for value in inputs:
+    lists: dict[str, list[Any]] = {"t": [], "i": [], "f": [], "u": []}
+    for position, value in enumerate(inputs):
         is_integer = isinstance(value, (int, torch.SymInt))
         kind = "i" if is_integer else "f" if isinstance(value, (float, torch.SymFloat)) else "t"
-        lists[kind].append(int(value) if isinstance(value, bool) else value)
-        kinds += kind
+        kinds += "u" if position in inouts else kind
+        lists[kinds[-1]].append(int(value) if isinstance(value, bool) else value)
     return kinds, lists["t"], lists["i"], lists["f"]
 
 
-def _merge(kinds: str, tensors: list[Any], integers: list[Any], reals: list[Any] | None) -> tuple[Any, ...]:
-    remaining = {"t": iter(tensors), "i": iter(integers), "f": iter(reals or ())}
+def _merge(
+    kinds: str, tensors: list[Any], integers: list[Any], reals: list[Any] | None, inouts: Sequence[Any] = ()
+) -> tuple[Any, ...]:
+    remaining = {"t": iter(tensors), "i": iter(integers), "f": iter(reals or ()), "u": iter(inouts)}
     return tuple(next(remaining[kind]) for kind in kinds)
 
 
@@ -93,13 +104,13 @@ def as_list(outputs: Any) -> list[Any]:
     return [] if outputs is None else list(outputs) if isinstance(outputs, (tuple, list)) else [outputs]
 
 
-def _as_argument(name: str, rank: int, value: Any) -> Any:
+def _as_argument(name: str, is_array: bool, value: Any) -> Any:
     if isinstance(value, torch.SymFloat):
         # torch ties a graph to the value of a float that goes into anything but arithmetic.
         return torch.ones((), dtype=torch.float64, device="cpu") * value
     if isinstance(value, torch.Tensor) or needs_dispatcher(value):
         return value
-    if rank > 0:
+    if is_array:
         raise Error(f"'{name}' must be a torch tensor in a call that torch traces, or with a subclass of its tensors")
     number = value.item() if hasattr(value, "item") else value
     if not isinstance(number, int):
@@ -125,36 +136,61 @@ def _is_functional(value: Any) -> bool:
 
 
 def _dispatch(identity: Identity, inputs: Sequence[Any], outputs: list[Any]) -> list[Any]:
-    outline = _fake.outline_of(_unquoted(identity[0]), identity[1], len(inputs))
-    names = [name for name, _, _ in (*outline.inputs, *outline.outputs)]
-    arguments = split([_as_argument(name, rank, value) for (name, _, rank), value in zip(outline.inputs, inputs)])
+    source, name = _unquoted(identity[0]), identity[1]
+    entry = _fake.entry_of(source, name, len(inputs))
+    names = [name for name, _ in (*entry.inputs, *entry.outputs)]
+    values = [_as_argument(name, is_array, value) for (name, is_array), value in zip(entry.inputs, inputs)]
     with _naming_subclass(names, [*inputs, *outputs]):
-        if not outputs:
-            results = OPERATORS.run.default(*identity, *arguments, checks_int32=_fake.assumes_int32(outline, inputs))
-            return [results[i] for i in range(len(outline.outputs))]  # a proxy of torch.fx has no length
-        for name, output in zip(names[len(inputs) :], outputs):
-            _as_argument(name, 1, output)
-        if torch.jit.is_tracing() or any(map(_is_functional, [*inputs, *outputs])):
-            for output, copy in zip(outputs, OPERATORS.run_into_copies.default(*identity, *arguments, outputs)):
-                output.copy_(copy)
+        for output_name, output in zip(names[len(inputs) :], outputs):
+            _as_argument(output_name, True, output)
+        # A proxy of torch.fx has no length, and no type.
+        is_proxy = any(isinstance(value, torch.fx.Proxy) for value in inputs)
+        if outputs or (entry.inouts and not is_proxy):
+            return _write(identity, entry, values, outputs)
+        if entry.inouts:
+            kinds, tensors, integers, reals = split(values, entry.inouts)
+            inouts = [values[i] for i in entry.inouts]
+            results = OPERATORS.update.default(*identity, kinds, tensors, integers, reals or None, inouts)
         else:
-            OPERATORS.run_into.default(*identity, *arguments, outputs)
-        return outputs
+            checks_int32 = not is_proxy and _fake.assumes_int32(_fake.outline_of(source, name, inputs), inputs)
+            results = OPERATORS.run.default(*identity, *split(values), checks_int32=checks_int32)
+        return [results[i] for i in range(len(entry.outputs))]
 
 
-def _single_or_tuple(results: list[Any]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results)
+def _write(identity: Identity, entry: Entry, inputs: Sequence[Any], outputs: list[Any]) -> list[Any]:
+    """Makes a call that writes tensors which exist: the inouts, and the outputs, which are made here if need be."""
+    source, name = _unquoted(identity[0]), identity[1]
+    for i in entry.inouts:
+        Torch.end_history(inputs[i], entry.inputs[i][0])
+    if not outputs and torch.is_grad_enabled() and any(map(_autograd.wants_gradient, inputs)):
+        return as_list(function_for(*identity)._differentiable(tuple(inputs)))
+    if not outputs:
+        outputs = _fake.empty_outputs(source, name, inputs, False)
+        for output, start in zip(outputs, _fake.outline_of(source, name, inputs).starts):
+            if start is not None:
+                output.fill_(start)
+    arguments, written = split(inputs, entry.inouts), [*(inputs[i] for i in entry.inouts), *outputs]
+    if torch.jit.is_tracing() or any(map(_is_functional, [*inputs, *outputs])):
+        for tensor, copy in zip(written, OPERATORS.run_into_copies.default(*identity, *arguments, written)):
+            tensor.copy_(copy)
+    else:
+        OPERATORS.run_into.default(*identity, *arguments, written)
+    return outputs
+
+
+def single_or_tuple(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
 
 
 def dispatch(function: Function, inputs: Sequence[Any], outputs: Any = None) -> Any:
     """Makes a call through torch's dispatcher."""
     quiet = isinstance(function, QuietFunction)
     identity = identity_of(function._tc, function.__name__, function._cache, function._factory, "", quiet)
-    return _single_or_tuple(_dispatch(identity, inputs, as_list(outputs)))
+    return single_or_tuple(_dispatch(identity, inputs, as_list(outputs)))
 
 
 def dispatch_executor(source: str, name: str, options: str, inputs: Sequence[Any], outputs: Any) -> Any:
-    return _single_or_tuple(_dispatch(identity_of(source, name, None, None, options, True), inputs, as_list(outputs)))
+    return single_or_tuple(_dispatch(identity_of(source, name, None, None, options, True), inputs, as_list(outputs)))
 
 
 # The implementations of the operators follow.
@@ -168,24 +204,28 @@ def _call(*arguments: Any) -> list[Any]:
     return _dispatch(arguments[:-4], _merge(*arguments[-4:]), [])
 
 
+def _update(*arguments: Any) -> list[Any]:
+    return _dispatch(arguments[:-5], _merge(*arguments[-5:]), [])
+
+
 def _call_einsum(subscripts: str, operands: list[Any]) -> Any:
     shapes = [[_fake.typical_size(size) for size in operand.shape] for operand in operands]
     return dispatch(_einsum.function_for(subscripts, operands, shapes), operands)
 
 
-def _checked(function: Function, results: list[Any], checks_int32: bool) -> list[Any]:
+def _checked(function: Function, inputs: Sequence[Any], results: list[Any], checks_int32: bool) -> list[Any]:
     if checks_int32:
-        _fake.check_int32(function._tc, function.__name__, results)
+        _fake.check_int32(function._tc, function.__name__, inputs, results)
     return results
 
 
 def _run_with_autograd(*arguments: Any, checks_int32: bool = False) -> list[Any]:
     function, inputs = _unpack(arguments)
     if torch.is_grad_enabled() and any(map(_autograd.wants_gradient, inputs)):
-        return _checked(function, as_list(function._differentiable(inputs)), checks_int32)
+        return _checked(function, inputs, as_list(function._differentiable(inputs)), checks_int32)
     # With plain tensors and no tracer, this spares the second way through the dispatcher.
     if arguments[-3] and (result := function._call(inputs, (), function, False)) is not NotImplemented:
-        return _checked(function, as_list(result), checks_int32)
+        return _checked(function, inputs, as_list(result), checks_int32)
     with torch._C._AutoDispatchBelowAutograd():
         return list(OPERATORS.run.default(*arguments, checks_int32=checks_int32))
 
@@ -195,12 +235,14 @@ def _run(*arguments: Any, checks_int32: bool = False) -> list[Any]:
     with torch.no_grad():
         results = as_list(function._call(inputs, (), function, True))
     # Numbers alone give NumPy's arrays.
-    return _checked(function, results if arguments[-3] else list(map(torch.from_numpy, results)), checks_int32)
+    return _checked(function, inputs, results if arguments[-3] else list(map(torch.from_numpy, results)), checks_int32)
 
 
 def _run_into(*arguments: Any) -> None:
-    (function, inputs), outputs = _unpack(arguments[:-1]), arguments[-1]
-    function._call(_apart_from(outputs, inputs, function), outputs, function, True)
+    function, kinds, written = function_for(*arguments[:-5]), arguments[-5], arguments[-1]
+    inputs, outputs = _merge(*arguments[-5:]), written[kinds.count("u") :]
+    with torch.no_grad():
+        function._call(_apart_from(written, kinds, inputs, function), outputs, function, True)
 
 
 def _run_into_copies(*arguments: Any) -> list[Any]:
@@ -209,7 +251,7 @@ def _run_into_copies(*arguments: Any) -> list[Any]:
     return copies
 
 
-def _apart_from(outputs: list[Any], inputs: tuple[Any, ...], function: Function) -> tuple[Any, ...]:
+def _apart_from(written: list[Any], kinds: str, inputs: tuple[Any, ...], function: Function) -> tuple[Any, ...]:
     """Copies the inputs that the call would overwrite too early.
 
     torch's compiler takes an operator to read its inputs before it writes, and so drops the clone in
@@ -218,13 +260,13 @@ def _apart_from(outputs: list[Any], inputs: tuple[Any, ...], function: Function)
     shared = [
         (i, j)
         for i, value in enumerate(inputs)
-        for j, output in enumerate(outputs)
-        if isinstance(value, torch.Tensor) and torch._C._is_alias_of(value, output)
+        for j, output in enumerate(written)
+        if kinds[i] == "t" and torch._C._is_alias_of(value, output)
     ]
     if not shared:
         return inputs
-    in_place = function.executor(*inputs, outputs=outputs)._in_place
-    unsafe = {i for i, j in shared if (i, len(inputs) + j) not in in_place or not inputs[i].is_set_to(outputs[j])}
+    in_place = [] if "u" in kinds else function.executor(*inputs, outputs=written)._in_place
+    unsafe = {i for i, j in shared if (i, len(inputs) + j) not in in_place or not inputs[i].is_set_to(written[j])}
     return tuple(value.clone() if i in unsafe else value for i, value in enumerate(inputs))
 
 
@@ -233,6 +275,7 @@ def _run_fake(source: str, name: str, *rest: Any, checks_int32: bool = False) ->
 
 
 _LIBRARY.impl("call", _call, "CompositeImplicitAutograd")
+_LIBRARY.impl("update", _update, "CompositeImplicitAutograd")
 _LIBRARY.impl("einsum", _call_einsum, "CompositeImplicitAutograd")
 _LIBRARY.impl("run", _run_with_autograd, "Autograd")
 _LIBRARY.impl("run", _run, "CompositeExplicitAutograd")

@@ -37,9 +37,9 @@ def _dispatch_einsum(subscripts: str, operands: Sequence[Any]) -> Any:
 
 
 def _differentiable(function: Function) -> Callable[[tuple[Any, ...]], Any]:
-    from ._autograd import Differentiable
+    from ._autograd import Instances
 
-    return Differentiable(function)
+    return Instances(function)
 
 
 def _register_operators(torch: ModuleType) -> None:

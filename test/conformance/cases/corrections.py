@@ -114,18 +114,20 @@ WORDS = np.int64([2**31 - 1, -(2**31), 70_000, -3, 0])
 
 CASES.exactly(
     "integers_widen_into_their_tensor",
-    """def f(int8(N) A, int8(N) B, int32(N) I) -> (int32(N) Sum, int16(N) Product, int32(N) Quotient,
-                                                   int32(N) Negated, int64(N) Square, Later) {
+    """def f(int8(N) A, int8(N) B, int32(N) I) -> (int32(N) Sum, int16(N) Product, int32(N) Quotient, int32(N) Size,
+                                                   int32(N) Negated, int64(N) Square, int64(N) Shifted, Later) {
       Sum(i) = A(i) + B(i)
       Product(i) = A(i) * B(i)
       Quotient(i) = A(i) / B(i)
+      Size(i) = abs(A(i))
       Negated(i) = -A(i)
       Square(i) = I(i) * I(i)
+      Shifted(i) = I(i) << 20
       Later(i) = I(i)
       Later(i) = A(i) - B(i) }""",
     given(**BYTES, I=np.int32(WORDS)),
-    Sum=WIDE_A + WIDE_B, Product=np.int16(WIDE_A * WIDE_B), Quotient=WIDE_A // WIDE_B,
-    Negated=-WIDE_A, Square=WORDS**2, Later=WIDE_A - WIDE_B,
+    Sum=WIDE_A + WIDE_B, Product=np.int16(WIDE_A * WIDE_B), Quotient=WIDE_A // WIDE_B, Size=np.abs(WIDE_A),
+    Negated=-WIDE_A, Square=WORDS**2, Shifted=WORDS * 2**20, Later=WIDE_A - WIDE_B,
 )  # fmt: skip
 CASES.exactly(
     "widening_reaches_all_of_the_right_side",

@@ -43,15 +43,15 @@ def labels(last):
 SYNTAX = [
     body("missing_operand", "result(c) = weight(c) * / 2"),
     body("python_power", "result(c) = weight(c) ** 2"),
-    body("unknown_assignment", "result(c) = weight(c)", "result(c) -= 1"),
+    body("unknown_assignment", "result(c) = weight(c)", "result(c) /= 2"),
     body("square_brackets", "result(c) = weight[c]"),
-    body("reserved_name", "tanh(c) = weight(c)", says=["tanh"]),
+    body("reserved_name", "exists(c) = weight(c)", says=["exists"]),
     body("integer_beyond_64_bits", "result(c) = weight(c) + 99999999999999999999"),
     signature("unknown_type", "complex64", inputs=SIGNATURE.replace("int32", "complex64")),
 ]
 
 NAMES = [
-    body("unknown_function", "result(c) = sigmoid(weight(c))", says=["sigmoid"]),
+    body("unknown_function", "result(c) = gelu(weight(c))", says=["gelu"]),
     body("read_before_written", "result(c) = result(c - 1) + weight(c)", says=["result"]),
     body("write_to_an_input", "result(c) = weight(c)", "weight(c) = 0", says=["weight"]),
     body("where_name_is_taken", "result(c) = weight(c) * Rows where Rows = 2", says=["Rows"]),
@@ -88,7 +88,12 @@ RANGES = [
 WRITES = [
     body("reduction_without_an_operator", "result(r) = image(r,column)", says=["column"]),
     body("element_written_twice", "result(c / 2) = weight(c)", says=["result"]),
-    body("scatter_without_a_reduction", "result(label(r)) = image(r,0)", outputs="float(Rows) result", says=["result"]),
+    body(
+        "scatter_without_a_reduction",
+        "result(label(r)) = image(r,column)",
+        outputs="float(Rows) result",
+        says=["column"],
+    ),
     body("scatter_without_a_range", "result(label(r)) +=! image(r,c)", says=["result"]),
     Refusal(
         "reduction_into_a_new_temporary",

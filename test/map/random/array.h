@@ -31,6 +31,8 @@ struct Array {
   Content content;
   Tolerance tolerance;
   bool is_input = false;
+  /// Whether it is an input that statements write.
+  bool is_inout = false;
   /// Whether the signature gives its type and shape, which makes it an output.
   bool is_declared = false;
   bool is_read = false;

@@ -70,7 +70,7 @@ Type Draft::next_type() { return be_odd() ? any_type() : usual_type_; }
 
 Type Draft::next_floating_type() {
   const Type type = next_type();
-  return is_floating(type) ? type : random.pick({Type::Float, Type::Double});
+  return is_floating(type) && !is_8_bit_float(type) ? type : random.pick({Type::Float, Type::Double});
 }
 
 Array& Draft::add_input(Type type, Axes axes, Content content) {
@@ -103,10 +103,15 @@ Array& Draft::add_tensor(Type type, Axes axes) {
 
 void Draft::write(Array& target, const std::string& left, std::string_view assign, const std::string& right,
                   const Axes& scope) {
-  const bool is_new = !target.is_declared && std::ranges::count(written_, &target) == 0;
+  const bool has_values = target.is_inout || std::ranges::count(written_, &target) > 0;
+  const bool is_new = !target.is_declared && !has_values;
   const bool grows = assign.starts_with("+=") || assign.starts_with("*=");
   if (is_new && grows && is_integer(target.type) && size_of(target.type) < 4) target.type = Type::Int32;
-  write_verbatim(target, speller_.statement({is_new ? &target : nullptr, left, assign, right, scope}));
+  if (is_new && assign != "=" && is_8_bit_float(target.type)) target.type = Type::Float;
+  const bool needs_cast = is_new && is_8_bit_float(target.type);
+  write_verbatim(target,
+                 speller_.statement({is_new || has_values ? &target : nullptr, is_new, left, assign,
+                                     needs_cast ? fmt::format("{}({})", name_of(target.type), right) : right, scope}));
 }
 
 void Draft::write_verbatim(Array& target, const std::string& statement) {
@@ -140,7 +145,7 @@ Layout Draft::random_layout(const Array& array) {
   if (random.one_in(3)) order = random.shuffled(order);
   std::int64_t step = random.one_in(6) ? random.between(2, 3) : 1;
   for (const int d : order) {
-    const bool broadcasts = layout.shape[d] == 1 || (array.is_input && random.one_in(10));
+    const bool broadcasts = layout.shape[d] == 1 || (array.is_input && !array.is_inout && random.one_in(10));
     layout.strides[d] = broadcasts ? 0 : random.one_in(7) ? -step : step;
     if (!broadcasts) step *= layout.shape[d];
     if (!broadcasts && random.one_in(3)) step = random.pick({step + 1, round_up(step + 1, 8)});
@@ -153,14 +158,17 @@ Layout Draft::random_layout(const Array& array) {
 Example Draft::finish() {
   Example example;
   std::vector<std::string> inputs, outputs;
+  const auto has_usual_type = [&](const Array& array) { return array.is_input && array.type == usual_type_; };
+  const bool is_generic = random.one_in(8) && std::ranges::any_of(arrays_, has_usual_type);
   for (const Array& array : arrays_) {
     if (array.is_input) {
       Argument argument{random_layout(array)};
-      if (array.axes.empty() && is_floating(array.type)) argument.by_value = random.one_in(2);
-      if (array.axes.empty() && !is_floating(array.type)) {
+      const bool is_scalar = array.axes.empty() && !array.is_inout;
+      if (is_scalar && is_floating(array.type)) argument.by_value = random.one_in(2);
+      if (is_scalar && !is_floating(array.type)) {
         argument.constant = Scalar{array.type, random.between(array.content.range.low, array.content.range.high)};
       }
-      inputs.push_back(speller_.declaration(array));
+      inputs.push_back(speller_.declaration(array, is_generic && has_usual_type(array) ? "Usual" : ""));
       example.signature.inputs.push_back(argument);
       example.contents.push_back(array.content);
     } else if (array.is_declared || !array.is_read || (!array.stays_inside && random.one_in(6))) {
@@ -169,8 +177,8 @@ Example Draft::finish() {
       example.tolerances.push_back(array.tolerance);
     }
   }
-  example.source = fmt::format("{}def f({}) -> ({}) {{\n{}}}\n", speller_.callees(), fmt::join(inputs, ", "),
-                               fmt::join(outputs, ", "), body_);
+  example.source = fmt::format("{}def f{}({}) -> ({}) {{\n{}}}\n", speller_.callees(), is_generic ? "<Usual>" : "",
+                               fmt::join(inputs, ", "), fmt::join(outputs, ", "), body_);
   return example;
 }
 

@@ -32,10 +32,13 @@ class Draft {
   Axes next_scope();
   /// Mostly the same type throughout a def.
   Type next_type();
+  /// Never an 8-bit float, which no tolerance would suit.
   Type next_floating_type();
   Type any_type();
   /// A number, or a size symbol with that value.
   std::string size(std::int64_t extent) { return speller_.size(extent); }
+  /// Returns `name`, once the program has that one of the functions in `spelling.cc`.
+  std::string_view function(std::string_view name) { return speller_.function(name); }
   /// Whether to depart from the plainest form. Some defs never do, since those fuse and vectorise most.
   bool be_odd() { return oddness_ > 0 && random.one_in(oddness_); }
 

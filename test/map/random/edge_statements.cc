@@ -142,18 +142,64 @@ class EdgeWriter {
     const Term a = any(depth - 1);
     // The sign of a NaN means nothing.
     const std::string_view form = random_.pick(
-        {"ceil({0})", "floor({0})", "round({0})", "trunc({0})", "fabs({0})", "logb({0})", "sqrt({0})", "fdim({0}, {1})",
-         "fmod({0}, {1})", "remainder({0}, {1})", "nextafter({0}, {1})", "fma({0}, {1}, {0})",
+        {"ceil({0})", "floor({0})", "round({0})", "trunc({0})", "rint({0})", "fabs({0})", "logb({0})", "sqrt({0})",
+         "fdim({0}, {1})", "fmod({0}, {1})", "remainder({0}, {1})", "nextafter({0}, {1})", "fma({0}, {1}, {0})",
          keeps_signs_ ? "copysign({0}, {1} == {1} ? {1} : 1)" : "fma({1}, {1}, {0})"});
     const Term b = form.find("{1}") == std::string_view::npos ? a : partner(a, 0);
     return {fmt::format(fmt::runtime(form), a.text, b.text), Kind::Floating, true, a.has_product || b.has_product};
+  }
+
+  Term integer(const Term& term) {
+    return term.kind == Kind::Floating
+               ? cast(static_cast<Type>(random_.between(1, static_cast<int>(Type::UInt64))), term)
+               : term;
+  }
+
+  Term bit_operation(int depth) {
+    Term a = integer(any(depth - 1)), b = integer(partner(a, depth - 1));
+    if (random_.one_in(3)) {
+      if (a.kind == Kind::Bool || !a.has_data) a = integer({a.text, Kind::Floating, a.has_data});
+      if (b.kind == Kind::Bool) b = cast(Type::Int8, b);
+      if (random_.one_in(3)) return {fmt::format("popcount({})", a.text), Kind::Integer, true};
+      return settled({fmt::format("({} {} {})", a.text, random_.pick({"<<", ">>"}), b.text), Kind::Integer, true, false,
+                      a.is_uint64});
+    }
+    agree_on_signs(a, b);
+    const std::string_view form = random_.pick({"({} & {})", "({} | {})", "xor({}, {})", "(~{} & {})"});
+    return settled({fmt::format(fmt::runtime(form), a.text, b.text), std::max(a.kind, b.kind), true, false,
+                    a.is_uint64 || b.is_uint64});
+  }
+
+  Term bitcast(int depth) {
+    Type from = Type::Bool, to = Type::Bool;
+    // The bits of a NaN are open, and without `keeps_signs_` so is the sign of a zero.
+    while (from == Type::Bool || to == Type::Bool || size_of(from) != size_of(to) ||
+           (is_floating(from) && !keeps_signs_)) {
+      from = draft_.any_type();
+      to = draft_.any_type();
+    }
+    Term a = any(depth - 1);
+    if (a.kind == Kind::Floating) a.text = fmt::format("(isnan({0}) ? 1 : {0})", a.text);
+    return {fmt::format("bitcast({}, {})", name_of(to), cast(from, a).text), kind_of(to), true, false,
+            to == Type::UInt64};
   }
 
   Term any(int depth) {
     if (depth <= 0)
       return random_.one_in(10) ? settled({fmt::format("({})", random_affine(draft_, scope_, random_.pick({0, 1})))})
                                 : read();
-    switch (random_.between(0, 11)) {
+    switch (random_.between(0, 14)) {
+      case 12: return bit_operation(depth);
+      case 13: return random_.one_in(2) ? bitcast(depth) : bit_operation(depth);
+      case 14: {
+        if (random_.one_in(4)) return {random_draw(draft_, scope_), Kind::Floating, true};
+        const Term term = any(depth - 1);
+        if (random_.one_in(3))
+          return {fmt::format("{}({})", random_.pick({"isnan", "isinf"}), term.text), Kind::Bool, true};
+        const bool clamps = !keeps_signs_ && random_.one_in(2);
+        return settled({fmt::format(fmt::runtime(clamps ? "clamp({}, 1, 100)" : "abs({})"), term.text),
+                        std::max(term.kind, Kind::Integer), term.has_data, term.has_product, term.is_uint64});
+      }
       case 0: return condition(depth);
       case 1: return builtin(depth);
       case 2:
@@ -211,7 +257,7 @@ void add_builtins(Draft& draft) {
   // All get their turn within a few hundred seeds, and those for which the compiler has short cuts or code of its own
   // get more.
   std::vector builtins{random.pick({Builtin::Exp, Builtin::Log, Builtin::Tanh, Builtin::Erf, Builtin::Rsqrt}),
-                       Builtin::Fdivide};
+                       random.pick({Builtin::Sigmoid, Builtin::Softplus}), Builtin::Fdivide};
   for (int i = 0; i < 6; ++i) builtins.push_back(static_cast<Builtin>((draft.seed / 4 + i) % kBuiltins));
   for (const Builtin builtin : builtins) {
     std::vector<std::string> own{operands[0]};

@@ -27,11 +27,7 @@ Type arithmetic_type_for(Draft& draft) {
   return type == Type::Bool ? Type::Int32 : type;
 }
 
-void note_bound(Array& target, double bound) {
-  target.bound = is_floating(target.type)    ? std::max(target.bound, bound * 1.01)
-                 : target.type == Type::Bool ? 1
-                                             : INFINITY;
-}
+void note_bound(Array& target, double bound) { target.bound = std::max(target.bound, bound_in(target.type, bound)); }
 
 void assign(Draft& draft, Array& target, const std::string& left, const Value& value, const Axes& scope) {
   note_bound(target, value.bound);
@@ -51,7 +47,9 @@ void reduce(Draft& draft, Array& target, const std::string& left, ReduceOp reduc
     term.bound = term.bound * terms + target.bound;
   }
   note_bound(target, term.bound);
-  draft.write(target, left, fmt::format("{}{}", symbol_of(reducer), resets ? "!" : ""), term.text, scope);
+  const bool subtracts = reducer == ReduceOp::Sum && !resets && draft.random.one_in(4);
+  draft.write(target, left, fmt::format("{}{}", subtracts ? "-=" : symbol_of(reducer), resets ? "!" : ""), term.text,
+              scope);
 }
 
 Array& reduce_into_new(Draft& draft, Type type, const Axes& kept, ReduceOp reducer, const Value& term,
@@ -80,17 +78,25 @@ void close_inexact(Array& array) {
   array.tolerance = {is_16_bit_float(array.type) ? 0x1p-6 : 1e-5, 0};
 }
 
-/// An earlier tensor, or else a new declared output.
+/// An earlier tensor, an input that becomes an inout, or else a new inout or declared output.
 Array& target_of_update(Draft& draft) {
-  std::vector<Array*> known = draft.written();
-  std::erase_if(known, [](const Array* array) { return points_in(array->axes) == 0; });
-  if (!known.empty() && !draft.random.one_in(3)) return *draft.random.pick({known.back(), draft.random.pick(known)});
-  Axes axes = draft.some_of(draft.axes());
-  for (Axis& axis : axes) axis.extent = std::max<std::int64_t>(1, axis.extent + (draft.random.one_in(5) ? 3 : 0));
-  Array& target = draft.add_tensor(draft.next_type(), axes);
-  target.is_declared = true;
-  note_bound(target, Content{}.range.high);
-  return target;
+  Random& random = draft.random;
+  const bool takes_input = random.one_in(5);
+  std::vector<Array*> known = takes_input ? draft.inputs() : draft.written();
+  std::erase_if(
+      known, [&](const Array* array) { return points_in(array->axes) == 0 || (takes_input && array->axes.empty()); });
+  Array* target = nullptr;
+  if (!known.empty() && !random.one_in(3)) {
+    target = random.pick({known.back(), random.pick(known)});
+  } else {
+    Axes axes = draft.some_of(draft.axes());
+    for (Axis& axis : axes) axis.extent = std::max<std::int64_t>(1, axis.extent + (random.one_in(5) ? 3 : 0));
+    target = random.one_in(2) ? &draft.add_input(draft.next_type(), axes) : &draft.add_tensor(draft.next_type(), axes);
+    target->is_declared = true;
+    note_bound(*target, Content{}.range.high);
+  }
+  target->is_inout = target->is_input;
+  return *target;
 }
 
 /// A one-to-one subscript within `dimension`. It adds its index, if it has one, to `scope`.
@@ -211,7 +217,7 @@ void add_position_of_extreme(Draft& draft) {
   const Axes kept = without(scope, {along});
   const Type type = draft.next_type();
   Value value = full_read(draft, scope, type);
-  const bool rounds = is_floating(type) && draft.random.one_in(2);
+  const bool rounds = is_floating(type) && !is_8_bit_float(type) && draft.random.one_in(2);
   if (rounds) {
     // These keep the order of their operands, so the position is exact if both readers see the same bits.
     const std::string_view form = draft.random.pick({"{} * 0.3 + 2.5", "{} / 3", "exp({} * 0.3) / 7"});
@@ -241,6 +247,43 @@ void add_partial_write(Draft& draft) {
   std::vector<std::string> subscripts;
   for (const Axis& dimension : target.axes) subscripts.push_back(part_of(draft.random, dimension, scope));
   const Value value = random_value(draft, scope, target.type, random_depth(draft.random));
+  assign(draft, target, target.at(subscripts), value, scope);
+}
+
+void add_overwrite(Draft& draft) {
+  std::vector<Array*> known = draft.inputs();
+  std::erase_if(known, [](const Array* array) { return array->axes.empty() || points_in(array->axes) == 0; });
+  Array& target = known.empty() ? draft.add_input(draft.next_type(), draft.next_scope()) : *draft.random.pick(known);
+  target.is_inout = true;
+  assign(draft, target, target.element(), random_value(draft, target.axes, target.type, draft.random.pick({0, 1, 2})),
+         target.axes);
+}
+
+void add_scattered_write(Draft& draft) {
+  Random& random = draft.random;
+  Array& target = target_of_update(draft);
+  if (target.axes.empty()) return assign(draft, target, target.name, random_value(draft, {}, target.type, 1), {});
+  Axes scope = target.axes;
+  std::vector<std::string> subscripts = names_of(scope);
+  const std::int64_t d = random.pick<std::int64_t>({0, random.between(0, std::ssize(scope) - 1)});
+  const std::int64_t extent = scope[d].extent;
+  Axis& source = scope[d];
+  // Any of the points that name an element may write it. So they all have the same value, or there is only one.
+  if (extent > 1 && random.one_in(2)) {
+    const std::int64_t step = random.between(2, std::min<std::int64_t>(extent, 9));
+    source.extent = extent / step;
+    const Axes by = random.one_in(3) ? scope : Axes{source};
+    subscripts[d] =
+        fmt::format("{} * {} + int32({})", step, source.name, read_of_subscripts(draft, by, {{0, step - 1}}));
+    return assign(draft, target, target.at(subscripts), random_value(draft, scope, target.type, random_depth(random)),
+                  scope);
+  }
+  source.extent = random.between(0, std::min<std::int64_t>(2 * extent, 300));
+  subscripts[d] = read_of_subscripts(draft, {source}, {{0, extent - 1}});
+  const Array& table =
+      (target.is_inout || !target.is_declared) && random.one_in(3) ? target : draft.add_input(target.type, target.axes);
+  const Value read = tamed(random, {table.at(subscripts), is_floating(table.type) ? table.bound : 0}, 1000);
+  const Value value{fmt::format("{}({} + 1)", name_of(target.type), read.text), read.bound + 1};
   assign(draft, target, target.at(subscripts), value, scope);
 }
 

@@ -16,27 +16,20 @@ struct Step {
 };
 
 constexpr Step kSteps[] = {
-    {10, add_pointwise},
-    {12, add_reductions},
-    {12, add_contraction},
-    {6, add_convolution},
-    {6, add_partial_write},
-    {8, add_update},
-    {4, add_position_of_extreme},
-    {6, add_sum_of_exponentials},
-    {4, add_normalisation},
-    {2, add_activation},
-    {3, add_stencil},
-    {2, add_concatenation},
-    {4, add_spreading_write},
-    {3, add_edge_arithmetic},
-    {1, add_sum_of_subnormals},
+    {10, add_pointwise},          {12, add_reductions},     {12, add_contraction},    {6, add_convolution},
+    {6, add_partial_write},       {8, add_update},          {4, add_scattered_write}, {4, add_position_of_extreme},
+    {6, add_sum_of_exponentials}, {4, add_normalisation},   {2, add_activation},      {3, add_stencil},
+    {2, add_concatenation},       {4, add_spreading_write}, {3, add_edge_arithmetic}, {1, add_sum_of_subnormals},
 };
 
 constexpr Step kStepsAlongRows[] = {
     {6, add_reductions}, {2, add_position_of_extreme}, {4, add_sum_of_exponentials}, {3, add_normalisation},
     {1, add_update},     {1, add_edge_arithmetic},
 };
+
+constexpr Step kStepsInPlace[] = {{4, add_partial_write}, {4, add_update},       {3, add_scattered_write},
+                                  {3, add_pointwise},     {4, add_overwrite},    {2, add_reductions},
+                                  {1, add_contraction},   {1, add_normalisation}};
 
 constexpr Step kStepsOnTiles[] = {{10, add_contraction}, {1, add_sum_of_subnormals}};
 
@@ -46,6 +39,12 @@ void write_anything(Draft& draft, Scale) {
   for (int steps = draft.random.one_in(60) ? 16 : draft.random.pick({1, 2, 2, 2, 3, 3, 4, 7}); steps > 0; --steps)
     draft.random.pick_weighted(kSteps).add(draft);
   if (draft.random.one_in(14)) add_failing_access(draft);
+}
+
+/// Writes and reads of a few tensors, in any order.
+void write_updates(Draft& draft, Scale) {
+  for (int steps = draft.random.pick({1, 2, 3, 4, 6}); steps > 0; --steps)
+    draft.random.pick_weighted(kStepsInPlace).add(draft);
 }
 
 template <auto add>
@@ -69,6 +68,7 @@ void write_rows(Draft& draft, Scale scale) {
     axes.insert(axes.begin() + random.between(0, 1), {"k", random.between(2, 4)});
   draft.set_axes(random.one_in(4) ? random.shuffled(axes) : axes);
   for (int steps = random.pick({1, 1, 2}); steps > 0; --steps) random.pick_weighted(kStepsAlongRows).add(draft);
+  if (random.one_in(4)) add_overwrite(draft);
 }
 
 /// Products of any type and by any operators.
@@ -81,6 +81,7 @@ void write_tiles(Draft& draft, Scale scale) {
   draft.set_axes(axes);
   random.pick_weighted(kStepsOnTiles).add(draft);
   if (random.one_in(3)) add_pointwise(draft);
+  if (random.one_in(4)) add_overwrite(draft);
 }
 
 /// Whether a floating sum has terms of three factors or more, once temporaries are put in.
@@ -116,6 +117,7 @@ constexpr Family kFamilies[] = {
     {"anything", 9, Aim::Any, write_anything},
     {"edge values", 3, Aim::Any, write_pointwise<add_edge_arithmetic>},
     {"builtins", 1, Aim::Any, write_pointwise<add_builtins>},
+    {"updates", 3, Aim::Any, write_updates},
     {"rows", 2, Aim::Reduction, write_rows},
     {"tiles", 1, Aim::Contraction, write_tiles},
     {"products", 3, Aim::TensorCores, write_product},

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cctype>
 #include <cmath>
 #include <sstream>
 
@@ -21,13 +22,20 @@ struct Features {
 };
 
 void note_syntax(const lang::Def& def, Features& features) {
+  features.note(!def.type_variables.empty(), "type variable");
+  features.note(def.has_dots(), "...");
   for (const lang::Declaration& input : def.inputs) {
-    for (const lang::Term* size : input.sizes) features.note(size->form == lang::Term::Form::Name, "size symbol");
+    for (const lang::Term* size : input.sizes) {
+      features.note(size->form == lang::Term::Form::Name, "size symbol");
+      features.note(size->form == lang::Term::Form::Operator, "solved size");
+    }
   }
-  for (const lang::Declaration& output : def.outputs) features.note(output.type.has_value(), "declared output");
+  for (const lang::Declaration& output : def.outputs) features.note(!output.type.empty(), "declared output");
   for (const lang::Sentence& sentence : def.sentences) {
     features.note(sentence.targets.size() > 1, "call with several outputs");
-    features.names.insert(fmt::format("statement {}{}", symbol_of(sentence.reducer), sentence.resets ? "!" : ""));
+    features.note(sentence.targets.empty(), "call with an inout");
+    features.names.insert(fmt::format("statement {}{}", sentence.subtracts ? "-=" : symbol_of(sentence.reducer),
+                                      sentence.resets ? "!" : ""));
     features.note(sentence.subscripts && !sentence.subscripts->empty() && sentence.clauses.empty(), "inferred range");
     for (const lang::Clause& clause : sentence.clauses)
       features.names.insert(std::array{"where in", "where name", "where exists"}[static_cast<int>(clause.form)]);
@@ -35,7 +43,9 @@ void note_syntax(const lang::Def& def, Features& features) {
       const std::string name(term->token.text);
       features.note(term->form == lang::Term::Form::Operator,
                     (term->operands.size() == 1 ? "unary " : "operator ") + name);
-      features.note(builtin_named(name).has_value(), "builtin " + name);
+      features.note(term->form == lang::Term::Form::Apply && std::islower(name[0]) != 0 && !type_named(name) &&
+                        !name.starts_with("make"),
+                    "function " + name);
       features.note(type_named(name).has_value(), "cast to " + name);
     }
   }
@@ -46,7 +56,10 @@ void note_tensor(const Tensor& tensor, Features& features) {
   features.note(std::ranges::any_of(tensor.origin, std::identity{}), "range not from 0");
   if (tensor.role == Role::Temporary) return;
   const auto note = [&](bool is_there, std::string_view kind) {
-    features.note(is_there, fmt::format("{} {}", kind, tensor.role == Role::Input ? "input" : "output"));
+    features.note(is_there, fmt::format("{} {}", kind,
+                                        tensor.inout                 ? "inout"
+                                        : tensor.role == Role::Input ? "input"
+                                                                     : "output"));
   };
   note(true, name_of(layout.type));
   note(layout.rank() == 0, "scalar");
@@ -65,7 +78,8 @@ void note_tensor(const Tensor& tensor, Features& features) {
 
 void note_statement(const Statement& statement, Features& features) {
   features.note(!statement.resets, "update");
-  for (const Expr& subscript : statement.subscripts) features.note(subscript->has_reads, "scatter");
+  for (const Expr& subscript : statement.subscripts)
+    features.note(subscript->has_reads, statement.reducer == ReduceOp::None ? "scatter with =" : "scatter");
   for_each_node(statement.value, [&](const Expr& node) {
     if (node->op != Op::Read) return;
     features.note(node->id == statement.target, "read of the target");

@@ -113,8 +113,9 @@ void add_normalisation(Draft& draft) {
 
 void add_activation(Draft& draft) {
   Rows rows(draft);
-  const std::string_view form = draft.random.pick({"tanh({0})", "{0} / (1 + exp(-{0}))", "{0} * (1 + erf({0}))",
-                                                   "1 / {0}", "log1p(fabs({0}))", "sqrt({0})", "sin({0})", "{0} / 3"});
+  const std::string_view form =
+      draft.random.pick({"tanh({0})", "{0} / (1 + exp(-{0}))", "{0} * (1 + erf({0}))", "1 / {0}", "log1p(fabs({0}))",
+                         "sqrt({0})", "sin({0})", "{0} * sigmoid({0})", "softplus({0})", "{0} / 3"});
   // The offset keeps it from 0, whose sign a minimum or maximum leaves open.
   const std::string value = fmt::format("({} * 0.25 + 0.125)", rows.operand());
   rows.result(rows.scope, "=", fmt::format(fmt::runtime(form), value), 0.1, rows.scope);

@@ -34,12 +34,12 @@ struct Box {
 
 Type signed_type(Draft& draft) {
   const Type type = draft.next_type();
-  return is_floating(type) || is_signed(type) ? type : Type::Int32;
+  return (is_floating(type) && !is_8_bit_float(type)) || is_signed(type) ? type : Type::Int32;
 }
 
 Array& add_result(Draft& draft, Type type, Axes axes, double bound) {
   Array& result = draft.add_tensor(type, std::move(axes));
-  result.bound = is_floating(type) ? 1.01 * bound : INFINITY;
+  result.bound = bound_in(type, bound);
   return result;
 }
 

@@ -219,7 +219,8 @@ void write_product(Draft& draft, Scale scale) {
     Array& sum = draft.add_tensor(random.one_in(3) ? type : Type::Float, kept);
     sum.is_declared = sum.type != Type::Float || random.one_in(6);
     sum.bound = 1.01 * left.bound * right.bound * static_cast<double>(points_in(sets[2])) + 3;
-    draft.write(sum, sum.element(), sum.is_declared && random.one_in(4) ? "+=" : "+=!", term, scope);
+    sum.is_input = sum.is_inout = sum.is_declared && random.one_in(4);
+    draft.write(sum, sum.element(), sum.is_declared && random.one_in(sum.is_inout ? 1 : 4) ? "+=" : "+=!", term, scope);
     const std::size_t side = random.between(0, 1);
     if (siblings > 1) (side == 0 ? left : right) = narrow_factor(draft, type, with(sets[side]));
   }
@@ -255,11 +256,12 @@ void write_transposed_convolution(Draft& draft, Scale scale) {
   const Axes kept = laid_out(channels_last, outer, window.filter, sizes);
   Array& sum = draft.add_tensor(random.pick({type, Type::Float}), kept);
   sum.is_declared = true;
+  sum.is_input = sum.is_inout = random.one_in(8);
   sum.bound = 10 * static_cast<double>(points_in(window.taps) * window.channel.extent) + 3;
   for (std::size_t d = 0; d < sizes.size(); ++d) sizes[d].name = places[d];
   const std::string term = fmt::format("float({}) * {}", image, weight);
   draft.write(sum, sum.at(names_of(laid_out(channels_last, outer, window.filter, sizes))),
-              random.one_in(6) ? "+=" : "+=!",
+              sum.is_inout || random.one_in(6) ? "+=" : "+=!",
               guards.empty() ? term : fmt::format("{} ? {} : 0", fmt::join(guards, " && "), term), window.scope());
   add_epilogues(draft, type, kept);
 }

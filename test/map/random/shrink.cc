@@ -31,12 +31,12 @@ void make_only_output(Sketch& sketch, const lang::Name& name) {
   sketch.outputs[name.text].tolerance = loosest;
 }
 
-void make_input(Sketch& sketch, const lang::Name& name) {
+void make_input(Sketch& sketch, const lang::Name& name, const Content& content) {
   const auto tensor = std::ranges::find(sketch.tensors(), name.text, &Tensor::name);
   if (tensor == sketch.tensors().end()) return;
   std::erase_if(sketch.entry().sentences, [&](const lang::Sentence& sentence) { return writes(sentence, name.text); });
   sketch.entry().inputs.push_back({name});
-  sketch.inputs[name.text] = {{Layout::dense(tensor->layout.type, tensor->layout.shape)}};
+  sketch.inputs[name.text] = {{Layout::dense(tensor->layout.type, tensor->layout.shape)}, content};
 }
 
 Edits fewer_statements(const Sketch& sketch) {
@@ -48,7 +48,11 @@ Edits fewer_statements(const Sketch& sketch) {
   for (std::ptrdiff_t i = 0; i < std::ssize(def.outputs); ++i)
     edits.emplace_back([=](Sketch& s) { s.entry().outputs.erase(s.entry().outputs.begin() + i); });
   for (std::ptrdiff_t i = std::ssize(def.sentences) - 1; i >= 0; --i) {
-    for (const lang::Name& name : def.sentences[i].targets) edits.emplace_back([=](Sketch& s) { make_input(s, name); });
+    for (const lang::Name& name : def.sentences[i].targets) {
+      // The second serves as subscripts.
+      for (const Content& content : {Content{}, Content{{0, 1}}})
+        edits.emplace_back([=](Sketch& s) { make_input(s, name, content); });
+    }
     edits.emplace_back([=](Sketch& s) { s.entry().sentences.erase(s.entry().sentences.begin() + i); });
   }
   return edits;

@@ -90,26 +90,45 @@ void Sketch::rewrite(const Change& change) {
   }
 }
 
+std::vector<std::string_view> Sketch::written_by(const lang::Sentence& sentence) const {
+  std::vector<std::string_view> names;
+  for (const lang::Name& target : sentence.targets) names.push_back(target.text);
+  for (const lang::Def& callee : defs) {
+    if (callee.name.text != sentence.value->token.text) continue;
+    for (std::size_t i = 0; i < std::min(callee.inputs.size(), sentence.value->operands.size()); ++i) {
+      if (callee.inputs[i].inout) names.push_back(sentence.value->operands[i]->token.text);
+    }
+  }
+  return names;
+}
+
 void Sketch::prune() {
   lang::Def& def = entry();
   std::set<std::string_view> needed, written;
   for (const lang::Declaration& output : def.outputs) needed.insert(output.name.text);
+  for (const lang::Declaration& input : def.inputs) {
+    if (input.inout) needed.insert(input.name.text);
+  }
   for (std::ptrdiff_t i = std::ssize(def.sentences) - 1; i >= 0; --i) {
     const lang::Sentence& sentence = def.sentences[i];
-    if (std::ranges::none_of(sentence.targets, [&](const lang::Name& name) { return needed.contains(name.text); })) {
+    const std::vector<std::string_view> targets = written_by(sentence);
+    if (std::ranges::none_of(targets, [&](std::string_view name) { return needed.contains(name); })) {
       def.sentences.erase(def.sentences.begin() + i);
       continue;
     }
-    for (const lang::Name& target : sentence.targets) written.insert(target.text);
+    written.insert(targets.begin(), targets.end());
     for (const lang::Term* term : terms_of(sentence)) needed.insert(term->token.text);
   }
+  for (lang::Declaration& input : def.inputs) input.inout &= written.contains(input.name.text);
   std::erase_if(def.outputs, [&](const lang::Declaration& output) { return !written.contains(output.name.text); });
   std::erase_if(def.inputs, [&](const lang::Declaration& input) { return !needed.contains(input.name.text); });
   needed.insert(def.name.text);
   // A def comes after those that it calls.
   for (const lang::Def& caller : std::views::reverse(defs)) {
     if (!needed.contains(caller.name.text)) continue;
-    for (const lang::Sentence& sentence : caller.sentences) needed.insert(sentence.value->token.text);
+    for (const lang::Sentence& sentence : caller.sentences) {
+      for (const lang::Term* term : terms_of(sentence)) needed.insert(term->token.text);
+    }
   }
   std::erase_if(defs, [&](const lang::Def& other) { return !needed.contains(other.name.text); });
 }
@@ -117,15 +136,16 @@ void Sketch::prune() {
 Case Sketch::finished() && {
   prune();
   Example example;
+  entry().type_variables.clear();
   for (lang::Declaration& declaration : entry().inputs) {
     const Input& input = inputs.at(declaration.name.text);
     example.signature.inputs.push_back(input.argument);
     example.contents.push_back(input.content);
-    declaration.type = input.argument.layout.type;
+    declaration.type = name_of(input.argument.layout.type);
     declaration.sizes.resize(input.argument.layout.rank());
     for (std::size_t d = 0; d < declaration.sizes.size(); ++d) {
       const lang::Term*& size = declaration.sizes[d];
-      if (size == nullptr || size->form == lang::Term::Form::Integer) size = integer(input.argument.layout.shape[d]);
+      if (size == nullptr || size->form != lang::Term::Form::Name) size = integer(input.argument.layout.shape[d]);
     }
   }
   for (const lang::Def& def : defs) example.source += lang::to_string(def);

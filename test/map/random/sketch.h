@@ -62,6 +62,7 @@ class Sketch {
   };
 
   const lang::Term* rewritten(const lang::Term* term, const Change& change) const;
+  std::vector<std::string_view> written_by(const lang::Sentence& sentence) const;
   void prune();
 
   std::shared_ptr<Store> store_;

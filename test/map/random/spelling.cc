@@ -4,11 +4,21 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
+#include <regex>
 
 namespace tc::test {
 namespace {
 
 constexpr std::string_view kSymbol = "Size";
+
+/// All are exact on small integers, and none gives more than the sum of its arguments' magnitudes.
+const std::map<std::string_view, std::string_view> kFunctions{
+    {"same", "def same<T>(T x) -> (T y) { y = x }"},
+    {"gap", "def gap<T>(T a, T b) -> (y) { high = max(a, b)  low = min(a, b)  y = T(high - low) }"},
+    {"either", "def either<T>(bool first, T a, T b) -> (T y) { y = b  y = first ? a : y }"},
+    {"positive", "def positive(double x) -> (y) { y = x > 0 }"},
+};
 
 bool mentions(std::string_view text, std::string_view name) {
   for (std::size_t at = text.find(name); at != std::string_view::npos; at = text.find(name, at + 1)) {
@@ -43,19 +53,27 @@ std::string Speller::size(std::int64_t extent) const {
   return std::to_string(extent);
 }
 
-std::string Speller::declaration(const Array& array) {
+std::string_view Speller::function(std::string_view name) {
+  const std::string_view def = kFunctions.at(name);
+  if (callees_.find(def) == std::string::npos) callees_ = fmt::format("{}\n{}", def, callees_);
+  return name;
+}
+
+std::string Speller::declaration(const Array& array, std::string_view variable) {
   const bool is_needed = array.is_input || array.is_declared;
   if (!is_needed && !(array.starts_at_zero && be_fancy())) return array.name;
   std::vector<std::string> sizes;
   for (const Axis& axis : array.axes) {
+    if (array.is_input && !has_symbols_ && be_fancy()) {
+      sizes.push_back(fmt::format("2 * Half{}_{} + {}", array.name, sizes.size(), axis.extent % 2));
+      continue;
+    }
     sizes.push_back(!is_needed                      ? fmt::format("{}_{}", array.name, sizes.size())
                     : !array.is_input && be_fancy() ? fmt::format("max({}, 0)", size(axis.extent))
                                                     : size(axis.extent));
   }
-  std::string type(name_of(array.type));
-  if (is_floating(array.type) && array.type != Type::BFloat16 && be_fancy())
-    type = fmt::format("float{}", 8 * size_of(array.type));
-  return fmt::format("{}({}) {}", type, fmt::join(sizes, ","), array.name);
+  const std::string_view type = !variable.empty() ? variable : be_fancy() ? alias_of(array.type) : name_of(array.type);
+  return fmt::format("{}{}({}) {}", array.is_inout ? "inout " : "", type, fmt::join(sizes, ","), array.name);
 }
 
 std::vector<const Array*> Speller::arrays_in(const std::string& text) const {
@@ -76,6 +94,10 @@ std::string Speller::range_of(const Axis& axis, const PlainStatement& statement)
   const bool infers = rarity_ > 0 && points_in(statement.scope) > 0 && random_.one_in(2);
   for (const Array* array : infers ? arrays_in(statement.right) : std::vector<const Array*>{}) {
     if (std::ranges::count(array->axes, axis) == 0) continue;
+    if (random_.one_in(4)) {
+      const auto dimension = std::ranges::find(array->axes, axis) - array->axes.begin();
+      return fmt::format("{} in 0:size({}, {})", axis.name, array->name, dimension);
+    }
     if (!has_guards && statement.right.find(array->element()) != std::string::npos) return "";
     std::vector<std::string> subscripts;
     for (const Axis& own : array->axes) subscripts.push_back(own == axis ? own.name : "0");
@@ -84,38 +106,72 @@ std::string Speller::range_of(const Axis& axis, const PlainStatement& statement)
   return fmt::format("{} in 0:{}", axis.name, size(axis.extent));
 }
 
-std::string Speller::as_call(const PlainStatement& statement) {
+std::vector<const Array*> Speller::put_dots(PlainStatement& statement, std::size_t count) const {
+  const Axes leading(statement.scope.begin(), statement.scope.begin() + static_cast<std::ptrdiff_t>(count));
+  std::string text = statement.left + '\n' + statement.right;
+  std::vector<const Array*> dotted;
+  for (const Array* array : arrays_in(text)) {
+    if (array->axes.size() < count || !std::equal(leading.begin(), leading.end(), array->axes.begin())) continue;
+    const std::regex read(fmt::format(R"({}\({}(?=[,)]))", array->name, fmt::join(names_of(leading), ", ")));
+    text = std::regex_replace(text, read, array->name + "(...");
+    if (std::regex_search(text, std::regex(array->name + R"(\((?!\.))"))) return {};
+    dotted.push_back(array);
+  }
+  const bool is_bound = std::ssize(dotted) > (statement.defines ? std::ranges::count(dotted, statement.target) : 0);
+  if (!is_bound || std::regex_search(text, std::regex(fmt::format(R"(\b({})\b)", fmt::join(names_of(leading), "|")))))
+    return {};
+  statement.left = text.substr(0, text.find('\n'));
+  statement.right = text.substr(text.find('\n') + 1);
+  statement.scope = without(statement.scope, leading);
+  return dotted;
+}
+
+std::string Speller::as_call(PlainStatement statement) {
   const std::string text = statement.left + ' ' + statement.right;
   if (text.find(kSymbol) != std::string::npos) return "";
-  std::vector<std::string> parameters, arguments, clauses;
+  const Array& target = *statement.target;
+  const std::size_t dots = std::min<std::size_t>(statement.scope.size(), random_.between(0, 2));
+  const std::vector<const Array*> dotted = dots > 0 ? put_dots(statement, dots) : std::vector<const Array*>{};
+  std::vector<std::string> variables, parameters, arguments, clauses;
   for (const Array* array : arrays_in(text)) {
-    if (array == statement.defined) continue;
-    if (array->axes.empty() && !array->is_input && !is_floating(array->type)) return "";
-    parameters.push_back(fmt::format("{}({}) {}", name_of(array->type), fmt::join(array->shape(), ","), array->name));
+    if (array == &target && statement.defines) continue;
+    const bool is_constant = array->is_input && !array->is_inout;
+    if (array->axes.empty() && array != &target && !is_constant && !is_floating(array->type)) return "";
+    std::vector<std::string> sizes;
+    for (const Axis& axis : array->axes) sizes.push_back(std::to_string(axis.extent));
+    if (std::ranges::count(dotted, array) > 0) {
+      sizes.erase(sizes.begin(), sizes.begin() + static_cast<std::ptrdiff_t>(dots) - 1);
+      sizes[0] = "...";
+    }
+    std::string type(name_of(array->type));
+    if (!sizes.empty() && random_.one_in(3)) type = variables.emplace_back("Of" + array->name);
+    parameters.push_back(
+        fmt::format("{}{}({}) {}", array == &target ? "inout " : "", type, fmt::join(sizes, ","), array->name));
     arguments.push_back(array->name);
   }
   for (const Axis& axis : statement.scope) clauses.push_back(fmt::format("{} in 0:{}", axis.name, axis.extent));
-  const std::string& name = statement.defined->name;
+  const std::string generics = variables.empty() ? "" : fmt::format("<{}>", fmt::join(variables, ", "));
   std::string body = line_of(statement, clauses);
   for (int level = random_.pick({0, 0, 1, 2}); level >= 0; --level) {
-    std::vector<std::string> outputs{name};
-    if (random_.one_in(3)) {
-      Array copy = *statement.defined;
-      copy.name = fmt::format("Copy{}_{}", level, name);
-      body += fmt::format("\n  {} = {}", copy.element(), statement.defined->element());
-      outputs = random_.shuffled<std::string>({name, copy.name});
+    std::vector<std::string> outputs(statement.defines ? 1 : 0, target.name);
+    if (statement.defines && random_.one_in(3)) {
+      Array copy = target;
+      copy.name = fmt::format("Copy{}_{}", level, target.name);
+      body += fmt::format("\n  {} = {}({})", copy.element(), name_of(target.type), target.element());
+      outputs = random_.shuffled<std::string>({target.name, copy.name});
     }
-    const std::string callee = fmt::format("make{}_{}", level, name);
-    callees_ += fmt::format("def {}({}) -> ({}) {{\n  {}\n}}\n", callee, fmt::join(parameters, ", "),
+    const std::string callee = fmt::format("make{}", callees_.size());
+    callees_ += fmt::format("def {}{}({}) -> ({}) {{\n  {}\n}}\n", callee, generics, fmt::join(parameters, ", "),
                             fmt::join(outputs, ", "), body);
     // The caller may go on with either.
-    body = fmt::format("{} = {}({})", fmt::join(random_.shuffled(outputs), ", "), callee, fmt::join(arguments, ", "));
+    body = fmt::format("{}{}{}({})", fmt::join(random_.shuffled(outputs), ", "), outputs.empty() ? "" : " = ", callee,
+                       fmt::join(arguments, ", "));
   }
   return body;
 }
 
 std::string Speller::statement(PlainStatement statement) {
-  if (statement.defined != nullptr && be_fancy()) {
+  if (statement.target != nullptr && be_fancy()) {
     if (std::string call = as_call(statement); !call.empty()) return call;
   }
   std::vector<std::string> clauses;
@@ -124,6 +180,10 @@ std::string Speller::statement(PlainStatement statement) {
   }
   for (const Array* array : arrays_in(statement.right)) {
     if (statement.right.find(array->element()) == std::string::npos || !be_fancy()) continue;
+    if (!array->axes.empty() && random_.one_in(3)) {
+      replace_all(statement.right, array->element(), fmt::format("{}({})", function("same"), array->element()));
+      continue;
+    }
     const std::string name = array->axes.empty() ? array->name : fmt::format("value{}", clauses.size());
     replace_all(statement.right, array->element(), name);
     if (!array->axes.empty()) clauses.push_back(fmt::format("{} = {}", name, array->element()));

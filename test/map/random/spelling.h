@@ -10,8 +10,10 @@ namespace tc::test {
 
 /// `left assign right`, with indices that run over `scope`.
 struct PlainStatement {
-  /// The target, if this statement fixes its type and shape.
-  const Array* defined = nullptr;
+  /// The target, if this statement may stand in a def of its own.
+  const Array* target = nullptr;
+  /// Whether it fixes the target's type and shape.
+  bool defines = false;
   std::string left;
   std::string_view assign;
   std::string right;
@@ -25,7 +27,10 @@ class Speller {
   Speller(std::uint64_t seed, const std::deque<Array>& arrays);
 
   std::string size(std::int64_t extent) const;
-  std::string declaration(const Array& array);
+  /// A `variable` takes the place of the type.
+  std::string declaration(const Array& array, std::string_view variable = "");
+  /// Adds that function to the callees, and returns its name.
+  std::string_view function(std::string_view name);
   std::string statement(PlainStatement statement);
   /// The defs that the statements so far call.
   const std::string& callees() const { return callees_; }
@@ -35,8 +40,10 @@ class Speller {
   std::vector<const Array*> arrays_in(const std::string& text) const;
   /// Empty if none is needed.
   std::string range_of(const Axis& axis, const PlainStatement& statement);
+  /// Puts `...` for the leading indices if all tensors that have them have them there, and returns those tensors.
+  std::vector<const Array*> put_dots(PlainStatement& statement, std::size_t count) const;
   /// Empty if no def can hold the statement.
-  std::string as_call(const PlainStatement& statement);
+  std::string as_call(PlainStatement statement);
 
   Random random_;
   const std::deque<Array>& arrays_;

@@ -12,9 +12,14 @@ void add_reductions(Draft& draft);
 void add_contraction(Draft& draft);
 void add_convolution(Draft& draft);
 void add_position_of_extreme(Draft& draft);
-/// `=` on a part of an earlier tensor or of a declared output.
+/// `=` on a part of an earlier tensor, of an inout or of a declared output.
 void add_partial_write(Draft& draft);
-/// A reduction into an earlier tensor, a declared output or an accumulator; it may be many-to-one or a scatter.
+/// `=` on all of an input, which becomes an inout.
+void add_overwrite(Draft& draft);
+/// `=` with a data-dependent subscript.
+void add_scattered_write(Draft& draft);
+/// A reduction into an earlier tensor, an inout, a declared output or an accumulator; it may be many-to-one or a
+/// scatter.
 void add_update(Draft& draft);
 /// A stencil whose ranges are inferred and need not start at 0, and what reads it.
 void add_stencil(Draft& draft);

@@ -99,6 +99,14 @@ Value random_operation(Draft& draft, const Axes& scope, Type type, int depth) {
     return is_floating(type) ? tamed(random, value, kLargestOperand) : value;
   };
   const Value a = operand();
+  if (random.one_in(14)) {
+    const std::string_view form =
+        is_floating(type)
+            ? random.pick({"abs({0})", "rint({0} * 0.5)", "clamp({0}, -1, 2)", "{1}(isnan({0}))", "{1}(isinf({0}))"})
+            : random.pick({"abs({0})", "clamp({0}, 1, 3)", "(~{0})", "({0} >> 2)", "{1}({0} << 3)", "({0} & 5)",
+                           "{1}(popcount({0}))"});
+    return {fmt::format(fmt::runtime(form), a.text, name_of(type)), std::max(2.0, a.bound)};
+  }
   if (random.one_in(6)) {
     const std::string_view form =
         is_floating(type) ? random.pick({"(-{})", "fabs({})", "floor({} * 0.5)", "max({}, 0)", "ceil({} * .25)",
@@ -110,6 +118,16 @@ Value random_operation(Draft& draft, const Axes& scope, Type type, int depth) {
   }
   const Value b = operand();
   const double larger = std::max(a.bound, b.bound);
+  if (random.one_in(14)) {
+    const std::string start = random.one_in(2)
+                                  ? fmt::format("{}(", draft.function("gap"))
+                                  : fmt::format("{}({}, ", draft.function("either"), random_condition(draft, scope));
+    return {fmt::format("{}{}, {})", start, a.text, b.text), bound_in(type, a.bound + b.bound)};
+  }
+  if (!is_floating(type) && random.one_in(8)) {
+    const std::string_view form = random.pick({"({} & {})", "({} | {})", "xor({}, {})", "({} << {})", "({} >> {})"});
+    return {fmt::format(fmt::runtime(form), a.text, b.text), INFINITY};
+  }
   switch (random.between(0, is_floating(type) ? 6 : 7)) {
     case 0:
     case 1:
@@ -134,6 +152,11 @@ Value tamed(Random& random, Value value, double limit) {
   return {random.one_in(3) ? fmt::format("min(max({}, -7), 7)", value.text) : fmt::format("({} % 7)", value.text), 7};
 }
 
+double bound_in(Type type, double bound) {
+  // Rounding may add a little.
+  return type == Type::Bool ? 1 : is_floating(type) ? bound * (is_8_bit_float(type) ? 1.13 : 1.01) : INFINITY;
+}
+
 Value converted(Random& random, Value value, Type from, Type to) {
   if (from == to) return value;
   if (is_floating(to) && !is_floating(from)) {
@@ -141,8 +164,7 @@ Value converted(Random& random, Value value, Type from, Type to) {
     if (from == Type::UInt64 && value.bound > kLargestOperand) value.text = fmt::format("int64({})", value.text);
     value = tamed(random, value, kLargestOperand);
   }
-  // Rounding to 16 bits may add a little.
-  const double bound = to == Type::Bool ? 1 : is_floating(to) ? value.bound * 1.01 : INFINITY;
+  const double bound = bound_in(to, value.bound);
   return {fmt::format("{}({})", name_of(to), value.text), bound};
 }
 
@@ -172,7 +194,8 @@ std::string random_affine(Draft& draft, const Axes& scope, int depth) {
   const std::string_view form =
       random.pick({"({0} + {1})", "({0} - {1})", "({2} * {0} + {1})", "({0} * {2} + {3})", "({3} - {0})", "({0} / {2})",
                    "(({0} - {3}) / {2})", "({0} % {2})", "(({0} + {3}) % {2})", "min({0}, {1})", "max({0}, {3})",
-                   "({0} < {3} ? {1} : -{0})", "({0} + ({1} > {3}))", "({0} - {3} * ({1} == {3}))"});
+                   "({0} < {3} ? {1} : -{0})", "({0} + ({1} > {3}))", "({0} - {3} * ({1} == {3}))", "abs({0} - {3})",
+                   "clamp({0}, 1, {3})"});
   const bool has_two = form.find("{1}") != std::string_view::npos;
   const std::string b = has_two ? random_affine(draft, scope, static_cast<int>(random.between(0, depth - 1))) : "";
   const std::string factor = random.one_in(10) ? random_affine(draft, {}, 0)
@@ -222,6 +245,19 @@ Value full_read(Draft& draft, const Axes& scope, Type type) {
   return read_of(draft, draft.add_input(draft.next_type(), scope), scope, type);
 }
 
+std::string random_draw(Draft& draft, const Axes& scope) {
+  Random& random = draft.random;
+  std::vector<std::string> coordinates = names_of(random.one_in(3) ? draft.some_of(scope) : scope);
+  if (coordinates.size() > 4) coordinates.erase(coordinates.begin(), coordinates.end() - 4);
+  if (coordinates.empty()) coordinates.emplace_back("5");
+  if (random.one_in(3)) coordinates.back() = random_affine(draft, scope, random.pick({1, 2}));
+  if (random.one_in(8)) coordinates[0] = read_of_subscripts(draft, scope, {{-9, 9}});
+  const std::string seed = random.one_in(2)
+                               ? std::to_string(random.pick({0, 7, -1}) * (std::int64_t{1} << random.between(0, 40)))
+                               : draft.add_input(Type::Int64, {{"seed", 1}}).at({"0"});
+  return fmt::format("random({}, {})", seed, fmt::join(coordinates, ", "));
+}
+
 std::string random_condition(Draft& draft, const Axes& scope) {
   Random& random = draft.random;
   if (random.one_in(6)) {
@@ -229,8 +265,10 @@ std::string random_condition(Draft& draft, const Axes& scope) {
     return fmt::format(fmt::runtime(random.pick({"({} && {})", "({} || {})", "(!({}) || {})"})), first, second);
   }
   if (!scope.empty() && random.one_in(2)) return affine_condition(draft, scope);
+  if (random.one_in(8)) return fmt::format("{} < 0.{}", random_draw(draft, scope), random.between(1, 9));
   const Type type = draft.next_type();
   const Value value = random_read(draft, scope, type);
+  if (random.one_in(10)) return fmt::format("{}({})", draft.function("positive"), value.text);
   if (random.one_in(4))
     return fmt::format("{} {} {}", value.text, random_comparison(random), random_read(draft, scope, type).text);
   return fmt::format("{} {}", value.text, random.pick({"> 0", "<= 0", "== 1", "!= 0"}));

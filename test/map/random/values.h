@@ -18,6 +18,8 @@ struct Value {
 /// The same if it is within `limit`, and else a function of it that is at most 7.
 Value tamed(Random& random, Value value, double limit);
 
+/// What bounds a value within `bound` once it is stored in that type.
+double bound_in(Type type, double bound);
 /// A value of type `from`, as one of type `to`.
 Value converted(Random& random, Value value, Type from, Type to);
 
@@ -38,6 +40,8 @@ Value random_read(Draft& draft, const Axes& scope, Type type);
 /// The same, but as far as possible of a tensor that has just those axes.
 Value full_read(Draft& draft, const Axes& scope, Type type);
 
+/// A call of `random`.
+std::string random_draw(Draft& draft, const Axes& scope);
 std::string random_condition(Draft& draft, const Axes& scope);
 
 /// An expression of `type` that is `depth` operations deep at most.

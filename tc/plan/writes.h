@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tc/program/program.h"
+
+namespace tc {
+
+// What the passes that take statements ask about them.
+
+bool has_points(const Statement& statement);
+
+std::vector<Expr> without_units(std::vector<Expr> axes);
+
+/// Whether the write covers the whole tensor, with an axis for each dimension. The subscripts are simplified.
+bool is_plain(const Statement& statement, std::span<const std::int64_t> shape);
+
+/// The axes that the subscripts mention, or those that they do not.
+std::vector<Expr> axes_where(const Statement& statement, bool mentioned);
+
+/// Whether atomics would change the result's bits from run to run, as those of a floating sum or product.
+bool order_matters(const Statement& statement);
+
+}  // namespace tc
