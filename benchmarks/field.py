@@ -4,7 +4,7 @@ Each is written as a user would first write it. `flops` and `bytes` are what a p
 good kernel, the expert is a short one in Triton. SMALL=1 makes all sizes tiny.
 """
 
-# mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
+# mypy: allow-untyped-decorators
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def cache_append() -> Workload:
 
 
 @triton.jit
-def add_rms_norm_kernel(X, R, G, N: tl.constexpr):
+def add_rms_norm_kernel(X: tl.tensor, R: tl.tensor, G: tl.tensor, N: tl.constexpr) -> None:
     n = tl.arange(0, N)
     at = tl.program_id(0) * N + n
     total = tl.load(X + at) + tl.load(R + at)
@@ -101,7 +101,9 @@ def add_rms_norm_in_place() -> Workload:
 
 
 @triton.jit
-def dropout_add_norm_kernel(X, R, G, B, Seed, H, Y, N: tl.constexpr):
+def dropout_add_norm_kernel(
+    X: tl.tensor, R: tl.tensor, G: tl.tensor, B: tl.tensor, Seed: tl.tensor, H: tl.tensor, Y: tl.tensor, N: tl.constexpr
+) -> None:
     n = tl.arange(0, N)
     at = tl.program_id(0) * N + n
     quad = tl.arange(0, N // 4).to(tl.uint32)

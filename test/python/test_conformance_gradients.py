@@ -26,8 +26,11 @@ def in_double(source):
 def is_differentiable(case):
     if not isinstance(case, harness.Case) or not isinstance(case.source, str):
         return False
+    # Bits and 8-bit floats have no form in double. Generic defs and inouts have tests of their own.
+    if re.search(r"bitcast|float8|inout|\.\.\.|def \w+<", case.source):
+        return False
     outline = Outline(in_double(case.source), case.entry or "")
-    return all(any(kind == "double" for _, kind, _ in side) for side in (outline.inputs, outline.outputs))
+    return all(any(kind == "float64" for _, kind, _ in side) for side in (outline.inputs, outline.outputs))
 
 
 # Those of files.py differ only in how their files are written.
@@ -61,7 +64,7 @@ def test_gradients_match_finite_differences(name):
     case, rng = CASES[name], np.random.default_rng(zlib.crc32(name.encode()))
     source, entry = in_double(case.source), case.entry or ""
     outline, values = Outline(source, entry), case.inputs(rng)
-    inputs = [generic(values[n], rng) if kind == "double" else values[n] for n, kind, _ in outline.inputs]
+    inputs = [generic(values[n], rng) if kind == "float64" else values[n] for n, kind, _ in outline.inputs]
     forward = tc.compile(source, entry, None, *inputs)
 
     def outputs_at(arguments):
@@ -87,7 +90,7 @@ def test_gradients_match_finite_differences(name):
         predicted = gradient * (ends[0] - ends[1])
         return abs(predicted.sum() - measured) <= 1e-5 * norm(predicted) + noise < np.inf
 
-    varied = [i for i, (_, kind, _) in enumerate(outline.inputs) if kind == "double"]
+    varied = [i for i, (_, kind, _) in enumerate(outline.inputs) if kind == "float64"]
     for i, gradient in zip(varied, gradients, strict=True):
         assert gradient.shape == inputs[i].shape
         assert any(agrees(i, gradient, step) for step in STEPS), outline.inputs[i][0]

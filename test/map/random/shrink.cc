@@ -20,15 +20,29 @@ bool writes(const lang::Sentence& sentence, std::string_view name) {
   return std::ranges::count(sentence.targets, name, &lang::Name::text) > 0;
 }
 
-void make_only_output(Sketch& sketch, const lang::Name& name) {
+void make_output(Sketch& sketch, const lang::Name& name) {
   std::vector<lang::Declaration>& outputs = sketch.entry().outputs;
-  std::erase_if(outputs, [&](const lang::Declaration& output) { return output.name.text != name.text; });
-  if (!outputs.empty()) return;
+  const auto has_name = [&](const lang::Declaration& declaration) { return declaration.name.text == name.text; };
+  if (std::ranges::any_of(outputs, has_name) || std::ranges::any_of(sketch.entry().inputs, has_name)) return;
   outputs.push_back({name});
   Tolerance loosest;
   for (const auto& [other, output] : sketch.outputs)
     loosest = {std::max(loosest.relative, output.tolerance.relative), std::max(loosest.floor, output.tolerance.floor)};
   sketch.outputs[name.text].tolerance = loosest;
+}
+
+void make_only_output(Sketch& sketch, const lang::Name& name) {
+  std::erase_if(sketch.entry().outputs, [&](const lang::Declaration& output) { return output.name.text != name.text; });
+  make_output(sketch, name);
+}
+
+/// What the statement read stays, since it may take two results to make a fault.
+void erase_alone(Sketch& sketch, std::ptrdiff_t statement) {
+  std::vector<lang::Sentence>& sentences = sketch.entry().sentences;
+  sentences.erase(sentences.begin() + statement);
+  for (const lang::Sentence& sentence : sentences) {
+    for (const lang::Name& name : sentence.targets) make_output(sketch, name);
+  }
 }
 
 void make_input(Sketch& sketch, const lang::Name& name, const Content& content) {
@@ -54,6 +68,7 @@ Edits fewer_statements(const Sketch& sketch) {
         edits.emplace_back([=](Sketch& s) { make_input(s, name, content); });
     }
     edits.emplace_back([=](Sketch& s) { s.entry().sentences.erase(s.entry().sentences.begin() + i); });
+    edits.emplace_back([=](Sketch& s) { erase_alone(s, i); });
   }
   return edits;
 }
