@@ -42,8 +42,8 @@ constexpr auto kConstants = std::to_array<NamedNumber<CostTable>>({
 });
 static_assert(kConstants.size() * sizeof(double) == sizeof(CostTable));
 
-/// The fitted tables, by compute capability. The first serves the architectures that have none.
-constexpr auto kFitted = std::to_array<std::pair<int, std::string_view>>({
+/// The library's tables, by compute capability. The first serves the architectures that have none.
+constexpr auto kTables = std::to_array<std::pair<int, std::string_view>>({
     {
         90,
 #include "calibration/sm_90.json.inc"
@@ -85,8 +85,8 @@ std::span<const NamedNumber<CostTable>> cost_constants() { return kConstants; }
 
 CostTable cost_table_for(int compute_capability) {
   if (const std::optional<CostTable>& given = table_of_process()) return *given;
-  const auto* const own = std::ranges::find(kFitted, compute_capability, &std::pair<int, std::string_view>::first);
-  return parse_table((own != kFitted.end() ? own : kFitted.begin())->second, "the library's own");
+  const auto* const own = std::ranges::find(kTables, compute_capability, &std::pair<int, std::string_view>::first);
+  return parse_table((own != kTables.end() ? own : kTables.begin())->second, "the library's own");
 }
 
 std::string digest_of_given_cost_table() {

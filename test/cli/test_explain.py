@@ -69,7 +69,7 @@ def test_the_summary_fits_a_screen_and_gives_its_reasons(tensorc):
         ("--entry=product A=512x512 B=512x512 --target=sm_80", "not wgmma: the tile operation 'wgmma' needs sm_90"),
         ("--entry=product A=512x512 B=512x512 --target=sm_90 --options=naive", "the options ask for affine"),
         ("--entry=counts I=99 X=99 --target=sm_90", "not reduction: the group has no reduction"),
-        ("--entry=counts I=99 X=99 --device=cpu", "what Y starts from"),
+        ("--entry=counts I=99 X=99 --device=cpu", "in the memory of Y"),
         ("--entry=strided X=0 W=1 --device=cpu", "0 kernels"),
     ],
 )

@@ -73,6 +73,19 @@ Edits fewer_statements(const Sketch& sketch) {
   return edits;
 }
 
+/// A fault may need warps that share a row, which the cost model may choose only beside the other statements.
+Edits one_result_by_several_warps(const Sketch& sketch) {
+  Edits edits;
+  if (sketch.entry().sentences.size() <= 2) return edits;
+  for (const lang::Sentence& sentence : sketch.entry().sentences) {
+    edits.emplace_back([name = sentence.targets.at(0)](Sketch& s) {
+      make_only_output(s, name);
+      s.settings.kernel = {.mapper = MapperKind::Reduction, .threads = {1, 64, 1}};
+    });
+  }
+  return edits;
+}
+
 void paste_name(Sketch& sketch, std::size_t statement, std::size_t place) {
   lang::Sentence& sentence = sketch.entry().sentences[statement];
   const lang::Clause clause = sentence.clauses[place];
@@ -288,7 +301,7 @@ Case shrunk(Case failing, const std::function<bool(const Case&)>& fails,
   std::set<std::string> tried{text_of(failing)};
   for (bool has_changed = true; std::exchange(has_changed, false);) {
     for (const auto pass : {fewer_statements, fewer_options, plainer_spelling, smaller_sizes, plainer_arrays,
-                            smaller_terms, fewer_dimensions, fewer_clauses}) {
+                            smaller_terms, fewer_dimensions, fewer_clauses, one_result_by_several_warps}) {
       Sketch sketch(failing);
       Edits edits = pass(sketch);
       // After a success the next edit has moved to the same place.
