@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <gflags/gflags.h>
 
 #include <filesystem>

@@ -1,5 +1,6 @@
 #include "tc/autotuner/calibration/recording.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <sstream>
