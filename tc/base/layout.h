@@ -44,11 +44,32 @@ struct Argument {
   bool by_value = false;
 };
 
+/// A number that kernels are given at run time, and the values for which they are right.
+struct Parameter {
+  enum class Kind : std::uint8_t { Size, Scalar, Stride };
+
+  Kind kind = Kind::Size;
+  /// The number of the size symbol, or of the tensor among the inputs and outputs.
+  int id = 0;
+  /// Of a stride, which is taken without its sign.
+  int dimension = 0;
+  std::string name;
+  Interval values;
+  /// Every value is a multiple of this.
+  std::int64_t divisor = 1;
+  /// The value for which the kernels are chosen.
+  std::int64_t likely = 0;
+
+  bool operator==(const Parameter&) const = default;
+};
+
 /// What a def is compiled for.
 struct Signature {
   std::vector<Argument> inputs;
   /// One for each output, or none if all are dense.
   std::vector<Layout> outputs;
+  /// The sizes and integer scalars that may have other values than those above.
+  std::vector<Parameter> parameters;
 };
 
 }  // namespace tc

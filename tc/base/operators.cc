@@ -154,6 +154,7 @@ std::string_view symbol_of(Op op) {
     case Op::Or: return "||";
     case Op::Constant:
     case Op::Variable:
+    case Op::Parameter:
     case Op::Read:
     case Op::Cast:
     case Op::Select:

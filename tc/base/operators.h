@@ -13,6 +13,7 @@ namespace tc {
 enum class Op : std::uint8_t {
   Constant,
   Variable,
+  Parameter,  ///< An `Index` that a launch is given, such as a size that is not fixed.
   Read,     ///< Operands: the subscripts, of type `Index`.
   Cast,     ///< To and from `Index` as to and from `int64`.
   Bitcast,  ///< Between types of one size, other than bool and `Index`.

@@ -4,6 +4,7 @@
 
 #include "tc/base/arithmetic.h"
 #include "tc/program/simplify.h"
+#include "tc/program/parameters.h"
 
 namespace tc {
 namespace {
@@ -124,7 +125,7 @@ bool has_checks(const Expr& expr) {
 Expr out_of_bounds(const Expr& access, const Tensors& tensors) {
   std::vector<Expr> inside;
   for (std::size_t d = 0; d < access->operands.size(); ++d) {
-    if ((access->checked >> d & 1) != 0) inside.push_back(within(access[d], tensors[access->id].layout.shape[d]));
+    if ((access->checked >> d & 1) != 0) inside.push_back(within(access[d], tensors[access->id].size(d)));
   }
   return negation(all_of(inside));
 }
@@ -162,15 +163,9 @@ Expr inline_reads(const Expr& expr, const Definition& producer) {
   })(expr);
 }
 
-Expr flat_index(std::span<const Expr> subscripts, std::span<const std::int64_t> strides) {
-  Linear sum;
-  for (std::size_t d = 0; d < subscripts.size(); ++d) sum.add(subscripts[d], strides[d]);
-  return simplified(std::move(sum));
-}
-
 double slope_of(const Expr& index, const Expr& axis) {
   double slope = 0;
-  for (const auto& [atom, coefficient] : Linear::of(index).terms) {
+  for (const auto& [atom, coefficient] : Linear::of(at_likely_values(index)).terms) {
     if (!mentions(atom, axis)) continue;
     const std::int64_t divisor = atom->operands.size() == 2 ? integer_value(atom[1]).value_or(0) : 0;
     double own = kScattered;

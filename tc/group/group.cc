@@ -39,7 +39,7 @@ bool can_join(const Stage& stage, const Definition& definition, const std::vecto
 
 std::string list_axes(std::span<const Expr> axes) {
   std::vector<std::string> items;
-  for (const Expr& axis : axes) items.push_back(fmt::format("{} in 0:{}", axis->name, extent_of(axis).likely()));
+  for (const Expr& axis : axes) items.push_back(fmt::format("{} in 0:{}", axis->name, to_string(extent_of(axis))));
   return fmt::format("{}", fmt::join(items, ", "));
 }
 

@@ -4,8 +4,8 @@
 
 namespace tc {
 
-ScatterRows::ScatterRows(std::vector<Expr> axes, const Expr& element, const Layout& layout) : picking(std::move(axes)) {
-  for (int d = 0; d < layout.rank(); ++d) {
+ScatterRows::ScatterRows(std::vector<Expr> axes, const Expr& element, const Tensor& target) : picking(std::move(axes)) {
+  for (int d = 0; d < target.layout.rank(); ++d) {
     const Expr& subscript = element[d];
     const auto has_it = [&](const Expr& other) { return mentions(other, subscript); };
     if (std::ranges::count_if(element->operands, has_it) == 1 && std::erase(picking, subscript) > 0) {
@@ -14,7 +14,7 @@ ScatterRows::ScatterRows(std::vector<Expr> axes, const Expr& element, const Layo
     }
     checked |= (element->checked >> d & 1) << place.size();
     place.push_back(subscript);
-    shape.push_back(layout.shape[d]);
+    shape.push_back(target.size(d));
   }
 }
 

@@ -13,17 +13,17 @@ int Tensors::add(Tensor tensor) {
 
 void Tensors::replace(int row, Tensor tensor) { rows_[row] = std::make_shared<const Tensor>(std::move(tensor)); }
 
-void Tensors::set_layout(int row, Layout layout) {
+void Tensors::set_geometry(int row, Geometry geometry) {
   Tensor changed = *rows_[row];
-  changed.layout = std::move(layout);
+  changed.set_geometry(std::move(geometry));
   replace(row, std::move(changed));
 }
 
-int add_temporary(Tensors& tensors, std::string name, Type type, std::vector<std::int64_t> shape) {
+int add_temporary(Tensors& tensors, std::string name, Type type, std::vector<Extent> shape) {
   double bytes = size_of(type);
-  for (const std::int64_t size : shape) bytes *= static_cast<double>(size);
+  for (const Extent& size : shape) bytes *= static_cast<double>(size.bound());
   if (bytes > 0x1p56) throw Error(fmt::format("tensor '{}' needs {:.3g} bytes, which no memory holds", name, bytes));
-  return tensors.add({.name = std::move(name), .layout = Layout::dense(type, std::move(shape))});
+  return tensors.add(make_temporary(std::move(name), type, std::move(shape)));
 }
 
 }  // namespace tc

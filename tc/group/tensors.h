@@ -20,7 +20,7 @@ class Tensors {
   /// References to that row become invalid.
   void replace(int row, Tensor tensor);
   /// Likewise.
-  void set_layout(int row, Layout layout);
+  void set_geometry(int row, Geometry geometry);
 
   /// The row whose memory this one is.
   int owner_of(int row) const { return rows_[row]->alias_of >= 0 ? rows_[row]->alias_of : row; }
@@ -30,6 +30,6 @@ class Tensors {
 };
 
 /// Adds a dense temporary, and returns its row. Throws `Error` if no memory could hold it.
-int add_temporary(Tensors& tensors, std::string name, Type type, std::vector<std::int64_t> shape);
+int add_temporary(Tensors& tensors, std::string name, Type type, std::vector<Extent> shape);
 
 }  // namespace tc

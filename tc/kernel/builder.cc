@@ -5,18 +5,20 @@
 #include "tc/kernel/passes.h"
 #include "tc/kernel/random.h"
 #include "tc/program/simplify.h"
+#include "tc/program/parameters.h"
+#include <fmt/format.h>
 
 namespace tc::kernel {
 
-Builder::Builder(std::string name, const Extents& grid, const Extents& block) : blocks_(1) {
+Builder::Builder(std::string name, const Grid& grid, const Extents& block) : blocks_(1) {
   kernel_.name = std::move(name);
   kernel_.grid = grid;
   kernel_.block = block;
   for (int d = 2; d >= 0; --d) {
-    kernel_.block_index[d] = new_variable(std::string("block_") + "xyz" [d], Type::Index, { 0, grid[d] - 1 });
+    kernel_.block_index[d] = new_counter(fmt::format("block_{}", "xyz"[d]), 0, grid[d].expr());
   }
   for (int d = 2; d >= 0; --d) {
-    kernel_.thread_index[d] = new_variable(std::string("thread_") + "xyz" [d], Type::Index, { 0, block[d] - 1 });
+    kernel_.thread_index[d] = new_counter(fmt::format("thread_{}", "xyz"[d]), 0, make_index(block[d]));
   }
 }
 
@@ -56,9 +58,25 @@ int Builder::add_mbarrier(std::string name, std::int64_t count, int arrivals) {
 }
 
 int Builder::add_map(TensorMap map) {
-  const auto number = std::ranges::find(kernel_.maps, map) - kernel_.maps.begin();
-  if (number == std::ssize(kernel_.maps)) kernel_.maps.push_back(std::move(map));
-  return static_cast<int>(number);
+  const Geometry geometry = Geometry::of({.shape = map.extents, .strides = map.strides});
+  return add_map(std::move(map), geometry);
+}
+
+int Builder::add_map(TensorMap map, const Geometry& geometry) {
+  map.extents = likely_values_of(geometry.shape);
+  map.strides = likely_values_of(geometry.strides);
+  for (int number = 0; number < std::ssize(kernel_.maps); ++number) {
+    if (kernel_.maps[number] == map && kernel_.map_geometries[number] == geometry) return number;
+  }
+  kernel_.maps.push_back(std::move(map));
+  kernel_.map_geometries.push_back(geometry);
+  return static_cast<int>(kernel_.maps.size()) - 1;
+}
+
+Expr Builder::new_counter(std::string name, std::int64_t low, const Expr& end) {
+  Expr plain = new_variable(name, Type::Index, {low, end->range.high - 1});
+  const Extent limit(highest(end));
+  return limit.is_fixed() ? plain : make_variable(plain->id, std::move(name), plain->range, limit.expr(), limit.likely());
 }
 
 Expr Builder::new_variable(std::string name, Type type, Interval range) {
@@ -112,14 +130,14 @@ std::vector<Expr> Builder::load(int buffer, const Expr& index, int lanes, const 
   return variables;
 }
 
-Expr Builder::load_at_entry(int buffer, std::int64_t index) {
+Expr Builder::load_at_entry(int buffer, const Extent& index, const Expr& predicate) {
   for (const Stmt& stmt : entry_) {
     const auto& load = std::get<Load>(stmt.form);
-    if (load.buffer == buffer && integer_value(load.index) == index) return load.variables[0];
+    if (load.buffer == buffer && load.index == index.expr() && load.predicate == predicate) return load.variables[0];
   }
   Expr variable = new_variable(kernel_.buffers[buffer].name, kernel_.buffers[buffer].type);
   open_variables_.pop_back();
-  entry_.push_back({Load{{variable}, buffer, make_index(index), make_bool(true), {}}});
+  entry_.push_back({Load{{variable}, buffer, index.expr(), predicate, {}}});
   return variable;
 }
 
@@ -222,14 +240,14 @@ void Builder::loop(std::string name, const Expr& begin, const Expr& end, std::in
   if (length.low > 0 && length.high <= step) return body(begin);
   Expr variable;
   Block block = nested([&] {
-    variable = new_variable(std::move(name), Type::Index, {begin->range.low, end->range.high - 1});
+    variable = new_counter(std::move(name), begin->range.low, end);
     body(variable);
   });
   append({For{variable, begin, end, step, std::move(block)}});
 }
 
-void Builder::loop(std::string name, std::int64_t count, const std::function<void(const Expr&)>& body) {
-  loop(std::move(name), make_index(0), make_index(count), 1, body);
+void Builder::loop(std::string name, const Extent& count, const std::function<void(const Expr&)>& body) {
+  loop(std::move(name), make_index(0), count.expr(), 1, body);
 }
 
 void Builder::when(const Expr& condition, const std::function<void()>& then, const std::function<void()>& otherwise) {

@@ -11,7 +11,7 @@ namespace tc::kernel {
 /// Builds a kernel statement by statement. Statements whose predicate is false are left out.
 class Builder {
  public:
-  Builder(std::string name, const Extents& grid, const Extents& block);
+  Builder(std::string name, const Grid& grid, const Extents& block);
 
   /// The block's index along x, y or z, which are the dimensions 0, 1 and 2.
   Expr block_index(int dimension = 0) const;
@@ -30,6 +30,8 @@ class Builder {
   int add_mbarrier(std::string name, std::int64_t count, int arrivals);
   /// Returns the map's number in `Kernel::maps`.
   int add_map(TensorMap map);
+  /// The same for a map whose extents and strides are those of `geometry`.
+  int add_map(TensorMap map, const Geometry& geometry);
   /// The top of the shared-memory allocation, in bytes. Setting it back lets later buffers reuse the space, after a
   /// barrier.
   std::int64_t shared_top() const { return shared_top_; }
@@ -49,8 +51,8 @@ class Builder {
 
   std::vector<Expr> load(int buffer, const Expr& index, int lanes, const Expr& predicate,
                          std::vector<Expr> otherwise = {});
-  /// Loads an element that is always there and never changes, once, before the rest of the kernel.
-  Expr load_at_entry(int buffer, std::int64_t index);
+  /// Loads an element that never changes, once, before the rest of the kernel. The predicate has no variables.
+  Expr load_at_entry(int buffer, const Extent& index, const Expr& predicate = make_bool(true));
   /// Stores plainly under `ReduceOp::None`, and atomically under any other reducer.
   void store(int buffer, const Expr& index, std::vector<Expr> values, const Expr& predicate,
              ReduceOp reducer = ReduceOp::None);
@@ -73,7 +75,7 @@ class Builder {
   /// Loops from `begin`, which is not negative, while below `end`. A loop that runs exactly once is just its body.
   void loop(std::string name, const Expr& begin, const Expr& end, std::int64_t step,
             const std::function<void(const Expr&)>& body);
-  void loop(std::string name, std::int64_t count, const std::function<void(const Expr&)>& body);
+  void loop(std::string name, const Extent& count, const std::function<void(const Expr&)>& body);
   void when(const Expr& condition, const std::function<void()>& then, const std::function<void()>& otherwise = {});
 
   /// Whether an expression that could once be used in this kernel can be used at the present position.
@@ -84,6 +86,8 @@ class Builder {
 
  private:
   Expr new_variable(std::string name, Type type, Interval range = {});
+  /// An `Index` that stays from `low` on and below `end`.
+  Expr new_counter(std::string name, std::int64_t low, const Expr& end);
   Block nested(const std::function<void()>& body);
 
   Kernel kernel_;

@@ -9,6 +9,7 @@
 #include "tc/base/tensor_map.h"
 #include "tc/kernel/warpgroup.h"
 #include "tc/program/expr.h"
+#include "tc/program/geometry.h"
 
 // Kernel IR: what one thread of a grid of blocks does.
 //
@@ -28,7 +29,7 @@ struct Buffer {
   std::string name;  ///< Any identifier will do: it is only for people, and need not be unique.
   Type type = Type::Float;
   Space space = Space::Global;
-  /// The indices that may be accessed.
+  /// The indices that may be accessed, at some values of the program's parameters.
   Interval span;
   /// A parameter has this row in the table of tensors.
   int tensor = -1;
@@ -45,6 +46,8 @@ struct Buffer {
   bool exclusive = false;
   /// Permits threads to store to the same element, which then has the value of one of them.
   bool stores_collide = false;
+  /// If it is not null, the buffer is a `Value` that stands for no tensor, and each launch evaluates this for it.
+  Expr formula;
 };
 
 struct Stmt;
@@ -212,6 +215,7 @@ struct Stmt {
 };
 
 using Extents = std::array<std::int64_t, 3>;
+using Grid = std::array<Extent, 3>;
 
 /// A kernel's parameters are the buffers outside shared memory, in order, then the status word's address if `can_fail`,
 /// and then the tensor maps. Blocks run in any order.
@@ -222,9 +226,12 @@ using Extents = std::array<std::int64_t, 3>;
 struct Kernel {
   std::string name;  ///< An identifier that no header or language uses.
   std::vector<Buffer> buffers;
+  /// The maps at the likely values of the program's parameters, and their extents and strides at all values.
   std::vector<TensorMap> maps;
+  std::vector<Geometry> map_geometries;
   std::vector<Mbarrier> mbarriers;
-  Extents grid{1, 1, 1}, block{1, 1, 1};
+  Grid grid{1, 1, 1};
+  Extents block{1, 1, 1};
   /// Consecutive blocks along x form cooperative groups of this many. It divides `grid[0]`. If it is above 1, the grid
   /// has one dimension, and all its blocks are resident at once.
   std::int64_t cooperative_blocks = 1;

@@ -5,6 +5,8 @@
 #include "tc/base/error.h"
 #include "tc/kernel/walk.h"
 #include "tc/program/extent.h"
+#include "tc/program/parameters.h"
+#include "tc/program/simplify.h"
 
 namespace tc::kernel {
 namespace {
@@ -30,10 +32,23 @@ void remove_unused(Block& block, ExprSet& used) {
   block = std::move(kept);
 }
 
+/// Divides by a multiplication and a shift. The launch computes the factor. Null if the product could outgrow 64 bits.
+Expr without_parametric_division(const Expr& expr) {
+  const Interval dividend = expr[0]->range, divisor = expr[1]->range;
+  if (dividend.low < 0 || divisor.low <= 0 || !dividend.fits_32_bits() || !divisor.fits_32_bits()) return {};
+  const auto power = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(dividend.high * divisor.high + 1));
+  const Expr product = make_operation(Op::Multiply, {expr[0], make_operation(Op::Divide, {expr[1] + power, expr[1]})});
+  if (!product->range.bounded()) return {};
+  // The minimum changes no value, but keeps what follows in 32 bits.
+  const Expr quotient = make_operation(Op::Min, {make_operation(Op::Divide, {product, make_index(power)}), make_index(dividend.high / divisor.low)});
+  return expr->op == Op::Divide ? quotient : make_operation(Op::Subtract, {expr[0], make_operation(Op::Multiply, {quotient, expr[1]})});
+}
+
 /// Turns a small index divided by a constant into a multiplication and a shift, and returns null for anything else.
 /// CUDA's compiler would narrow such a division to 16 bits, where it takes three times the instructions.
 Expr without_division(const Expr& expr) {
   if (expr->type != Type::Index || (expr->op != Op::Divide && expr->op != Op::Modulo)) return {};
+  if (is_parametric(expr[1])) return without_parametric_division(expr);
   const std::int64_t divisor = integer_value(expr[1]).value_or(0);
   const std::int64_t high = expr[0]->range.high;
   if (divisor <= 0 || divisor > high || std::has_single_bit<std::uint64_t>(divisor) ||
@@ -98,7 +113,7 @@ class Namer {
   }
 
   Renamed rename(const Expr& expr, Block& before) {
-    if (expr->operands.empty()) return {expr, 0};
+    if (expr->operands.empty() || (is_parametric(expr) && expr->type == Type::Index && is_affine(expr))) return {expr, 0};
     Facts& facts = facts_[expr];
     if (facts.name) return {facts.name, 0};
     std::vector<Expr> operands;
@@ -142,7 +157,7 @@ void reverse_blocks(Kernel& kernel) {
   ensure(kernel.cluster == 1, "the blocks of a cluster cannot be renumbered");
   const Expr used = kernel.block_index[0];
   kernel.block_index[0] = make_axis(kernel.variable_count++, "from_end", kernel.grid[0]);
-  const Expr reversed = make_operation(Op::Subtract, {make_index(kernel.grid[0] - 1), kernel.block_index[0]});
+  const Expr reversed = make_operation(Op::Subtract, {(kernel.grid[0] - 1).expr(), kernel.block_index[0]});
   kernel.body.insert(kernel.body.begin(), {Let{used, reversed}});
 }
 

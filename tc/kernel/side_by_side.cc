@@ -18,8 +18,8 @@ bool fits_in_block(const Kernel& kernel, std::int64_t threads) {
   bool has_barrier = false;
   for_each_statement(
       kernel.body, [&](const Stmt& stmt) { has_barrier = has_barrier || std::holds_alternative<Barrier>(stmt.form); });
-  const bool is_linear = kernel.grid[1] * kernel.grid[2] * kernel.block[1] * kernel.block[2] == 1;
-  return is_linear && kernel.cooperative_blocks == 1 && kernel.grid[0] < kMostBlocks &&
+  const bool is_linear = kernel.grid[1] * kernel.grid[2] == 1 && kernel.block[1] * kernel.block[2] == 1;
+  return is_linear && kernel.cooperative_blocks == 1 && kernel.grid[0].bound() < kMostBlocks &&
          (!has_barrier || kernel.block[0] == threads);
 }
 
@@ -84,12 +84,12 @@ class Renumberer {
 };
 
 /// The guest's body, for the host's blocks from `first_block` on.
-Block hosted(Kernel& host, Kernel guest, std::int64_t first_block) {
+Block hosted(Kernel& host, Kernel guest, const Extent& first_block) {
   const Renumberer renumberer(host, guest);
   renumberer.move(guest.body);
   Block body;
   for (int d = 0; d < 3; ++d) {
-    const Expr block = make_operation(Op::Subtract, {host.block_index[d], make_index(d == 0 ? first_block : 0)});
+    const Expr block = make_operation(Op::Subtract, {host.block_index[d], d == 0 ? first_block.expr() : make_index(0)});
     body.push_back({Let{renumberer.moved(guest.block_index[d]), block}});
     body.push_back({Let{renumberer.moved(guest.thread_index[d]), host.thread_index[d]}});
   }
@@ -130,10 +130,10 @@ Kernel side_by_side(Kernel first, Kernel second) {
     both.block_index[d] = make_axis(both.variable_count++, first.block_index[d]->name, both.grid[d]);
     both.thread_index[d] = make_axis(both.variable_count++, first.thread_index[d]->name, both.block[d]);
   }
-  const std::int64_t boundary = first.grid[0];
+  const Extent boundary = first.grid[0];
   Block then = hosted(both, std::move(first), 0);
   Block otherwise = hosted(both, std::move(second), boundary);
-  both.body.push_back({If{make_operation(Op::Less, {both.block_index[0], make_index(boundary)}), std::move(then),
+  both.body.push_back({If{make_operation(Op::Less, {both.block_index[0], boundary.expr()}), std::move(then),
                           std::move(otherwise)}});
   verify(both);
   return both;

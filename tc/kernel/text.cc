@@ -27,8 +27,10 @@ class Writer {
                                      ? fmt::format(" in cooperative groups of {}", kernel_.cooperative_blocks)
                                  : kernel_.cluster > 1 ? fmt::format(" in clusters of {}", kernel_.cluster)
                                                        : "";
+    std::vector<std::string> grid;
+    for (const Extent& blocks : kernel_.grid) grid.push_back(tc::to_string(blocks));
     line(fmt::format("kernel {}: grid {}{}, block {}, {} bytes shared, at least {} resident", kernel_.name,
-                     fmt::join(kernel_.grid, "x"), grouping, fmt::join(kernel_.block, "x"), kernel_.shared_bytes,
+                     fmt::join(grid, "x"), grouping, fmt::join(kernel_.block, "x"), kernel_.shared_bytes,
                      kernel_.min_blocks));
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) declare(kernel_.buffers[i], i);
     for (std::size_t i = 0; i < kernel_.maps.size(); ++i) declare(kernel_.maps[i], i);

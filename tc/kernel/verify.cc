@@ -307,7 +307,7 @@ class Verifier {
 
 void verify(const Kernel& kernel) {
   ensure(kernel.cooperative_blocks == 1 ||
-             (kernel.cooperative_blocks > 1 && kernel.grid[0] % kernel.cooperative_blocks == 0 && kernel.grid[1] == 1 &&
+             (kernel.cooperative_blocks > 1 && kernel.grid[0].divisor() % kernel.cooperative_blocks == 0 && kernel.grid[1] == 1 &&
               kernel.grid[2] == 1),
          "the grid is not a row of whole cooperative groups");
   for (const Buffer& buffer : kernel.buffers) {
@@ -319,7 +319,7 @@ void verify(const Kernel& kernel) {
            "a swizzled buffer is not whole lines from the start of a swizzle atom");
   }
   ensure(kernel.cluster == 1 || (kernel.cluster > 1 && kernel.cluster <= kLargestCluster &&
-                                 kernel.cooperative_blocks == 1 && kernel.grid[0] % kernel.cluster == 0),
+                                 kernel.cooperative_blocks == 1 && kernel.grid[0].divisor() % kernel.cluster == 0),
          "the grid is not whole clusters");
   ensure(kernel.maps.size() <= kMostTensorMaps, "too many tensor maps");
   for (const TensorMap& map : kernel.maps) check_map(map, kernel);

@@ -11,7 +11,7 @@ namespace {
 Group group_of(const Definition& definition) { return make_group({&definition, 1}, {definition.tensor}); }
 
 /// Adds a temporary, and returns the definition that sets all of it to the reducer's identity.
-Definition start_of(Tensors& tensors, const std::string& name, Type type, const std::vector<std::int64_t>& shape,
+Definition start_of(Tensors& tensors, const std::string& name, Type type, const std::vector<Extent>& shape,
                     ReduceOp reducer = ReduceOp::Sum) {
   Definition start{.tensor = add_temporary(tensors, name, type, shape), .value = identity_for(reducer, type)};
   for (int d = 0; d < std::ssize(shape); ++d) {
@@ -35,7 +35,7 @@ Definition scatter_of(const Expr& element, std::vector<Expr> axes, ReduceOp redu
 /// Adds the terms in a temporary of the target's shape.
 Replacement in_double(const Definition& scatter, Tensors& tensors) {
   const Tensor target = tensors[scatter.tensor];
-  const Definition zeros = start_of(tensors, target.name, Type::Double, target.layout.shape);
+  const Definition zeros = start_of(tensors, target.name, Type::Double, target.geometry().shape);
   Definition adding = scatter;
   adding.tensor = zeros.tensor;
   adding.value = cast(Type::Double, scatter.value);
@@ -54,7 +54,7 @@ Replacement in_double_by_point(const Definition& scatter, const ScatterRows& row
   const Expr first = make_read(none.tensor, points.type, rows.place, rows.checked);
   const Definition finding = scatter_of(first, rows.picking, ReduceOp::Min, cast(points.type, point));
 
-  std::vector<std::int64_t> shape = bounds_of(rows.along);
+  std::vector<Extent> shape = extents_of(rows.along);
   shape.insert(shape.begin(), points.elements());
   const Definition zeros = start_of(tensors, name, Type::Double, shape);
   const auto row_of = [&](const Expr& index) {
@@ -99,8 +99,8 @@ std::vector<Replacement> accurate_scatters(const Group& group, Tensors& tensors)
   std::vector<Expr> colliding = scatter.axes;
   for (const Expr& subscript : scatter.subscripts) std::erase(colliding, subscript);
   const Tensor target = tensors[scatter.tensor];
-  if (points_of(colliding) <= kLongestFloatSum || target.layout.elements() == 0) return {};
-  const ScatterRows rows(scatter.axes, scatter.element(), target.layout);
+  if (most_points_of(colliding) <= kLongestFloatSum || target.layout.elements() == 0) return {};
+  const ScatterRows rows(scatter.axes, scatter.element(), target);
   const Replacement wide = points_of(scatter.axes) * 2 < elements_of(target)
                                ? in_double_by_point(scatter, rows, tensors)
                                : in_double(scatter, tensors);

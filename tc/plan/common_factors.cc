@@ -12,7 +12,7 @@ void hoist_common_factors(Dataflow& flow, bool exact) {
     if (factors.are_narrow() && factors.common.size() + factors.divisions.size() > 0 &&
         (!exact || factors.are_exact_in(Type::Half))) {
       Definition sum = definition;
-      sum.tensor = add_temporary(flow.tensors, flow.tensors[sum.tensor].name, Type::Float, bounds_of(sum.axes));
+      sum.tensor = add_temporary(flow.tensors, flow.tensors[sum.tensor].name, Type::Float, extents_of(sum.axes));
       sum.subscripts = sum.axes;
       sum.value = factors.varying[0] * factors.varying[1];
       definition.value = sum.element();

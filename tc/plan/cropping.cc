@@ -12,6 +12,11 @@ bool is_crop(const Expr& read, const Tensor& tensor) {
   double elements = 1;
   for (std::size_t d = 0; d < read->operands.size(); ++d) {
     const Interval range = read[d]->range;
+    if (read[d]->has_parameters || !tensor.size(d).is_fixed()) {
+      if (read[d]->op != Op::Variable || extent_of(read[d]) != tensor.size(d) || !axes.insert(read[d]).second) return false;
+      elements *= real(tensor.layout.shape[d]);
+      continue;
+    }
     if (!is_affine(read[d]) || !Interval{0, tensor.layout.shape[d] - 1}.contains(range)) return false;
     const Expr axis = read[d] - range.low;
     if (axis->op != Op::Constant && (axis->op != Op::Variable || !axes.insert(axis).second)) return false;
@@ -38,13 +43,13 @@ void crop(Definition& producer, Definition& reader, const Expr& read, Tensors& t
     const Expr& old = producer.subscripts[d];
     const Interval range = read[d]->range;
     subscripts.push_back(range.size() == 1 ? make_index(0)
-                                           : axes.emplace_back(make_axis(old->id, old->name, range.size())));
+                                           : axes.emplace_back(make_axis(old->id, old->name, read[d]->has_parameters ? extent_of(old) : range.size())));
     if (old->op == Op::Variable) shifted.emplace(old, subscripts.back() + range.low);
   }
   producer.value = Rewriter(std::move(shifted))(producer.value);
   producer.axes = std::move(axes);
   producer.subscripts = std::move(subscripts);
-  tensors.set_layout(read->id, Layout::dense(read->type, bounds_of(producer.subscripts)));
+  tensors.set_geometry(read->id, Geometry::dense(extents_of(producer.subscripts)));
   Rewriter redirect({}, [&](const Expr& node) {
     if (node->op != Op::Read || node->id != read->id) return node;
     std::vector<Expr> place = node->operands;

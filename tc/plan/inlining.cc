@@ -23,6 +23,7 @@ constexpr double kCheapOperand = 8;
 void write_out_if_short(Definition& definition, const Tensors& tensors) {
   if (!definition.is_reduction() || tensors[definition.tensor].role == Role::Output) return;
   const double terms = points_of(definition.reduced);
+  if (!std::ranges::all_of(extents_of(definition.reduced), &Extent::is_fixed)) return;
   if (terms > kShortReduction || terms * nodes_in(definition.value) > kMostNodes / 4.0) return;
   for (const Expr& read : definition.reads()) {
     if (elements_of(tensors[read->id]) * 4 > points_of(definition.axes)) return;

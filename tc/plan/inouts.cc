@@ -76,7 +76,7 @@ void place_inouts(Plan& plan) {
           continue;
         }
         plan.tensors.replace(write.tensor,
-                             {.name = view.name, .layout = Layout::dense(view.layout.type, view.layout.shape)});
+                             make_temporary(view.name, view.layout.type, view.geometry().shape));
         const Definition copy{.tensor = plan.tensors.add(view),
                               .axes = write.axes,
                               .subscripts = write.subscripts,

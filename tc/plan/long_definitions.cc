@@ -62,7 +62,7 @@ class Cutter {
     std::erase_if(piece.axes, [&](const Expr& axis) { return !mentions(piece.value, axis); });
     if (points_of(piece.axes) > most_elements_) return {};
     piece.subscripts = piece.axes;
-    piece.tensor = add_temporary(tensors_, tensors_[whole_.tensor].name, value->type, bounds_of(piece.axes));
+    piece.tensor = add_temporary(tensors_, tensors_[whole_.tensor].name, value->type, extents_of(piece.axes));
     return pieces_.emplace_back(std::move(piece)).element();
   }
 

@@ -22,7 +22,7 @@ Expr contiguous_step(const Expr& read, const Definition& definition, const Tenso
 Definition packed(const Expr& read, const Definition& reader, Tensors& tensors) {
   std::vector<Expr> axes = joined(reader.reduced, reader.axes);
   std::erase_if(axes, [&](const Expr& axis) { return !contains(read->operands, axis); });
-  const int tensor = add_temporary(tensors, tensors[read->id].name, read->type, bounds_of(axes));
+  const int tensor = add_temporary(tensors, tensors[read->id].name, read->type, extents_of(axes));
   return {.tensor = tensor, .axes = axes, .subscripts = axes, .value = read, .pinned = true};
 }
 

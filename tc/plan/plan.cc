@@ -25,6 +25,7 @@ Plan make_plan(const Program& program, const Settings& settings, const Target& t
   if (target.is_gpu()) pack_operands(flow);
   std::vector<Group> groups = fuse(flow, settings, target, separations);
   Plan plan{program.name, std::move(flow.tensors), std::move(groups)};
+  std::tie(plan.parameters, plan.guard) = std::tie(program.parameters, program.guard);
   place_inouts(plan);
   return plan;
 }

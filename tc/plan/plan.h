@@ -8,6 +8,9 @@ struct Plan {
   std::string name;
   Tensors tensors;
   std::vector<Group> groups;
+  /// As in the program.
+  std::vector<Parameter> parameters;
+  std::vector<Expr> guard;
 };
 
 /// Why the planner left two groups apart, of which the later one reads the other or comes right after it.

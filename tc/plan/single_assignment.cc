@@ -43,9 +43,9 @@ class Converter {
   Expr new_axis(std::string name, const Extent& extent) { return make_axis(next_axis_++, std::move(name), extent); }
 
   /// The subscripts of any element of a tensor.
-  std::vector<Expr> new_element(std::span<const std::int64_t> shape) {
+  std::vector<Expr> new_element(const Tensor& tensor) {
     std::vector<Expr> element;
-    for (const std::int64_t size : shape) element.push_back(new_axis(fmt::format("x{}", element.size()), size));
+    for (const Extent& size : tensor.geometry().shape) element.push_back(new_axis(fmt::format("x{}", element.size()), size));
     return element;
   }
 
@@ -54,7 +54,7 @@ class Converter {
   }
 
   int new_version(int target, Type type) {
-    return add_temporary(flow_.tensors, program_.tensors[target].name, type, program_.tensors[target].layout.shape);
+    return add_temporary(flow_.tensors, program_.tensors[target].name, type, program_.tensors[target].geometry().shape);
   }
 
   Definition& define(int tensor, const std::vector<Expr>& element, const Expr& value) {
@@ -86,7 +86,7 @@ class Converter {
       return found;
     };
     if (std::ranges::count_if(program_.statements, touches) == 1) return;
-    const std::vector<Expr> element = new_element(view.layout.shape);
+    const std::vector<Expr> element = new_element(view);
     const int copy = new_version(tensor, view.layout.type);
     define(copy, element, read(current_[tensor], element)).pinned = true;
     current_[tensor] = copy;
@@ -100,8 +100,8 @@ class Converter {
       const int inout = statement->target;
       const Tensor& tensor = program_.tensors[inout];
       if (!tensor.inout || current_[inout] == inout || tensor.layout.elements() == 0) continue;
-      const std::vector<Expr> element = new_element(tensor.layout.shape);
-      define(flow_.tensors.add({.name = tensor.name, .role = Role::Output, .layout = tensor.layout, .alias_of = inout}),
+      const std::vector<Expr> element = new_element(tensor);
+      define(flow_.tensors.add({.name = tensor.name, .role = Role::Output, .layout = tensor.layout, .alias_of = inout, .parametric = tensor.parametric}),
              element, read(std::exchange(current_[inout], inout), element));
     }
   }
@@ -110,7 +110,7 @@ class Converter {
   Statement renamed(Statement statement) {
     ExprMap<Expr> axes;
     for (Expr& axis : statement.axes) {
-      const Expr fresh = simplified(new_axis(axis->name, extent_of(axis).fixed()), {});
+      const Expr fresh = simplified(new_axis(axis->name, extent_of(axis)), {});
       axes.emplace(axis, fresh);
       axis = fresh;
     }
@@ -131,8 +131,8 @@ class Converter {
     const int result = is_final ? source.target : new_version(source.target, target.layout.type);
     const bool is_empty = target.layout.elements() == 0;
     if (!has_points(source)) {
-      if (!is_empty) define(result, new_element(target.layout.shape), identity_for(source.reducer, target.layout.type));
-    } else if (Statement statement = renamed(source); is_plain(statement, target.layout.shape)) {
+      if (!is_empty) define(result, new_element(target), identity_for(source.reducer, target.layout.type));
+    } else if (Statement statement = renamed(source); is_plain(statement, target.geometry().shape)) {
       finish(statement, result, statement.subscripts, axes_where(statement, false), statement.value);
     } else if (is_empty || !try_gather(statement, result)) {
       scatter(reduced_first(std::move(statement)), result);
@@ -168,7 +168,7 @@ class Converter {
     if (ignored.empty()) return statement;
     statement.axes = axes_where(statement, true);
     const int partial = add_temporary(flow_.tensors, program_.tensors[statement.target].name, statement.value->type,
-                                      fixed_extents_of(statement.axes));
+                                      extents_of(statement.axes));
     define_reduction(partial, statement.axes, std::move(ignored), statement.reducer, statement.value);
     statement.value = read(partial, statement.axes);
     return statement;
@@ -176,7 +176,7 @@ class Converter {
 
   bool try_gather(const Statement& statement, int result) {
     if (statement.checked != 0 || !std::ranges::all_of(statement.subscripts, is_affine)) return false;
-    const std::vector<Expr> element = new_element(program_.tensors[statement.target].layout.shape);
+    const std::vector<Expr> element = new_element(program_.tensors[statement.target]);
     const poly::Gather gather = poly::invert_write(statement, element, next_axis_, isl_time_);
     next_axis_ += static_cast<int>(statement.axes.size());
     if (statement.reducer == ReduceOp::None && !gather.candidates.empty()) return false;
@@ -210,7 +210,7 @@ class Converter {
     const int total = layout.type == statement.value->type || is_empty
                           ? result
                           : new_version(statement.target, statement.value->type);
-    const std::vector<Expr> element = new_element(layout.shape);
+    const std::vector<Expr> element = new_element(program_.tensors[statement.target]);
     const int start = current_[statement.target];
     const bool starts_in_place = !statement.resets && flow_.tensors[start].alias_of == total;
     if (!is_empty && !starts_in_place) define(total, element, start_of(statement, element));

@@ -6,6 +6,7 @@
 #include "tc/plan/writes.h"
 #include "tc/poly/solver.h"
 #include "tc/program/linear.h"
+#include "tc/program/parameters.h"
 
 namespace tc {
 namespace {
@@ -14,11 +15,12 @@ namespace {
 /// so a point may read the element that it writes.
 bool is_slice(const Statement& statement) {
   return std::ranges::all_of(statement.subscripts, [&](const Expr& subscript) {
-    const Linear sum = Linear::of(subscript);
+    Linear sum = Linear::of(subscript);
     // A sum has no term for what has only one value.
     const auto axes = std::ranges::count_if(statement.axes, [&](const Expr& axis) {
       return mentions_any(subscript, {&axis, 1});
     });
+    std::erase_if(sum.terms, [](const Linear::Term& term) { return is_parametric(term.atom); });
     return axes == std::ssize(sum.terms) && (axes == 0 || (axes == 1 && sum.terms[0].atom->op == Op::Variable));
   });
 }
@@ -53,9 +55,8 @@ class Updater {
   }
 
   /// Appends the statement as the first write of a temporary, and returns what it writes.
-  Expr add_temporary(Statement statement, std::vector<std::int64_t> shape) {
-    program_.tensors.push_back({.name = program_.tensors[statement.target].name,
-                                .layout = Layout::dense(statement.value->type, std::move(shape))});
+  Expr add_temporary(Statement statement, std::vector<Extent> shape) {
+    program_.tensors.push_back(make_temporary(program_.tensors[statement.target].name, statement.value->type, std::move(shape)));
     statement.target = static_cast<int>(program_.tensors.size()) - 1;
     statement.resets = true;
     return element_of(program_.statements.emplace_back(std::move(statement)));
@@ -64,7 +65,7 @@ class Updater {
   /// Returns the read of a temporary that has `value` at each point of `axes`.
   Expr stored(const Statement& like, const std::vector<Expr>& axes, const Expr& value) {
     return add_temporary({.axes = axes, .target = like.target, .subscripts = axes, .value = value, .text = like.text},
-                         bounds_of(axes));
+                         extents_of(axes));
   }
 
   /// Returns false, and adds nothing, if writing the whole tensor would cost no more.
@@ -76,7 +77,7 @@ class Updater {
     const Layout layout = program_.tensors[statement.target].layout;
     const bool rounds = statement.value->type != layout.type;
     const bool is_regular = statement.checked == 0 && std::ranges::all_of(statement.subscripts, is_affine);
-    if (is_plain(statement, layout.shape) || (rounds && !is_regular && !is_slice(statement) &&
+    if (is_plain(statement, program_.tensors[statement.target].geometry().shape) || (rounds && !is_regular && !is_slice(statement) &&
                                               points_of(axes_where(statement, true)) > real(layout.elements()))) {
       return false;
     }
@@ -101,7 +102,7 @@ class Updater {
     Statement partial = statement;
     statement.axes = partial.subscripts = axes_where(statement, true);
     partial.checked = 0;
-    statement.value = add_temporary(std::move(partial), bounds_of(statement.axes));
+    statement.value = add_temporary(std::move(partial), extents_of(statement.axes));
   }
 
   /// The terms are combined in a temporary for the box that holds the subscripts, which makes the write a slice.
@@ -109,13 +110,12 @@ class Updater {
     Statement terms = statement;
     std::vector<Expr> box;
     for (int d = 0; d < std::ssize(terms.subscripts); ++d) {
-      const Interval values = terms.subscripts[d]->range;
-      const std::int64_t low = std::max<std::int64_t>(values.low, 0);
-      const std::int64_t end = std::min(values.high + 1, program_.tensors[terms.target].layout.shape[d]);
+      const Extent low = max(Extent(lowest(terms.subscripts[d])), 0);
+      const Extent end = min(Extent(highest(terms.subscripts[d])) + 1, program_.tensors[terms.target].size(d));
       terms.subscripts[d] = terms.subscripts[d] - low;
       statement.subscripts[d] = box.emplace_back(make_axis(d, "x" + std::to_string(d), end - low)) + low;
     }
-    statement.value = with_operands(add_temporary(std::move(terms), bounds_of(box)), box);
+    statement.value = with_operands(add_temporary(std::move(terms), extents_of(box)), box);
     statement.axes = box;
   }
 
@@ -123,7 +123,7 @@ class Updater {
   /// point that picks it stores the same result.
   void reduce_by_rows(Statement& statement) {
     const Expr element = element_of(statement);
-    const ScatterRows rows(statement.axes, element, program_.tensors[statement.target].layout);
+    const ScatterRows rows(statement.axes, element, program_.tensors[statement.target]);
     const Layout points = Layout::dense(rows.counting_type(), bounds_of(rows.picking));
     const Expr first = add_temporary({.axes = rows.picking,
                                       .target = statement.target,
@@ -137,7 +137,7 @@ class Updater {
     // The remainder changes no value, but shows that the subscript is in bounds.
     terms.subscripts = joined({cast(Type::Index, first) % points.elements()}, rows.along);
     terms.checked = 0;
-    std::vector<std::int64_t> shape = bounds_of(rows.along);
+    std::vector<Extent> shape = extents_of(rows.along);
     shape.insert(shape.begin(), points.elements());
     statement.value = add_temporary(std::move(terms), std::move(shape));
   }

@@ -11,12 +11,12 @@ std::vector<Expr> without_units(std::vector<Expr> axes) {
   return axes;
 }
 
-bool is_plain(const Statement& statement, std::span<const std::int64_t> shape) {
+bool is_plain(const Statement& statement, std::span<const Extent> shape) {
   for (std::size_t d = 0; d < shape.size(); ++d) {
     const Expr& subscript = statement.subscripts[d];
     const bool bare = subscript->op == Op::Variable || subscript->op == Op::Constant;
-    if (!bare || subscript->range != Interval{0, shape[d] - 1}) return false;
-    if (shape[d] > 1 && std::ranges::count(statement.subscripts, subscript) > 1) return false;
+    if (!bare || subscript->range.low != 0 || extent_of(subscript) != shape[d]) return false;
+    if (shape[d] != 1 && std::ranges::count(statement.subscripts, subscript) > 1) return false;
   }
   return true;
 }

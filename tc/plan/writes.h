@@ -11,7 +11,7 @@ bool has_points(const Statement& statement);
 std::vector<Expr> without_units(std::vector<Expr> axes);
 
 /// Whether the write covers the whole tensor, with an axis for each dimension. The subscripts are simplified.
-bool is_plain(const Statement& statement, std::span<const std::int64_t> shape);
+bool is_plain(const Statement& statement, std::span<const Extent> shape);
 
 /// The axes that the subscripts mention, or those that they do not.
 std::vector<Expr> axes_where(const Statement& statement, bool mentioned);

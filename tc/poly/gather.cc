@@ -14,10 +14,10 @@ namespace {
 struct Progression {
   Expr start;
   std::int64_t step = 1;
-  std::int64_t count = 1;
+  Extent count = 1;
 };
 
-Progression whole(const Expr& axis) { return {make_index(0), 1, extent_of(axis).fixed()}; }
+Progression whole(const Expr& axis) { return {make_index(0), 1, extent_of(axis)}; }
 
 /// A function of the domain from which the relation's values stay within a fixed distance, if isl finds one.
 /// For { [x] -> [r] : 0 <= r < 3 and (x - r) mod 2 = 0 } it is x mod 2.
@@ -43,7 +43,7 @@ Progression find_progression(const isl::map& relation, std::span<const Expr> arg
   const std::int64_t low = to_integer(distances.dim_min_val(0));
   const std::int64_t step = to_integer(distances.stride(0));
   const std::int64_t count = to_integer(distances.dim_max_val(0).sub(low)) / step + 1;
-  if (count >= extent_of(axis).fixed()) return whole(axis);
+  if (count >= extent_of(axis).likely()) return whole(axis);
   return {to_expr(*anchor, arguments) + low, step, count};
 }
 
@@ -73,7 +73,7 @@ class Inverter {
       part.subscripts.push_back(statement_.subscripts[d]);
       part.element.push_back(element_[d]);
     }
-    part.axes = variables_of(part.subscripts, part.axes);
+    part.axes = axes_of(part.subscripts, part.axes);
     // The last axis is the likeliest to follow from the others, so it should be the longest.
     std::ranges::stable_sort(part.axes, {}, [](const Expr& axis) { return extent_of(axis).likely(); });
     return part;
@@ -97,9 +97,11 @@ class Inverter {
     const std::optional<Progression> found = budget_.ask([&] {
       std::vector<Expr> known = part.subscripts;
       known.insert(known.end(), part.axes.begin(), part.axes.begin() + static_cast<std::ptrdiff_t>(position));
-      Translator translator(part.axes);
+      std::vector<Expr> all_arguments = arguments;
+      for (const Expr& parameter : parameters_of(part.subscripts)) all_arguments.push_back(known.emplace_back(parameter));
+      Translator translator(variables_of(part.subscripts, part.axes));
       const isl::map relation = translator.image(known).reverse().apply_range(translator.image({&axis, 1}));
-      return find_progression(relation.coalesce(), arguments, axis);
+      return find_progression(relation.coalesce(), all_arguments, axis);
     });
     return found && found->start->range.bounded() ? *found : whole(axis);
   }

@@ -6,6 +6,8 @@
 #include <algorithm>
 
 #include "tc/base/error.h"
+#include "tc/program/parameters.h"
+#include "tc/poly/solver.h"
 
 namespace tc::poly {
 namespace {
@@ -56,7 +58,30 @@ Expr basic_set_to_expr(const isl::basic_set& set, std::span<const Expr> argument
   return all ? all : make_bool(true);
 }
 
-Expr set_to_expr(const isl::set& set, std::span<const Expr> arguments) {
+/// Whether the node multiplies or divides by something that varies.
+bool is_nonlinear(const Expr& node) {
+  const auto varies = [&](int operand) { return node[operand]->newest >= 0 || node[operand]->has_parameters; };
+  return (node->op == Op::Multiply && varies(0) && varies(1)) || ((node->op == Op::Divide || node->op == Op::Modulo) && varies(1));
+}
+
+bool is_own_dimension(const Expr& node) { return node->op == Op::Parameter || (is_parametric(node) && is_nonlinear(node)); }
+
+void collect_parameters(const Expr& node, ExprSet& seen, std::vector<Expr>& found) {
+  if (!node->has_parameters || !seen.insert(node).second) return;
+  if (is_own_dimension(node)) return found.push_back(node);
+  if (node->extent) collect_parameters(node->extent, seen, found);
+  for (const Expr& operand : node->operands) collect_parameters(operand, seen, found);
+}
+
+}  // namespace
+
+bool is_affine(const Expr& expr) {
+  bool affine = tc::is_affine(expr);
+  if (affine && expr->has_parameters) for_each_node(expr, [&](const Expr& node) { affine = affine && (node->newest < 0 || !is_nonlinear(node)); });
+  return affine;
+}
+
+Expr to_expr(const isl::set& set, std::span<const Expr> arguments) {
   Expr any;
   result_of(isl_set_compute_divs, set).foreach_basic_set([&](const isl::basic_set& part) {
     const Expr inside = basic_set_to_expr(part, arguments);
@@ -64,8 +89,6 @@ Expr set_to_expr(const isl::set& set, std::span<const Expr> arguments) {
   });
   return any ? any : make_bool(false);
 }
-
-}  // namespace
 
 isl::ctx context() {
   thread_local const std::unique_ptr<isl_ctx, decltype(&isl_ctx_free)> owner(
@@ -99,6 +122,11 @@ Translator::Translator(std::vector<Expr> variables)
     const Interval& range = variables_[i]->range;
     if (range.bounded()) box_ = bounded(box_, i, isl::val(context(), range.low), isl::val(context(), range.high));
   }
+  const auto is_known = [&](const Expr& parameter) { return std::ranges::count(variables_, parameter) > 0; };
+  for (const Expr& axis : variables_) {
+    if (axis->op == Op::Variable && axis->has_parameters && std::ranges::all_of(parameters_of({&axis, 1}), is_known))
+      box_ = box_.intersect(value(axis).lt_set(value(axis->extent)));
+  }
 }
 
 isl::pw_aff Translator::constant(std::int64_t value) const {
@@ -113,7 +141,7 @@ isl::pw_aff Translator::value(const Expr& expr) {
 isl::pw_aff Translator::translate_value(const Expr& expr) {
   if (expr->op == Op::Constant) return constant(expr->value.integer);
   if (expr->type == Type::Bool) return choose(expr, constant(1), constant(0));
-  switch (expr->op) {
+  switch (is_own_dimension(expr) ? Op::Variable : expr->op) {
     case Op::Variable: {
       const auto position = std::ranges::find(variables_, expr) - variables_.begin();
       ensure(position < std::ssize(variables_), "a variable has no dimension");
@@ -180,7 +208,7 @@ isl::set Translator::translate_condition(const Expr& condition, bool truth) {
 isl::map Translator::image(std::span<const Expr> values) {
   isl::map map = result_of(isl_map_from_domain, box_);
   for (const Expr& expr : values) {
-    map = is_affine(expr) ? result_of(isl_map_flat_range_product, map, value(expr).as_map())
+    map = poly::is_affine(expr) ? result_of(isl_map_flat_range_product, map, value(expr).as_map())
                           : result_of(isl_map_add_dims, map, isl_dim_out, 1);
   }
   return map;
@@ -191,16 +219,31 @@ Expr to_expr(const isl::pw_aff& function, std::span<const Expr> arguments) {
   Expr chosen;
   function.foreach_piece([&](const isl::set& piece, const isl::multi_aff& affs) {
     const Expr value = aff_to_expr(affs.at(0), arguments);
-    chosen = chosen ? make_operation(Op::Select, {set_to_expr(piece.gist(domain), arguments), value, chosen}) : value;
+    chosen = chosen ? make_operation(Op::Select, {to_expr(piece.gist(domain), arguments), value, chosen}) : value;
   });
   return chosen ? chosen : make_index(0);
 }
 
-std::vector<Expr> variables_of(std::span<const Expr> exprs, std::vector<Expr> first) {
+std::vector<Expr> axes_of(std::span<const Expr> exprs, std::vector<Expr> first) {
   for_each_node(exprs, [&](const Expr& node) {
     if (node->op == Op::Variable && std::ranges::find(first, node) == first.end()) first.push_back(node);
   });
   return first;
+}
+
+std::vector<Expr> parameters_of(std::span<const Expr> exprs) {
+  ExprSet seen;
+  std::vector<Expr> found;
+  for (const Expr& expr : exprs) collect_parameters(expr, seen, found);
+  return found;
+}
+
+std::vector<Expr> variables_of(std::span<const Expr> exprs, std::vector<Expr> first) {
+  std::vector<Expr> sources = first;
+  sources.insert(sources.end(), exprs.begin(), exprs.end());
+  std::vector<Expr> all = axes_of(exprs, std::move(first));
+  std::ranges::copy(parameters_of(sources), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace tc::poly

@@ -46,7 +46,7 @@ class Translator {
  public:
   explicit Translator(std::vector<Expr> variables);
 
-  /// The variables' ranges. The functions below are right inside it, and may say anything outside.
+  /// The variables' ranges, and those extents whose parameters are among them. The functions below are right inside it, and may say anything outside.
   const isl::set& box() const { return box_; }
 
   /// A bool counts as 0 or 1.
@@ -75,7 +75,16 @@ class Translator {
 /// An expression that equals `function`, rounded down, on its domain. `arguments` stand for the domain's dimensions.
 Expr to_expr(const isl::pw_aff& function, std::span<const Expr> arguments);
 
+/// The condition under which `arguments` are a point of the set.
+Expr to_expr(const isl::set& set, std::span<const Expr> arguments);
+
 /// The distinct variables of the expressions, after those of `first`.
+std::vector<Expr> axes_of(std::span<const Expr> exprs, std::vector<Expr> first = {});
+
+/// The parameters of the expressions and of their axes' extents. A product or quotient of parameters counts as one more.
+std::vector<Expr> parameters_of(std::span<const Expr> exprs);
+
+/// What isl needs a dimension for: `axes_of`, and then their and the expressions' parameters.
 std::vector<Expr> variables_of(std::span<const Expr> exprs, std::vector<Expr> first = {});
 
 }  // namespace tc::poly

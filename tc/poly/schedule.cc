@@ -27,7 +27,7 @@ bool is_empty(const Nest& nest) {
 /// { [element] -> [shared] } over the points that access the element.
 isl::map shared_at_element(const Expr& access, const std::vector<Expr>& shared) {
   std::vector<Expr> affine;
-  std::ranges::copy_if(access->operands, std::back_inserter(affine), is_affine);
+  std::ranges::copy_if(access->operands, std::back_inserter(affine), poly::is_affine);
   Translator translator(variables_of(affine, shared));
   return translator.image(access->operands).reverse().apply_range(translator.image(shared));
 }
@@ -53,7 +53,7 @@ bool stays_within(const Expr& write, const Expr& read, std::span<const Expr> sha
 bool carries_dependence(const Nest& nest, const Expr& axis, Solver& solver) {
   return std::ranges::any_of(nest.writes, [&](const Expr& write) {
     std::vector<Expr> affine;
-    std::ranges::copy_if(write->operands, std::back_inserter(affine), is_affine);
+    std::ranges::copy_if(write->operands, std::back_inserter(affine), poly::is_affine);
     if (!contains(variables_of(affine), axis)) return true;
     try {
       return !is_empty(nest) && !solver.determines(affine, {&axis, 1});
@@ -136,7 +136,7 @@ struct NamedNest {
   std::vector<Expr> axes;
 
   NamedNest(const Nest& nest, std::span<const Expr> shared, const std::string& name)
-      : axes(variables_of(nest.axes, {shared.begin(), shared.end()})) {
+      : axes(axes_of(nest.axes, {shared.begin(), shared.end()})) {
     points = result_of(isl_set_set_tuple_name, Translator(axes).box(), name.c_str());
     for (unsigned a = 0; a < axes.size(); ++a) {
       points = result_of(isl_set_set_dim_name, points, isl_dim_set, a, axes[a]->name.c_str());

@@ -6,6 +6,7 @@
 #include "tc/poly/enumerate.h"
 #include "tc/poly/isl.h"
 #include "tc/program/extent.h"
+#include "tc/program/simplify.h"
 
 namespace tc::poly {
 namespace {
@@ -128,13 +129,13 @@ bool is_line_in(const Expr& subscript, const Expr& axis) {
 
 std::vector<std::size_t> linked_subscripts(std::span<const Expr> subscripts, std::vector<Expr> axes) {
   std::vector<std::vector<Expr>> variables;
-  for (const Expr& subscript : subscripts) variables.push_back(variables_of({&subscript, 1}));
+  for (const Expr& subscript : subscripts) variables.push_back(axes_of({&subscript, 1}));
   std::vector<std::size_t> linked;
   for (std::size_t a = 0; a < axes.size(); ++a) {
     for (std::size_t d = 0; d < subscripts.size(); ++d) {
       if (std::ranges::count(variables[d], axes[a]) == 0) continue;
       linked.push_back(d);
-      axes = variables_of(std::exchange(variables[d], {}), std::move(axes));
+      axes = axes_of(std::exchange(variables[d], {}), std::move(axes));
     }
   }
   return linked;
@@ -203,6 +204,31 @@ std::optional<Witness> Solver::find_point(const Expr& condition) {
   return witness;
 }
 
+Expr Solver::exists(const Expr& condition, std::span<const Expr> kept) {
+  // The simplifier knows the extents, and settles most.
+  if (Expr plain = Rewriter({})(condition); plain->op == Op::Constant) return plain;
+  std::vector<Expr> variables = variables_of({&condition, 1}, {kept.begin(), kept.end()});
+  const std::size_t eliminated = std::ranges::count(variables, Op::Variable, [](const Expr& one) { return one->op; }) - kept.size();
+  const auto question = [&] {
+    Translator translator(variables);
+    const auto projected = [&](const isl::set& set) { return result_of(isl_set_project_out, set, isl_dim_set, kept.size(), eliminated); };
+    const isl::set points = projected(translator.points_where(condition).intersect(translator.box()));
+    std::vector<Expr> rest = variables;
+    rest.erase(rest.begin() + std::ssize(kept), rest.begin() + std::ssize(kept) + static_cast<std::ptrdiff_t>(eliminated));
+    return to_expr(points.gist(projected(translator.box())).coalesce(), rest);
+  };
+  return Rewriter({})(*ask_isl(question));
+}
+
+Interval Solver::values_where(const Expr& parameter, const Expr& condition) {
+  const std::vector<Expr> variables = parameters_of(std::array{parameter, condition});
+  return *ask_isl([&] {
+    Translator translator(variables);
+    const isl::set points = translator.points_where(condition).intersect(translator.box());
+    return Interval{to_integer(points.dim_min_val(0)), to_integer(points.dim_max_val(0))};
+  });
+}
+
 bool Solver::determines(std::span<const Expr> subscripts, std::span<const Expr> axes) {
   std::vector<Expr> open;
   for (const Expr& axis : axes) {
@@ -212,6 +238,7 @@ bool Solver::determines(std::span<const Expr> subscripts, std::span<const Expr> 
   if (open.empty()) return true;
   std::vector<Expr> given;
   for (const std::size_t d : linked_subscripts(subscripts, open)) given.push_back(subscripts[d]);
+  std::ranges::copy(parameters_of(given), std::back_inserter(given));
   const auto question = [&] {
     Translator translator(variables_of(given, open));
     return translator.image(given).reverse().apply_range(translator.image(open)).is_single_valued();

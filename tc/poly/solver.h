@@ -43,7 +43,13 @@ class Solver {
   /// A point at which `condition` holds.
   std::optional<Witness> find_point(const Expr& condition);
 
-  /// Whether points that have the same `subscripts` agree on each of `axes`.
+  /// The condition, in the parameters and in `kept`, under which `condition` holds at some values of its other variables.
+  Expr exists(const Expr& condition, std::span<const Expr> kept = {});
+
+  /// The values of a parameter at which a condition without variables may hold, which it does somewhere.
+  Interval values_where(const Expr& parameter, const Expr& condition);
+
+  /// Whether points that have the same `subscripts` agree on each of `axes`, at all values of the parameters.
   bool determines(std::span<const Expr> subscripts, std::span<const Expr> axes);
 
  private:
@@ -58,6 +64,9 @@ class Solver {
   /// Programs repeat their guards.
   ExprSet impossible_;
 };
+
+/// Whether isl can take the expression: it is affine, and multiplies and divides no variable by a parameter.
+bool is_affine(const Expr& expr);
 
 /// The positions of the subscripts that depend on one of `axes`, or share an axis with such a subscript, and so on.
 std::vector<std::size_t> linked_subscripts(std::span<const Expr> subscripts, std::vector<Expr> axes);

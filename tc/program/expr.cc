@@ -15,6 +15,9 @@ Interval range_of(Type type) {
 }
 
 Interval quotient_range(const Interval& a, const Interval& b) {
+  if (a.bounded() && b.bounded() && b.low > 0) {
+    return {std::min(floor_div(a.low, b.low), floor_div(a.low, b.high)), std::max(floor_div(a.high, b.low), floor_div(a.high, b.high))};
+  }
   if (!a.bounded() || b.low != b.high) return {};
   if (b.low == 0) return {0, 0};
   const auto [low, high] = std::minmax({floor_div(a.low, b.low), floor_div(a.high, b.low)});
@@ -62,7 +65,7 @@ Interval range_of(const ExprNode& node) {
     const Interval point{node.value.integer, node.value.integer};
     return point.bounded() ? point : whole;
   }
-  const Interval exact = node.op == Op::Variable ? node.range : exact_range(node);
+  const Interval exact = node.op == Op::Variable || node.op == Op::Parameter ? node.range : exact_range(node);
   return whole.contains(exact) ? exact : whole;
 }
 
@@ -78,12 +81,14 @@ Expr finish(ExprNode node) {
   if (node.extent) words.insert(words.end(), {node.extent->digest.low, node.extent->digest.high});
   node.has_reads = node.op == Op::Read;
   node.has_random = node.op == Op::Call && node.builtin == Builtin::Random;
+  node.has_parameters = node.op == Op::Parameter || (node.extent && node.extent->has_parameters);
   node.newest = node.op == Op::Variable ? node.id : -1;
   for (const Expr& operand : node.operands) {
     words.push_back(operand->digest.low);
     words.push_back(operand->digest.high);
     node.has_reads = node.has_reads || operand->has_reads;
     node.has_random = node.has_random || operand->has_random;
+    node.has_parameters = node.has_parameters || operand->has_parameters;
     node.newest = std::max(node.newest, operand->newest);
   }
   node.digest = digest_of({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])});
@@ -128,6 +133,15 @@ Expr make_variable(int id, std::string name, Interval range, Expr extent, std::i
   ExprNode node = *make_variable(id, std::move(name), Type::Index, range);
   node.extent = std::move(extent);
   node.value.integer = likely;
+  return finish(std::move(node));
+}
+
+Expr make_parameter(int id, std::string name, Interval range, std::int64_t likely) {
+  ExprNode node = node_of(Op::Parameter, Type::Index);
+  node.id = id;
+  node.name = std::move(name);
+  node.range = range;
+  node.value = {Type::Index, likely};
   return finish(std::move(node));
 }
 

@@ -42,10 +42,11 @@ struct ExprNode {
   Builtin builtin = Builtin::Acos;  ///< Of a `Call`.
   bool has_reads = false;           ///< Here or below.
   bool has_random = false;          ///< Likewise.
-  int id = 0;                       ///< Of a `Variable`, or the tensor of a `Read`.
+  bool has_parameters = false;      ///< Here, below, or in the extent of an axis below.
+  int id = 0;                       ///< Of a `Variable` or a `Parameter`, or the tensor of a `Read`.
   int newest = -1;                  ///< The highest id of a variable here or below.
   std::uint32_t checked = 0;        ///< Of a `Read`: bit d is set if subscript d needs a check at run time.
-  Scalar value;                     ///< Of a `Constant`, or the likely value of `extent`.
+  Scalar value;                     ///< Of a `Constant`, or the likely value of a `Parameter` or of `extent`.
   Expr extent;                      ///< Of an axis, unless the end of its range says it all.
   std::string name;                 ///< Of a `Variable`: for people only, and not unique.
   std::vector<Expr> operands;
@@ -74,6 +75,7 @@ Expr make_bool(bool value);
 Expr make_variable(int id, std::string name, Type type, Interval range = {});
 /// The variable behind `make_axis`, where its extent depends on sizes.
 Expr make_variable(int id, std::string name, Interval range, Expr extent, std::int64_t likely);
+Expr make_parameter(int id, std::string name, Interval range, std::int64_t likely);
 Expr make_read(int tensor, Type type, std::vector<Expr> subscripts, std::uint32_t checked = 0);
 Expr make_cast(Type type, Expr operand);
 Expr make_bitcast(Type type, Expr operand);
@@ -93,6 +95,7 @@ void for_each_node(std::span<const Expr> roots, const std::function<void(const E
 void for_each_node(const Expr& root, const std::function<void(const Expr&)>& action);
 
 /// Whether an `Index` or bool expression is affine in the language's sense, in variables of type `Index`.
+/// Parameters count as constants.
 bool is_affine(const Expr& expr);
 
 /// The expression in the language's notation. `name_of` names its variables and the tensors of its reads.

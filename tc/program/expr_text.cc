@@ -29,6 +29,7 @@ struct Writer {
   void write_primary(const Expr& expr) {
     switch (expr->op) {
       case Op::Constant: text += to_string(expr->value); break;
+      case Op::Parameter: text += expr->name; break;
       case Op::Variable: text += namer ? namer(expr) : expr->name; break;
       case Op::Read: write_list(namer ? namer(expr) : fmt::format("tensor{}", expr->id), expr); break;
       case Op::Cast: write_list(name_of(expr->type), expr); break;

@@ -5,6 +5,7 @@
 #include "tc/base/arithmetic.h"
 #include "tc/base/error.h"
 #include "tc/program/simplify.h"
+#include "tc/program/parameters.h"
 
 namespace tc {
 namespace {
@@ -47,7 +48,9 @@ Expr readable(const Expr& expr) {
 
 std::string to_string(const Extent& extent) { return to_string(readable(extent.expr())); }
 
-Extent::Extent(const Expr& expr, std::int64_t likely) : expr_(expr->newest < 0 ? Expr() : expr), likely_(likely) {}
+Extent::Extent(const Expr& expr, std::int64_t likely) : expr_(expr->range.low == expr->range.high ? Expr() : expr), likely_(likely) {}
+
+Extent::Extent(const Expr& expr) : Extent(expr, value_of(expr)) {}
 
 std::int64_t Extent::divisor() const {
   if (is_fixed()) return likely_;
@@ -58,7 +61,7 @@ std::int64_t Extent::divisor() const {
 }
 
 std::int64_t Extent::fixed() const {
-  ensure(is_fixed(), "an extent that must be fixed depends on a size");
+  if (!is_fixed()) throw MustBeFixed(expr_, "a kernel is unrolled by it");
   return likely_;
 }
 
@@ -80,7 +83,14 @@ std::vector<Extent> extents_of(std::span<const Expr> axes) {
 }
 
 std::vector<std::int64_t> bounds_of(std::span<const Expr> axes) { return each(&Extent::bound, axes); }
-std::vector<std::int64_t> fixed_extents_of(std::span<const Expr> axes) { return each(&Extent::fixed, axes); }
+
+std::vector<std::int64_t> likely_values_of(std::span<const Extent> extents) {
+  std::vector<std::int64_t> values;
+  for (const Extent& extent : extents) values.push_back(extent.likely());
+  return values;
+}
+
+Extent product_of(std::span<const Extent> extents) { return std::accumulate(extents.begin(), extents.end(), Extent(1), std::multiplies()); }
 
 double points_of(std::span<const Expr> axes) { return product(&Extent::likely, axes); }
 double most_points_of(std::span<const Expr> axes) { return product(&Extent::bound, axes); }

@@ -7,6 +7,8 @@
 #include "tc/base/layout.h"
 #include "tc/program/expr.h"
 #include "tc/program/extent.h"
+#include <optional>
+#include "tc/program/geometry.h"
 
 namespace tc {
 
@@ -15,6 +17,7 @@ enum class Role : std::uint8_t { Input, Output, Temporary };
 struct Tensor {
   std::string name;  ///< The user's; not unique once calls are inlined.
   Role role = Role::Temporary;
+  /// At the parameters' likely values. Whatever has to be right at all values asks `geometry`.
   Layout layout;
   /// The subscripts by which the source names element 0. Only for people: accesses are already shifted.
   std::vector<std::int64_t> origin;
@@ -31,9 +34,21 @@ struct Tensor {
   /// last values.
   int alias_of = -1;
 
+  /// Nothing if `layout` says it all.
+  std::optional<Geometry> parametric;
+
+  Geometry geometry() const { return parametric ? *parametric : Geometry::of(layout); }
+  Extent size(std::size_t d) const { return parametric ? parametric->shape[d] : layout.shape[d]; }
+  Extent stride(std::size_t d) const { return parametric ? parametric->strides[d] : layout.strides[d]; }
+  /// Sets the shape and strides of `layout` too.
+  void set_geometry(Geometry geometry);
+
   /// Whether the caller sees what is written to it.
   bool is_result() const { return role == Role::Output || inout; }
 };
+
+/// A row-major tensor.
+Tensor make_temporary(std::string name, Type type, std::vector<Extent> shape);
 
 /// `target(subscripts) reducer value`, at every point of the box of `axes`. All reads come before all writes.
 struct Statement {
@@ -60,7 +75,7 @@ struct Statement {
 
 /// A def at concrete shapes, with calls inlined and `where` names pasted in.
 ///
-/// Sizes and integer scalars have become constants. Affine subscripts and conditions are of type `Index`; any other
+/// Sizes and integer scalars have become constants or parameters. Affine subscripts and conditions are of type `Index`; any other
 /// subscript is a cast to `Index`. An access whose bit in `checked` is clear is proven in bounds wherever its guards
 /// hold. The first statement that writes a tensor resets it, unless the tensor is an accumulator or an inout.
 struct Program {
@@ -69,6 +84,10 @@ struct Program {
   /// and then the temporaries.
   std::vector<Tensor> tensors;
   std::vector<Statement> statements;
+  /// A `Parameter` expression has its position here as its id, and stands for the value over the divisor.
+  std::vector<Parameter> parameters;
+  /// What the proofs assume of the parameters, beyond their intervals and divisors.
+  std::vector<Expr> guard;
 };
 
 /// Each tensor's and each index's range, as the source counts them.

@@ -2,6 +2,8 @@
 
 #include "tc/base/arithmetic.h"
 #include "tc/program/simplify_index.h"
+#include "tc/program/parameters.h"
+#include "tc/program/polynomial.h"
 
 namespace tc {
 namespace {
@@ -20,12 +22,25 @@ Linear difference(const Expr& a, const Expr& b) {
   return index_rules::recombine(std::move(sum));
 }
 
+Expr is_negative(Linear sum) {
+  if (std::ranges::any_of(sum.terms, [](const Linear::Term& term) { return term.atom->has_parameters; })) {
+    if (stays_negative(sum.to_expr())) return make_bool(true);
+    if (stays_negative(make_index(-1) - sum.to_expr())) return make_bool(false);
+    if (Expr simpler = index_rules::is_negative_without_division(sum)) return simpler;
+  }
+  return index_rules::is_negative(std::move(sum));
+}
+
 Expr compare_indices(Op op, const Expr& a, const Expr& b) {
   Linear gap = difference(a, b);
-  const Interval range = gap.range();
+  Interval range = gap.range();
+  if ((op == Op::Min || op == Op::Max) && (a->has_parameters || b->has_parameters)) {
+    if (stays_negative(gap.to_expr() - 1)) range.high = 0;
+    if (stays_negative(make_index(-1) - gap.to_expr())) range.low = 0;
+  }
   switch (op) {
-    case Op::Less: return index_rules::is_negative(std::move(gap));
-    case Op::LessEqual: --gap.constant; return index_rules::is_negative(std::move(gap));
+    case Op::Less: return is_negative(std::move(gap));
+    case Op::LessEqual: --gap.constant; return is_negative(std::move(gap));
     case Op::Min: return range.high <= 0 ? a : range.low >= 0 ? b : Expr();
     case Op::Max: return range.high <= 0 ? b : range.low >= 0 ? a : Expr();
     default:
@@ -40,6 +55,7 @@ Expr simplify_index(Op op, const std::vector<Expr>& operands) {
   const Expr& a = operands[0];
   const Expr& b = operands[1];
   const std::int64_t divisor = integer_value(b).value_or(0);
+  if ((op == Op::Divide || op == Op::Modulo) && is_parametric(b)) return index_rules::division(op, a, b);
   Linear sum;
   switch (op) {
     case Op::Add:
@@ -48,7 +64,8 @@ Expr simplify_index(Op op, const std::vector<Expr>& operands) {
       sum.add(b, op == Op::Add ? 1 : -1);
       return simplified(std::move(sum));
     case Op::Multiply:
-      if (!is_constant(a) && !is_constant(b)) return {};
+      if (!is_constant(a) && !is_constant(b))
+        return is_parametric(b) ? index_rules::product(a, b) : is_parametric(a) ? index_rules::product(b, a) : Expr();
       sum.add(is_constant(a) ? b : a, is_constant(a) ? a->value.integer : b->value.integer);
       return sum.to_expr();
     case Op::Divide: return divisor > 0 ? simplified(index_rules::quotient(Linear::of(a), divisor)) : Expr();
@@ -114,6 +131,7 @@ Expr simplified(Op op, std::vector<Expr> operands) {
 Expr simplified(const Expr& expr, std::vector<Expr> operands) {
   switch (expr->op) {
     case Op::Constant: return expr;
+    case Op::Parameter:
     case Op::Variable:
       return expr->type == Type::Index && expr->range.low == expr->range.high ? make_index(expr->range.low) : expr;
     case Op::Read:
@@ -198,8 +216,10 @@ std::vector<Expr> coordinates_of(const Expr& index, std::span<const Extent> exte
   std::vector<Expr> coordinates(extents.size());
   Expr rest = index;
   for (std::size_t d = extents.size(); d-- > 1;) {
-    coordinates[d] = rest % extents[d];
-    rest = rest / extents[d];
+    // The guard keeps an extent positive, but its range need not show that.
+    const Extent extent = extents[d].is_fixed() ? extents[d] : max(extents[d], 1);
+    coordinates[d] = rest % extent;
+    rest = rest / extent;
   }
   if (!extents.empty()) coordinates[0] = rest;
   return coordinates;

@@ -1,6 +1,7 @@
 #include "tc/program/simplify_index.h"
 
 #include <numeric>
+#include "tc/program/polynomial.h"
 
 namespace tc::index_rules {
 namespace {
@@ -78,6 +79,8 @@ Linear remainder(const Linear& sum, std::int64_t divisor) {
 
 Linear recombine(Linear sum) {
   if (sum.terms.size() < 2) return sum;
+  const auto has_parameters = [](const Linear::Term& term) { return term.atom->has_parameters; };
+  if (std::ranges::any_of(sum.terms, has_parameters) && recombine_parametric(sum)) return recombine(std::move(sum));
   for (const auto& [atom, coefficient] : sum.terms) {
     const std::int64_t divisor = atom->op == Op::Modulo ? integer_value(atom[1]).value_or(0) : 0;
     std::int64_t wanted = 0;

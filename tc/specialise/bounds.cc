@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include "tc/program/parameters.h"
 
 namespace tc::specialise {
 namespace {
@@ -74,15 +75,24 @@ std::string BoundsChecker::describe(const Witness& witness) const {
   return values.empty() ? "" : fmt::format(" at {}", fmt::join(values, ", "));
 }
 
-bool BoundsChecker::needs_check(const lang::Name& tensor, std::size_t dimension, Range valid, const Node& node,
+bool BoundsChecker::needs_check(const lang::Name& tensor, std::size_t dimension, const Bounds& bounds, const Node& node,
                                 const Expr& position, const Reach& reach) {
-  if (!has_points(statement_) || Interval{0, valid.size() - 1}.contains(position->range)) return false;
+  const Range valid = bounds.here();
+  const Extent size = bounds.size().actual();
+  if (!has_points(statement_) || Interval{0, size.least() - 1}.contains(position->range)) return false;
   if (node.dependence == Dependence::Data) return true;
-  const Expr before = make_operation(Op::Less, {position, make_index(0)});
-  const Expr after = make_operation(Op::LessEqual, {make_index(valid.size()), position});
+  const auto [before, after] = Bounds{0, size}.faults_of(position);
+  const Expr outside = join(Op::Or, before, after), may_fail = join(Op::And, reach.possible, outside);
+  if (may_fail->has_parameters) {
+    Guard& guard = exact_.frame().guard;
+    if (!guard.decide(guard.exists(may_fail))) return false;
+    guard.assume_never(join(Op::And, reach.sure, outside));
+    return true;
+  }
   try {
-    if (!solver_.find_point(join(Op::And, reach.possible, join(Op::Or, before, after)))) return false;
+    if (!solver_.find_point(may_fail)) return false;
     for (const Expr& fault : {after, before}) {
+      if (reach.sure->has_parameters) throw MustBeFixed(reach.sure, "it decides whether an access is out of bounds");
       const std::optional<Witness> witness = solver_.find_point(join(Op::And, reach.sure, fault));
       if (!witness) continue;
       exact_.frame().source.fail(

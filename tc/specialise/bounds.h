@@ -28,7 +28,7 @@ class BoundsChecker {
 
   /// Whether `position`, the subscript `node` counted from the start of `valid`, needs a check at run time.
   /// Throws `SourceError` if it is certain to leave the range.
-  bool needs_check(const lang::Name& tensor, std::size_t dimension, Range valid, const lang::Node& node,
+  bool needs_check(const lang::Name& tensor, std::size_t dimension, const Bounds& bounds, const lang::Node& node,
                    const Expr& position, const Reach& reach);
 
  private:

@@ -1,6 +1,7 @@
 #include "tc/specialise/exact.h"
 
 #include <algorithm>
+#include "tc/program/parameters.h"
 
 namespace tc::specialise {
 
@@ -8,8 +9,8 @@ using lang::Node;
 using lang::NodeId;
 using lang::Wide;
 
-ExactBuilder::ExactBuilder(const Frame& frame, const lang::Nodes& nodes, std::vector<Expr> indices)
-    : frame_(frame), nodes_(nodes), indices_(std::move(indices)) {
+ExactBuilder::ExactBuilder(const Frame& frame, const lang::Nodes& nodes, std::vector<Expr> indices, Parameters parameters)
+    : frame_(frame), nodes_(nodes), indices_(std::move(indices)), parameters_(parameters) {
   for (std::size_t i = 0; i < indices_.size(); ++i) {
     if (indices_[i] && !indices_[i]->range.bounded()) unbounded_ |= 1U << i;
   }
@@ -19,6 +20,18 @@ void ExactBuilder::fail_too_large(const Node& node) const {
   frame_.source.fail(node.term->token.span, node.dependence == lang::Dependence::Constant
                                                 ? "this constant is too large for int64"
                                                 : "this subscript or condition can grow too large for int64");
+}
+
+Expr ExactBuilder::parametric_leaf(const Node& node) const {
+  if (node.kind == Node::Kind::Scalar) return frame_.tensors[node.id].parametric;
+  const Extent size = node.kind == Node::Kind::Size ? frame_.sizes[node.id] : node.kind == Node::Kind::Dimension ? frame_.size_of(node) : 0;
+  return size.actual().is_fixed() ? Expr() : size.expr();
+}
+
+bool ExactBuilder::is_parametric(NodeId id) {
+  if (const auto known = parametric_.find(id); known != parametric_.end()) return known->second;
+  const bool found = parametric_leaf(nodes_[id]) || std::ranges::any_of(nodes_[id].operands, [&](NodeId operand) { return is_parametric(operand); });
+  return parametric_[id] = found;
 }
 
 Wide ExactBuilder::constant(NodeId id) {
@@ -50,9 +63,10 @@ std::int64_t ExactBuilder::small_constant(NodeId id) {
 Expr ExactBuilder::build(NodeId id) {
   const Node& node = nodes_[id];
   if (node.kind == Node::Kind::Index) return indices_[node.id];
-  if (node.dependence == lang::Dependence::Constant) {
+  if (node.dependence == lang::Dependence::Constant && (parameters_ != Parameters::Kept || !is_parametric(id))) {
     return node.typing.type == Type::Bool ? make_bool(constant(id) != 0) : make_index(small_constant(id));
   }
+  if (node.operands.empty()) return parametric_leaf(node);
   if (const auto known = built_.find(id); known != built_.end()) return known->second;
   Expr expr = build_operator(node);
   if (!expr->range.bounded() && (node.indices & unbounded_) == 0) fail_too_large(node);
@@ -75,6 +89,10 @@ Expr ExactBuilder::build_operator(const Node& node) {
     const bool condition = node.op == Op::Select && operands.empty();
     operands.push_back(on_bools || condition ? build(operand) : build_index(operand));
   }
+  if (is_on_bits(node.op)) throw MustBeFixed(operands[operands[0]->has_parameters ? 0 : 1], "it is shifted, or is the count of a shift");
+  if (node.op >= Op::Multiply && node.op <= Op::Modulo && !poly::is_affine(make_operation(node.op, operands))) {
+    throw MustBeFixed(operands[operands[1]->newest < 0 ? 1 : 0], "an index is multiplied or divided by it");
+  }
   const std::optional<std::int64_t> last = integer_value(operands.back());
   if (last && operands.back()->range.bounded() && (node.op == Op::Add || node.op == Op::Subtract)) {
     return shifted(operands[0], node.op == Op::Add ? *last : -*last);
@@ -82,7 +100,9 @@ Expr ExactBuilder::build_operator(const Node& node) {
   return make_decided(node.op, std::move(operands));
 }
 
-Expr shifted(const Expr& index, std::int64_t offset) {
+Expr shifted(const Expr& index, const Extent& by) {
+  if (!by.actual().is_fixed()) return make_operation(Op::Add, {index, by.expr()});
+  const std::int64_t offset = by.likely();
   if (offset == 0) return index;
   std::int64_t sum = 0;
   const std::optional<std::int64_t> added = integer_value(index->op == Op::Add ? index[1] : index);

@@ -1,4 +1,5 @@
 #include "tc/specialise/formulas.h"
+#include "tc/program/simplify.h"
 
 namespace tc::specialise {
 namespace {
@@ -21,7 +22,9 @@ Bounds confirmed(const Bounds& formulas, Range values) {
 
 }  // namespace
 
-Extent Formulas::constant(NodeId id) { return confirmed(extreme(id, true), exact_.small_constant(id)); }
+Extent Formulas::constant(NodeId id) {
+  return exact_.is_parametric(id) ? extreme(id, true) : confirmed(extreme(id, true), exact_.small_constant(id));
+}
 
 Bounds Formulas::range_of(NodeId subscript, Range found) {
   return confirmed({extreme(subscript, false), extreme(subscript, true) + 1}, found);
@@ -49,6 +52,7 @@ Extent Formulas::solution(NodeId size, int symbol, Extent given) {
 
 Extent Formulas::extreme(NodeId id, bool highest) {
   const Node& node = exact_.nodes()[id];
+  if (node.indices == 0 && exact_.is_parametric(id)) return Extent(Rewriter({})(ExactBuilder(exact_.frame(), exact_.nodes()).build_index(id)));
   switch (node.kind) {
     case Node::Kind::Integer: return node.integer;
     case Node::Kind::Size: return exact_.frame().sizes[node.id];

@@ -6,6 +6,8 @@
 #include "tc/lang/body.h"
 #include "tc/poly/solver.h"
 #include "tc/program/extent.h"
+#include "tc/specialise/guard.h"
+#include <array>
 
 namespace tc::specialise {
 
@@ -15,12 +17,19 @@ using poly::Undecided;
 using poly::Witness;
 
 /// `low:high` in terms of the entry def's sizes, as far as subscripts lead back to them. The likely values are the true
-/// ones, and the formulas hold at least at these sizes.
+/// ones, and the formulas hold at least at these sizes. One that has parameters holds wherever the guard does.
 struct Bounds {
   Extent low, high;
 
   Range here() const { return {low.likely(), high.likely()}; }
   Extent size() const { return here().empty() ? 0 : high - low; }
+  Bounds actual() const { return {low.actual(), high.actual()}; }
+  bool is_fixed() const { return low.actual().is_fixed() && high.actual().is_fixed(); }
+  /// Whether `value` lies before the range, and whether after it.
+  std::array<Expr, 2> faults_of(const Expr& value) const {
+    return {make_operation(Op::Less, {value, low.actual().expr()}), make_operation(Op::LessEqual, {high.actual().expr(), value})};
+  }
+  Expr excludes(const Expr& value) const { return make_operation(Op::Or, {faults_of(value)[0], faults_of(value)[1]}); }
 };
 
 /// What one of a def's tensors stands for in one call.
@@ -33,6 +42,8 @@ struct Binding {
   bool written = false;
   /// The value of an integer or bool scalar.
   lang::Wide integer = 0;
+  /// The same at all values of the parameters, if it depends on them; else null.
+  Expr parametric;
   /// The value of a floating scalar.
   Expr real;
 };
@@ -41,6 +52,7 @@ struct Binding {
 struct Frame {
   const Source& source;
   const lang::Body& body;
+  Guard& guard;
   std::vector<Extent> sizes;
   /// One for each of the body's tensors.
   std::vector<Binding> tensors;

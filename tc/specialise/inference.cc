@@ -79,6 +79,9 @@ class Inference {
           name.span, fmt::format("index '{}' has the range {}:{}, but its magnitude must stay below 2^31", name.text,
                                  range.low, range.high));
     }
+    frame_.guard.assume_within(bounds.low, {-lang::kMaxSize, lang::kMaxSize});
+    frame_.guard.assume_within(bounds.high, {-lang::kMaxSize, lang::kMaxSize + 1});
+    frame_.guard.assume_within(bounds.high - bounds.low, {1, 2 * lang::kMaxSize + 1}, "a range is empty");
     ranges_[index] = {bounds.low, range.empty() ? bounds.low : bounds.high};
     variables_.clear();
     unresolved_ &= ~(1U << index);
@@ -123,7 +126,11 @@ class Inference {
       if (!is_input || constraint.guarded || (subscript.indices & reduced & ~at_offsets[constraint.place]) == 0)
         continue;
       const Constraint* other = std::exchange(seen[subscript.id], &constraint);
-      if (other == nullptr || other->valid.here().size() == constraint.valid.here().size()) continue;
+      if (other == nullptr) continue;
+      if (other->valid.here().size() == constraint.valid.here().size()) {
+        frame_.guard.assume_equal(other->valid.size(), constraint.valid.size());
+        continue;
+      }
       const auto describe = [&](const Constraint& read) {
         return fmt::format("dimension {} of '{}', of size {}", read.place.second,
                            frame_.body.tensors[read.place.first].name.text, read.valid.here().size());
@@ -147,15 +154,41 @@ class Inference {
 
   /// Narrows what is `found` for an index to the candidate that a constraint gives. Returns whether it gives one.
   bool narrow(std::optional<Bounds>& found, const Constraint& constraint, int index) {
-    ExactBuilder exact(frame_, nodes_, variables());
-    const std::optional<Range> values = candidate_from(constraint, exact, variables()[index]);
-    if (!values) return false;
-    const Bounds candidate =
-        Formulas(exact, ranges_).values_that_fit(constraint.subscript, index, constraint.valid, *values);
+    ExactBuilder exact(frame_, nodes_, variables(), ExactBuilder::Parameters::AtLikelyValues);
+    std::optional<Bounds> candidate;
+    if (const std::optional<Range> values = candidate_from(constraint, exact, variables()[index]))
+      candidate = Formulas(exact, ranges_).values_that_fit(constraint.subscript, index, constraint.valid, *values);
+    assume_at_all_values(candidate, constraint, index);
+    if (!candidate) return false;
     if (!found) found = candidate;
-    if (values->low > found->low.likely()) found->low = candidate.low;
-    if (values->high < found->high.likely()) found->high = candidate.high;
+    if (is_less(found->low, candidate->low)) found->low = candidate->low;
+    if (is_less(candidate->high, found->high)) found->high = candidate->high;
     return true;
+  }
+
+  /// Assumes that the two keep their likely order, or are equal.
+  bool is_less(const Extent& a, const Extent& b) const {
+    const bool is_so = a.likely() < b.likely();
+    frame_.guard.assume_within(is_so ? b - a : a - b, {0, Interval::kUnbounded});
+    return is_so;
+  }
+
+  /// Assumes that the constraint gives this candidate, or none, whatever the parameters.
+  void assume_at_all_values(const std::optional<Bounds>& candidate, const Constraint& constraint, int index) {
+    constexpr std::int64_t kFar = std::int64_t{1} << 40;
+    const bool is_bare = nodes_[constraint.subscript].kind == Node::Kind::Index;
+    if (is_bare && candidate && candidate->low.actual() == constraint.valid.low.actual() && candidate->high.actual() == constraint.valid.high.actual()) return;
+    std::vector<Expr> indices = variables();
+    for (int i = 0; i < std::ssize(indices); ++i) {
+      if (!ranges_[i].is_fixed()) indices[i] = shifted(make_axis(i, {}, ranges_[i].size().actual()), ranges_[i].low);
+    }
+    const Expr fault = constraint.valid.excludes(ExactBuilder(frame_, nodes_, indices).build_index(constraint.subscript));
+    if (!fault->has_parameters) return;
+    Guard& guard = frame_.guard;
+    const Expr& value = indices[index];
+    const Expr misfits = guard.exists(fault, {&value, 1});
+    if (candidate) return guard.assume_never(make_operation(Op::NotEqual, {misfits, candidate->excludes(value)}));
+    guard.assume_somewhere(make_operation(Op::And, {make_operation(Op::Not, {misfits}), Bounds{-kFar, kFar}.excludes(value)}));
   }
 
   std::optional<Range> candidate_from(const Constraint& constraint, ExactBuilder& exact, const Expr& index) {

@@ -13,6 +13,9 @@
 #include "tc/specialise/formulas.h"
 #include "tc/specialise/inference.h"
 #include "tc/specialise/values.h"
+#include "tc/specialise/arguments.h"
+#include "tc/program/parameters.h"
+#include "tc/program/simplify.h"
 
 namespace tc::specialise {
 namespace {
@@ -55,11 +58,32 @@ std::vector<Expr> add_axes(Statement& statement, const lang::Nodes& nodes, const
   std::vector<Expr> indices(ranges.size());
   for (const int index : order) {
     const std::string name(assignment.indices[index].name.text);
-    statement.axes.push_back(make_axis(static_cast<int>(statement.axes.size()), name, ranges[index].here().size()));
+    statement.axes.push_back(make_axis(static_cast<int>(statement.axes.size()), name, ranges[index].size().actual()));
     statement.origin.push_back(ranges[index].low.likely());
-    indices[index] = shifted(statement.axes.back(), ranges[index].low.likely());
+    indices[index] = shifted(statement.axes.back(), ranges[index].low);
   }
   return indices;
+}
+
+/// Each index as a variable over its likely range.
+std::vector<Expr> likely_indices(const std::vector<Bounds>& ranges) {
+  std::vector<Expr> indices;
+  for (const Bounds& range : ranges)
+    indices.push_back(shifted(make_axis(static_cast<int>(indices.size()), {}, range.here().size()), range.low.likely()));
+  return indices;
+}
+
+/// Whether two different points of the statement write one element.
+Expr collision_in(const Statement& statement) {
+  std::vector<Expr> others;
+  Expr differs = make_bool(false), meets = make_bool(true);
+  for (const Expr& axis : statement.axes) {
+    others.push_back(make_axis(axis->id + static_cast<int>(statement.axes.size()), axis->name, extent_of(axis)));
+    differs = either(differs, negation(equal(axis, others.back())));
+  }
+  Rewriter at_other(pair_up(statement.axes, others));
+  for (const Expr& subscript : statement.subscripts) meets = both(meets, equal(Rewriter({})(subscript), at_other(subscript)));
+  return both(meets, differs);
 }
 
 /// A constant that is too large for `int32` may widen a tensor that starts from a literal, which only sizes tell.
@@ -117,6 +141,7 @@ class Inliner {
       if (!variable.sizes[d].value) continue;
       const Extent size = Formulas(exact).constant(variable.sizes[d].value.value());
       require_size(variable.name, d, size.likely());
+      frame_.guard.assume_within(size, {1, lang::kMaxSize}, "a dimension is empty");
       tensor.ranges[d] = Bounds{0, size};
     }
   }
@@ -137,31 +162,44 @@ class Inliner {
     Binding& binding = frame_.tensors[id];
     binding.written = true;
     Tensor& tensor = program_.tensors[binding.tensor];
-    std::vector<std::int64_t> shape;
     tensor.origin.clear();
     tensor.sizes.clear();
+    std::vector<Extent> shape;
+    std::vector<std::int64_t> largest;
     for (const std::optional<Bounds>& range : binding.ranges) {
-      shape.push_back(tensor.sizes.emplace_back(range->size()).likely());
+      largest.push_back(shape.emplace_back(tensor.sizes.emplace_back(range->size()).actual()).bound());
       tensor.origin.push_back(range->low.likely());
     }
-    std::int64_t bytes = std::ranges::count(shape, 0) > 0 ? 0 : size_of(binding.type);
-    if (std::ranges::any_of(shape, [&](std::int64_t size) { return __builtin_mul_overflow(bytes, size, &bytes); })) {
-      fail(name, fmt::format("'{}', of shape ({}), does not fit in memory", name.text, fmt::join(shape, ",")));
+    std::int64_t bytes = std::ranges::count(largest, 0) > 0 ? 0 : size_of(binding.type);
+    if (std::ranges::any_of(largest, [&](std::int64_t size) { return __builtin_mul_overflow(bytes, size, &bytes); })) {
+      fail(name, fmt::format("'{}', of shape ({}), does not fit in memory", name.text, fmt::join(largest, ",")));
     }
     require_agreeing_names(id, name, shape);
-    tensor.layout = Layout::dense(binding.type, std::move(shape));
+    tensor.layout.type = binding.type;
+    tensor.set_geometry(Geometry::dense(std::move(shape)));
   }
 
-  void require_agreeing_names(int id, const Name& name, const std::vector<std::int64_t>& shape) {
+  void require_agreeing_names(int id, const Name& name, const std::vector<Extent>& shape) {
     const lang::Variable& variable = body().tensors[id];
     for (std::size_t d = 0; d < variable.sizes.size(); ++d) {
       if (variable.sizes[d].value) continue;
       const std::string_view symbol = variable.sizes[d].term->token.text;
-      const std::int64_t earlier = inferred_sizes_.emplace(symbol, shape[d]).first->second;
-      if (earlier == shape[d]) continue;
-      fail(name, fmt::format("size '{}' is {} in dimension {} of '{}', but was inferred as {} before", symbol, shape[d],
-                             d, name.text, earlier));
+      const Extent& earlier = inferred_sizes_.emplace(symbol, shape[d]).first->second;
+      if (earlier.likely() != shape[d].likely()) {
+        fail(name, fmt::format("size '{}' is {} in dimension {} of '{}', but was inferred as {} before", symbol, shape[d].likely(),
+                               d, name.text, earlier.likely()));
+      }
+      frame_.guard.assume_equal(earlier, shape[d]);
     }
+  }
+
+  /// Assumes that `range` is the smallest that holds every value of `subscript`, whatever the parameters.
+  void assume_tight(const Bounds& range, const Expr& subscript) const {
+    Guard& guard = frame_.guard;
+    guard.assume_within(range.high - range.low, {1, lang::kMaxSize}, "a dimension is empty");
+    if (subscript->op == Op::Variable && range.low.actual() == 0 && range.high.actual() == extent_of(subscript)) return;
+    guard.assume_never(range.excludes(subscript));
+    for (const Extent& end : {range.low, range.high - 1}) guard.assume_somewhere(make_operation(Op::Equal, {subscript, end.actual().expr()}));
   }
 
   /// Gives a range to each dimension of the target that has none, and returns which those are.
@@ -170,16 +208,21 @@ class Inliner {
     lang::IndexSet empty = 0;
     for (std::size_t i = 0; i < ranges.size(); ++i) empty |= ranges[i].here().empty() ? 1U << i : 0;
     std::uint32_t fitted = 0;
+    ExactBuilder likely(frame_, exact.nodes(), likely_indices(ranges), ExactBuilder::Parameters::AtLikelyValues);
     for (std::size_t d = 0; d < assignment.subscripts.size(); ++d) {
       std::optional<Bounds>& range = frame_.tensors[assignment.target].ranges[d];
       if (range) continue;
       const lang::Node& node = exact.nodes()[assignment.subscripts[d]];
-      const Expr subscript = exact.build_index(assignment.subscripts[d]);
+      const Expr subscript = likely.build_index(assignment.subscripts[d]);
       if (!subscript->range.bounded()) exact.fail_too_large(node);
       const Range found =
           (node.indices & empty) != 0 ? Range{subscript->range.low, subscript->range.low} : solver_.range_of(subscript);
       require_size(name, d, lang::Wide{found.high} - found.low);
       range = Formulas(exact, ranges).range_of(assignment.subscripts[d], found);
+      if (const Expr everywhere = exact.build_index(assignment.subscripts[d]); everywhere->has_parameters) {
+        if ((node.indices & empty) != 0) throw MustBeFixed(everywhere, "a range is empty");
+        assume_tight(*range, everywhere);
+      }
       fitted |= 1U << d;
     }
     return fitted;
@@ -194,6 +237,7 @@ class Inliner {
           assignment.subscripts, [&](NodeId id) { return step.nodes[id].dependence == lang::Dependence::Data; });
       if (statement.reducer == ReduceOp::None && !scatters && has_points(statement) &&
           !solver_.determines(statement.subscripts, statement.axes)) {
+        if (const Expr collision = collision_in(statement); collision->has_parameters) return frame_.guard.assume_never(collision);
         fail(name, fmt::format("'=' would write an element of '{}' more than once", name.text),
              "make the subscripts one-to-one, or use a reduction such as '+=!'");
       }
@@ -246,7 +290,7 @@ class Inliner {
   }
 
   void add_call(const Step& step, const lang::Call& call) {
-    Frame callee{frame_.source, *call.callee};
+    Frame callee{frame_.source, *call.callee, frame_.guard};
     const lang::Term& term = *step.sentence->value;
     const bool updates = std::ranges::any_of(callee.body.def->inputs, &lang::Declaration::inout);
     for (std::size_t i = 0; i < call.arguments.size(); ++i) {
@@ -286,6 +330,13 @@ class Inliner {
       callee.sizes[symbol] =
           Formulas(exact).solution(callee.body.tensors[input].sizes[d].value.value(), symbol, given.size());
     }
+    ExactBuilder exact(callee, callee.body.nodes);
+    for (const Extent& size : callee.sizes) frame_.guard.assume_within(size, {0, lang::kMaxSize});
+    for (std::size_t input = 0; input < inputs.size(); ++input) {
+      const std::vector<lang::DeclaredSize>& sizes = callee.body.tensors[input].sizes;
+      for (std::size_t d = 0; d < sizes.size(); ++d)
+        frame_.guard.assume_equal(Formulas(exact).constant(sizes[d].value.value()), callee.tensors[input].ranges[d].value().size());
+    }
   }
 
   Binding pass_tensor(const lang::Variable& input, const Name& name, const Binding& tensor) const {
@@ -302,7 +353,8 @@ class Inliner {
     ExactBuilder exact(frame_, nodes);
     if (!is_floating(input.type)) {
       scalar.integer = exact.constant(id);
-      require_fitting(frame_.source, argument.token, input.name.text, input.type, scalar.integer);
+      require_fitting(exact, id, argument.token, input.name.text, input.type);
+      if (exact.is_parametric(id)) scalar.parametric = cast(input.type == Type::Bool ? Type::Bool : Type::Index, exact.build(id));
       return scalar;
     }
     Statement statement{.resets = true};
@@ -328,7 +380,10 @@ class Inliner {
     tensor.type = given.type;
     for (std::size_t d = 0; d < tensor.ranges.size(); ++d) {
       if (!tensor.ranges[d]) tensor.ranges[d] = given.ranges[d];
-      if (tensor.ranges[d]->here().size() == given.ranges[d]->here().size()) continue;
+      if (tensor.ranges[d]->here().size() == given.ranges[d]->here().size()) {
+        frame_.guard.assume_equal(tensor.ranges[d]->size(), given.ranges[d]->size());
+        continue;
+      }
       fail(name, fmt::format("dimension {} of '{}' is declared with size {}, but the call gives {}", d, name.text,
                              tensor.ranges[d]->here().size(), given.ranges[d]->here().size()));
     }
@@ -340,29 +395,41 @@ class Inliner {
   Frame& frame_;
   WiderTypes& wider_;
   /// Of the names by which declared outputs leave a size to inference.
-  std::map<std::string_view, std::int64_t> inferred_sizes_;
+  std::map<std::string_view, Extent> inferred_sizes_;
 };
 
 /// Adds the def's inputs and outputs to the program.
 Frame enter(const lang::CheckedDef& def, const Signature& signature, std::span<const std::int64_t> symbols,
-            Program& program) {
+            Program& program, Guard& guard) {
   const lang::Body& body = *def.body;
-  Frame frame{def.module->source, body};
-  for (int id = 0; id < std::ssize(symbols); ++id)
-    frame.sizes.emplace_back(make_variable(id, std::string(body.size_names[id]), Type::Index), symbols[id]);
+  Frame frame{def.module->source, body, guard};
+  for (int id = 0; id < std::ssize(symbols); ++id) {
+    const Expr symbol = make_variable(id, std::string(body.size_names[id]), Type::Index);
+    frame.sizes.push_back(signature.parameters.empty() ? Extent(symbol, symbols[id]) : symbols[id]);
+  }
   for (const Argument& argument : signature.inputs)
     frame.tensors.push_back({.integer = argument.constant ? lang::wide_value(*argument.constant) : 0});
+  for (std::size_t number = 0; number < program.parameters.size(); ++number) {
+    const Parameter& parameter = program.parameters[number];
+    const Extent value = extent_of_parameter(program, number);
+    if (parameter.kind == Parameter::Kind::Size) {
+      frame.sizes[parameter.id] = value;
+    } else {
+      frame.tensors[parameter.id] = {.integer = value.likely(), .parametric = value.is_fixed() ? Expr() : value.expr()};
+    }
+  }
   ExactBuilder exact(frame, body.nodes);
   for (int id = 0; id < std::ssize(def.inputs); ++id) {
     const Argument& argument = signature.inputs[id];
     const Layout& layout = argument.layout;
     std::vector<Extent> sizes;
     for (const lang::DeclaredSize& size : body.tensors[id].sizes)
-      sizes.push_back(Formulas(exact).constant(size.value.value()));
+      guard.assume_within(sizes.emplace_back(Formulas(exact).constant(size.value.value())), {1, lang::kMaxSize}, "a dimension is empty");
     Binding& input = frame.tensors[id];
-    input = {id, layout.type, ranges_from_zero(sizes), true, input.integer};
+    input = {id, layout.type, ranges_from_zero(sizes), true, input.integer, input.parametric};
     program.tensors.push_back({def.inputs[id].name, Role::Input, layout, std::vector<std::int64_t>(layout.rank()),
                                std::move(sizes), argument.by_value, ReduceOp::None, def.inputs[id].inout});
+    adopt_layout(program, id, layout);
     if (layout.rank() == 0) input.real = make_read(id, layout.type, {});
   }
   for (const lang::Parameter& output : def.outputs) {
@@ -379,12 +446,36 @@ void adopt_layouts(const lang::CheckedDef& def, const std::vector<Layout>& layou
   }
   for (std::size_t i = 0; i < layouts.size(); ++i) {
     Tensor& output = program.tensors[def.inputs.size() + i];
-    if (layouts[i].type != output.layout.type || layouts[i].shape != output.layout.shape) {
+    // The likely shape of a parametric output is not that of the signature, which has been checked without parameters.
+    if (layouts[i].type != output.layout.type || (!output.parametric && layouts[i].shape != output.layout.shape)) {
       throw Error(fmt::format("output '{}' must be {}, but is {}({})", output.name, to_string(output.layout),
                               name_of(layouts[i].type), fmt::join(layouts[i].shape, ",")));
     }
-    output.layout = layouts[i];
+    adopt_layout(program, static_cast<int>(def.inputs.size() + i), layouts[i]);
   }
+}
+
+/// Cuts from the intervals the ends at which the guard cannot hold, so that ranges show what it says. Returns whether
+/// there were any.
+bool narrow_to_guard(const Program& program, std::vector<Parameter>& parameters, Solver& solver) {
+  if (program.guard.empty()) return false;
+  const Expr guard = all_of(program.guard);
+  bool narrowed = false;
+  for_each_node(guard, [&](const Expr& node) {
+    if (node->op != Op::Parameter) return;
+    Interval values = node->range;
+    try {
+      values = solver.values_where(node, guard);
+    } catch (const Undecided&) {
+      throw MustBeFixed(guard, "the guard is too complex");
+    }
+    if (values.low == values.high) throw MustBeFixed(node, "the ranges hold only at this value");
+    if (values == node->range) return;
+    Parameter& parameter = parameters[node->id];
+    parameter.values = values * Interval{parameter.divisor, parameter.divisor};
+    narrowed = true;
+  });
+  return narrowed;
 }
 
 }  // namespace
@@ -395,11 +486,14 @@ Program to_program(const lang::CheckedDef& def, const Signature& signature) {
   with_large_stack([&] {
     Solver solver;
     WiderTypes wider;
+    std::vector<Parameter> parameters = signature.parameters;
     do {
-      program = {def.name};
-      Frame frame = enter(def, signature, symbols, program);
+      program = {.name = def.name, .parameters = parameters};
+      Guard guard(solver);
+      Frame frame = enter(def, signature, symbols, program, guard);
       Inliner(program, solver, frame, wider).run(def.body->def->name);
-    } while (std::exchange(wider.have_grown, false));
+      program.guard = std::move(guard.conditions);
+    } while (std::exchange(wider.have_grown, false) || narrow_to_guard(program, parameters, solver));
   });
   adopt_layouts(def, signature.outputs, program);
   return program;

@@ -6,6 +6,8 @@
 
 #include "tc/lang/promotion.h"
 #include "tc/specialise/operations.h"
+#include "tc/program/parameters.h"
+#include "tc/program/simplify.h"
 
 namespace tc::specialise {
 namespace {
@@ -26,6 +28,13 @@ Type computed_in(Typing typing) {
   return typing.literal && is_floating(typing.type) ? Type::Double : arithmetic_type(typing.type);
 }
 
+/// Whether the type holds the value of a bounded `Index`.
+Expr fits(const Expr& value, Type type) {
+  const Interval held = type == Type::UInt64 ? Interval{0, Interval::kUnbounded} : make_variable(0, {}, type)->range;
+  return both(simplified(Op::LessEqual, {make_index(std::max(held.low, value->range.low)), value}),
+              simplified(Op::LessEqual, {value, make_index(std::min(held.high, value->range.high))}));
+}
+
 Value integer_constant(lang::Wide value, Typing typing) {
   return {make_constant({typing.type, static_cast<std::int64_t>(value)}), typing};
 }
@@ -36,10 +45,13 @@ Expr converted(const Value& value, Type type) {
   return value.typing.literal ? cast_literal(value.expr, type) : fold_cast(value.expr, type);
 }
 
-void require_fitting(const Source& source, const lang::Name& argument, std::string_view parameter, Type type,
-                     lang::Wide value) {
-  if (lang::fits(value, type)) return;
-  source.fail(argument.span,
+void require_fitting(ExactBuilder& exact, NodeId id, const lang::Name& argument, std::string_view parameter, Type type) {
+  const lang::Wide value = exact.constant(id);
+  if (lang::fits(value, type)) {
+    if (exact.is_parametric(id)) exact.frame().guard.assume(fits(exact.build_index(id), type));
+    return;
+  }
+  exact.frame().source.fail(argument.span,
               fmt::format("parameter '{}' is {}, which cannot hold {}", parameter, name_of(type), value));
 }
 
@@ -59,7 +71,7 @@ Value ValueBuilder::build_afresh(NodeId id, Promotion promotion) {
       [[fallthrough]];
     case Node::Kind::Integer:
     case Node::Kind::Dimension:
-    case Node::Kind::Size: return integer_constant(exact_.constant(id), node.typing);
+    case Node::Kind::Size: return build_constant(id, node.typing);
     case Node::Kind::Index: return {fold_cast(exact_.build(id), Type::Int32), node.typing};
     case Node::Kind::Read: {
       const Binding& tensor = exact_.frame().tensors[node.id];
@@ -78,6 +90,11 @@ Value ValueBuilder::build_afresh(NodeId id, Promotion promotion) {
   internal_error("a node has no kind");
 }
 
+Value ValueBuilder::build_constant(NodeId id, Typing typing) {
+  if (!exact_.is_parametric(id)) return integer_constant(exact_.constant(id), typing);
+  return {fold_cast(exact_.build(id), typing.type), typing};
+}
+
 Expr ValueBuilder::build_index(NodeId id, Promotion promotion) {
   return exact_.nodes()[id].dependence != Dependence::Data ? exact_.build_index(id)
                                                            : converted(build(id, promotion), Type::Index);
@@ -91,9 +108,8 @@ Value ValueBuilder::build_store(const Node& node) {
     lang::require_storable(exact_.frame().source, node, value.typing);
     return {converted(value, type), node.typing};
   }
-  const lang::Wide value = exact_.constant(operand);
-  require_fitting(exact_.frame().source, node.term->token, node.place, type, value);
-  return integer_constant(value, node.typing);
+  require_fitting(exact_, operand, node.term->token, node.place, type);
+  return build_constant(operand, node.typing);
 }
 
 Value ValueBuilder::build_bitcast(const Node& node, Promotion promotion) {
@@ -110,7 +126,7 @@ Value ValueBuilder::build_bitcast(const Node& node, Promotion promotion) {
 Value ValueBuilder::build_random(const Node& node, Promotion promotion) {
   std::vector<Expr> operands;
   for (const NodeId operand : node.operands) {
-    const bool is_constant = exact_.nodes()[operand].dependence == Dependence::Constant;
+    const bool is_constant = exact_.nodes()[operand].dependence == Dependence::Constant && !exact_.is_parametric(operand);
     operands.push_back(is_constant ? make_index(static_cast<std::int64_t>(exact_.constant(operand)))
                                    : build_index(operand, promotion));
   }
@@ -140,6 +156,17 @@ Value ValueBuilder::build_operation(const Node& node, Promotion promotion) {
 
 /// A constant that is too large for `int32` becomes an `int64` instead of wrapping.
 Value ValueBuilder::fold_integers(const Node& node, const std::vector<Value>& operands, Typing typing) const {
+  if (std::ranges::any_of(operands, [](const Value& operand) { return operand.expr->has_parameters; })) {
+    std::vector<Expr> indices;
+    for (const Value& operand : operands)
+      indices.push_back(node.op == Op::Select && indices.empty() ? operand.expr : cast(Type::Index, operand.expr));
+    const auto is_exact = [](const Expr& index) { return index->range.bounded() && is_affine(index); };
+    const Expr result = is_on_bits(node.op) || !std::ranges::all_of(indices, is_exact) ? Expr() : simplified(node.op, indices);
+    if (!result || !is_exact(result))
+      throw MustBeFixed(*std::ranges::find(indices, true, [](const Expr& index) { return index->has_parameters; }), "it decides whether a constant is too large for int32");
+    if (!exact_.frame().guard.decide(fits(result, typing.type))) typing.type = Type::Int64;
+    return {fold_cast(result, typing.type), typing};
+  }
   std::vector<lang::Wide> integers;
   integers.reserve(operands.size());
   for (const Value& operand : operands) integers.push_back(lang::wide_value(operand.expr->value));
@@ -154,15 +181,15 @@ Access ValueBuilder::build_access(const lang::Name& name, const Binding& tensor,
   Access access;
   for (std::size_t d = 0; d < subscripts.size(); ++d) {
     const Node& node = exact_.nodes()[subscripts[d]];
-    const Range valid = tensor.ranges[d].value().here();
+    const Bounds valid = tensor.ranges[d].value().actual();
     const bool affine = node.dependence != Dependence::Data;
     Expr subscript = build_index(subscripts[d], promotion.without_widening());
     if (!affine && valid.low != 0 && !subscript->range.bounded()) {
       // Just outside the range is as wrong as far outside, and the shift then cannot overflow.
-      subscript = make_operation(Op::Max, {subscript, make_index(valid.low - 1)});
-      subscript = make_operation(Op::Min, {subscript, make_index(valid.high)});
+      subscript = make_operation(Op::Max, {subscript, (valid.low - 1).expr()});
+      subscript = make_operation(Op::Min, {subscript, valid.high.expr()});
     }
-    const Expr& position = access.subscripts.emplace_back(shifted(subscript, -valid.low));
+    const Expr& position = access.subscripts.emplace_back(shifted(subscript, 0 - valid.low));
     if (affine && !position->range.bounded()) exact_.fail_too_large(node);
     if ((fitted >> d & 1) == 0 && bounds_.needs_check(name, d, valid, node, position, reach)) access.checked |= 1U << d;
   }

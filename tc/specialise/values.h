@@ -33,6 +33,7 @@ class ValueBuilder {
 
  private:
   Value build_afresh(lang::NodeId id, lang::Promotion promotion);
+  Value build_constant(lang::NodeId id, lang::Typing typing);
   /// Exact if it is affine.
   Expr build_index(lang::NodeId id, lang::Promotion promotion);
   Value build_store(const lang::Node& node);
@@ -51,7 +52,6 @@ class ValueBuilder {
 Expr converted(const Value& value, Type type);
 
 /// Throws `SourceError` unless an integer or bool parameter can hold the constant that is its argument.
-void require_fitting(const Source& source, const lang::Name& argument, std::string_view parameter, Type type,
-                     lang::Wide value);
+void require_fitting(ExactBuilder& exact, lang::NodeId id, const lang::Name& argument, std::string_view parameter, Type type);
 
 }  // namespace tc::specialise

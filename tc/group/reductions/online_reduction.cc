@@ -52,7 +52,7 @@ class OnlineReductionFinder {
     const auto has_columns = [&](const Definition& definition) { return online_.has_columns(definition); };
     // Without a second product, one thread finishes all of a row's columns.
     const bool suits_columns =
-        points_of(online_.columns) <= kFewColumns
+        most_points_of(online_.columns) <= kFewColumns
             ? columns_are_reduced_
             : std::ranges::any_of(online_.totals, has_columns, &OnlineReduction::Total::definition);
     const bool keeps_columns = std::ranges::any_of(online_.finishing, has_columns) && !suits_columns;
@@ -129,14 +129,14 @@ class OnlineReductionFinder {
     }
     if (!online_.has_columns(reduction)) return totals_.add(reduction);
     columns_are_reduced_ = true;
-    if (points_of(online_.columns) > kFewColumns) return totals_.add(reduction);
+    if (most_points_of(online_.columns) > kFewColumns) return totals_.add(reduction);
     const auto reads_columns = [&](const Expr& read) {
       const auto found = std::ranges::find(online_.finishing, read->id, &Definition::tensor);
       return found != online_.finishing.end() && online_.has_columns(*found);
     };
     if (std::ranges::any_of(reduction.reads(), reads_columns)) return {};
     Expr result;
-    for (std::int64_t column = 0; column < static_cast<std::int64_t>(points_of(online_.columns)); ++column) {
+    for (std::int64_t column = 0; column < product_of(extents_of(online_.columns)).fixed(); ++column) {
       const std::vector<Expr> place = coordinates_of(make_index(column), extents_of(online_.columns));
       Definition one = reduction;
       one.value = Rewriter(pair_up(online_.columns, place))(reduction.value);

@@ -117,7 +117,7 @@ std::size_t TotalFinder::total_of(ReduceOp reducer, const Expr& term, std::optio
   }
   const bool has_columns = mentions_any(term, online_.columns);
   const std::vector<Expr> axes = has_columns ? joined(online_.shared, online_.columns) : online_.shared;
-  const int tensor = add_temporary(tensors_, tensors_[present_.tensor].name, term->type, bounds_of(axes));
+  const int tensor = add_temporary(tensors_, tensors_[present_.tensor].name, term->type, extents_of(axes));
   online_.totals.push_back({{.tensor = tensor,
                              .axes = axes,
                              .subscripts = axes,
@@ -142,7 +142,7 @@ Expr TotalFinder::weight_for(std::size_t running_max, double rate) {
   if (*weight_ == online_.weights.size()) {
     const Type type = rate == 0 ? Type::Bool : online_.totals[running_max].definition.value->type;
     const std::vector<Expr> axes = joined(online_.shared, online_.keys);
-    const int tensor = add_temporary(tensors_, "weight", type, bounds_of(axes));
+    const int tensor = add_temporary(tensors_, "weight", type, extents_of(axes));
     online_.weights.push_back({make_read(tensor, type, axes), running_max, rate});
   }
   return online_.weights[*weight_].element;

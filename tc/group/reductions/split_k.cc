@@ -10,10 +10,13 @@ namespace tc {
 namespace {
 
 /// Returns the length of a slice: near `extent / slices`, and if possible a divisor that keeps vectors aligned.
-std::int64_t slice_length(std::int64_t extent, std::int64_t slices) {
-  const std::int64_t wanted = ceil_div(extent, slices);
+Extent slice_length(const Extent& whole, std::int64_t slices) {
+  if (slices == 1) return whole;
+  const std::int64_t extent = whole.likely(), wanted = ceil_div(extent, slices);
   const std::int64_t granule = wanted >= 256 ? 32 : wanted >= 32 ? 8 : 1;
   const std::int64_t rounded = round_up(wanted, granule);
+  // A slice keeps its length at all sizes, so that its subscripts are affine. Their number varies.
+  if (!whole.is_fixed()) return rounded;
   for (std::int64_t length = rounded, tries = 0; length * 5 >= wanted * 4 && tries < 4096; length -= granule, ++tries) {
     if (extent % length == 0) return length;
   }
@@ -26,17 +29,16 @@ struct Cut {
   Expr in_range = make_bool(true);
 
   Cut(const std::vector<Expr>& reduced, std::int64_t count, int& next_axis) {
-    const auto add_axis = [&](std::vector<Expr>& axes, const std::string& name, std::int64_t extent) {
+    const auto add_axis = [&](std::vector<Expr>& axes, const std::string& name, const Extent& extent) {
       if (extent == 1) return make_index(0);
       return axes.emplace_back(make_axis(next_axis++, name, extent));
     };
     for (const Expr& axis : reduced) {
-      const std::int64_t extent = extent_of(axis).fixed();
-      const std::int64_t length = slice_length(extent, count);
-      const Expr slice = add_axis(slices, axis->name + "_slice", ceil_div(extent, length));
+      const Extent extent = extent_of(axis), length = slice_length(extent, count);
+      const Expr slice = add_axis(slices, axis->name + "_slice", length == extent ? 1 : ceil_div(extent, length));
       point.push_back(slice * length + add_axis(rest, axis->name, length));
       in_range = both(in_range, less(point.back(), extent));
-      count = length == 1 ? ceil_div(count, extent) : 1;
+      count = length == 1 ? ceil_div(count, extent.likely()) : 1;
     }
   }
 };
@@ -172,7 +174,7 @@ SlicedReduction slice_reduction(const Definition& whole, const std::vector<Expr>
                                 Tensors& tensors) {
   Definition partial = whole, total = whole;
   partial.axes = partial.subscripts = joined(slices, axes);
-  partial.tensor = add_temporary(tensors, tensors[whole.tensor].name, whole.value->type, bounds_of(partial.axes));
+  partial.tensor = add_temporary(tensors, tensors[whole.tensor].name, whole.value->type, extents_of(partial.axes));
   total.reduced = slices;
   if (!total.is_reduction()) total.reducer = ReduceOp::None;
   total.value = partial.element();

@@ -6,6 +6,7 @@
 #include "tc/map/affine/staging.h"
 #include "tc/map/emit/accumulators.h"
 #include "tc/program/simplify.h"
+#include <numeric>
 
 namespace tc::map {
 namespace {
@@ -54,9 +55,13 @@ class StageEmitter {
   /// Returns whether it leaves staged operands that threads may still be reading.
   bool emit(const ExprMap<Expr>& tile_origins) {
     emitter_.comment(stage_);
-    std::vector<std::int64_t> passes;
+    std::vector<Extent> passes;
     std::int64_t count = 1;
-    for (const Tiling::Parallel& cut : tiling_.parallel) count *= passes.emplace_back(cut.passes);
+    for (const Tiling::Parallel& cut : tiling_.parallel) {
+      const std::size_t loop = passes.size();
+      const bool is_tiled = tile_origins.contains(model_.band.loops[loop]);
+      count *= passes.emplace_back(is_tiled ? cut.passes : min(ceil_div(model_.extent(loop), cut.pass_extent()), cut.passes)).bound();
+    }
     const std::int64_t top = builder_.shared_top();
     for_each_pass(passes, {}, [&](std::span<const Expr> pass) {
       std::vector<Expr> origins;
@@ -74,7 +79,7 @@ class StageEmitter {
   }
 
  private:
-  void for_each_pass(std::span<const std::int64_t> passes, const std::vector<Expr>& outer, const Body& body) {
+  void for_each_pass(std::span<const Extent> passes, const std::vector<Expr>& outer, const Body& body) {
     if (outer.size() == passes.size()) return body(outer);
     builder_.loop(model_.band.loops[outer.size()]->name, passes[outer.size()], [&](const Expr& pass) {
       for_each_pass(passes, joined(outer, {&pass, 1}), body);
@@ -126,8 +131,17 @@ class StageEmitter {
     const auto iteration = [&](const Expr& start, std::int64_t count) {
       reduce(accumulators, k_tile, depth + 1, extended(steps, axis, origin + start, offsets_of(count), false));
     };
-    const std::int64_t last_length = (extent_of(axis).fixed() - 1) % length + 1;
-    const Expr is_last = negation(less(k_tile[depth], (extent_of(axis).fixed() - 1) / length));
+    const Extent extent = extent_of(axis);
+    if (!extent.is_fixed()) {
+      const Expr count = tiling_.staged ? simplified(Op::Min, {extent.expr() - origin, make_index(length)}) : extent.expr();
+      const Expr iterations = count / unrolled;
+      builder_.loop(axis->name, make_index(0), iterations, 1, [&](const Expr& i) { iteration(i * unrolled, unrolled); });
+      if (std::gcd(extent.divisor(), tiling_.staged ? length : 0) % unrolled == 0) return;
+      const Expr done = simplified(Op::Max, {iterations, make_index(0)}) * unrolled;
+      return builder_.loop(axis->name, done, count, 1, [&](const Expr& i) { iteration(i, 1); });
+    }
+    const std::int64_t last_length = (extent.fixed() - 1) % length + 1;
+    const Expr is_last = negation(less(k_tile[depth], (extent.fixed() - 1) / length));
     const Expr iterations = select(is_last, make_index(last_length / unrolled), make_index(length / unrolled));
     builder_.loop(axis->name, make_index(0), iterations, 1, [&](const Expr& i) { iteration(i * unrolled, unrolled); });
     if (const std::int64_t rest = last_length % unrolled; rest > 0) {
@@ -196,34 +210,33 @@ class GroupEmitter {
 
   void emit_tiles() {
     if (by_dimension_) return for_each_tile({});
-    builder_.loop("tile", builder_.block_index(), make_index(total_tiles()), grid_[0],
-                  [&](const Expr& tile) { emit_tile(coordinates_of(tile, counts_), total_tiles() > grid_[0]); });
+    const Extent total = product_of(counts_);
+    if (total == grid_[0]) return emit_tile(coordinates_of(builder_.block_index(), counts_), false);
+    builder_.loop("tile", builder_.block_index(), total.expr(), grid_[0].fixed(),
+                  [&](const Expr& tile) { emit_tile(coordinates_of(tile, counts_), true); });
   }
-  static std::vector<std::int64_t> tile_counts(const AffineSchedule& schedule) {
-    std::vector<std::int64_t> counts = fixed_extents_of(schedule.loops);
-    for (std::size_t loop = 0; loop < counts.size(); ++loop)
+
+  static std::vector<Extent> tile_counts(const AffineSchedule& schedule) {
+    std::vector<Extent> counts = extents_of(schedule.loops);
+    std::int64_t total = 1;
+    for (std::size_t loop = 0; loop < counts.size(); ++loop) {
       counts[loop] = ceil_div(counts[loop], schedule.tiles[loop]);
+      if (__builtin_mul_overflow(total, counts[loop].bound(), &total)) throw Error("a statement has more than 2^63 points");
+    }
     return counts;
   }
 
-  std::int64_t total_tiles() const {
-    std::int64_t total = 1;
-    for (const std::int64_t count : counts_) {
-      if (__builtin_mul_overflow(total, count, &total)) throw Error("a statement has more than 2^63 points");
-    }
-    return total;
-  }
-
-  kernel::Extents grid() const {
+  /// A grid that varies has a block for each tile.
+  kernel::Grid grid() const {
+    const Extent total = product_of(counts_);
     if (schedule_.copies_scatter)
-      return {std::min(total_tiles(), blocks_for_scatter_copy(scatter(), schedule_.tilings[0].threads(), context_)), 1,
-              1};
-    if (!by_dimension_) return {std::min(total_tiles(), kMostBlocks[0]), 1, 1};
-    kernel::Extents grid{1, 1, 1};
+      return {std::min(total.bound(), blocks_for_scatter_copy(scatter(), schedule_.tilings[0].threads(), context_)), 1, 1};
+    if (!by_dimension_) return {total.bound() <= kMostBlocks[0] ? total : std::min(total.likely(), kMostBlocks[0]), 1, 1};
+    kernel::Grid grid{1, 1, 1};
     for (std::size_t d = 0; d < std::min(schedule_.settings.grid.size(), counts_.size()); ++d) {
-      grid[d] = std::min(schedule_.settings.grid[d], counts_[d]);
-      if (grid[d] > kMostBlocks[d]) {
-        throw OptionsError(fmt::format("the options ask for {} blocks along {}, but the limit is {}", grid[d], "xyz"[d],
+      grid[d] = std::min(schedule_.settings.grid[d], counts_[d].bound());
+      if (grid[d].fixed() > kMostBlocks[d]) {
+        throw OptionsError(fmt::format("the options ask for {} blocks along {}, but the limit is {}", grid[d].fixed(), "xyz"[d],
                                        kMostBlocks[d]));
       }
     }
@@ -244,9 +257,9 @@ class GroupEmitter {
   /// The outermost tile loops are dealt out to the grid's dimensions in turn; each block runs all of the others.
   void for_each_tile(const std::vector<Expr>& outer) {
     const int loop = static_cast<int>(outer.size());
-    if (outer.size() == counts_.size()) return emit_tile(outer, total_tiles() > grid_[0] * grid_[1] * grid_[2]);
+    if (outer.size() == counts_.size()) return emit_tile(outer, product_of(counts_).bound() > product_of(grid_).fixed());
     builder_.loop(schedule_.loops[loop]->name + "_tile", loop < 3 ? builder_.block_index(loop) : make_index(0),
-                  make_index(counts_[loop]), loop < 3 ? grid_[loop] : 1, [&](const Expr& tile) {
+                  counts_[loop].expr(), loop < 3 ? grid_[loop].fixed() : 1, [&](const Expr& tile) {
                     for_each_tile(joined(outer, {&tile, 1}));
                   });
   }
@@ -285,10 +298,10 @@ class GroupEmitter {
 
   const AffineSchedule& schedule_;
   const Context& context_;
-  std::vector<std::int64_t> counts_;
+  std::vector<Extent> counts_;
   /// Whether the settings state a grid. Otherwise all tiles are numbered along x.
   bool by_dimension_;
-  kernel::Extents grid_;
+  kernel::Grid grid_;
   kernel::Builder builder_;
   Emitter emitter_;
   /// The block's own copy of what it scatters into, if it has one.

@@ -153,7 +153,7 @@ class AffineMapping final : public Mapping {
       for (std::size_t loop = 0; loop < model.parallel(); ++loop) {
         const auto shared = std::ranges::find(schedule_.loops, model.band.loops[loop]);
         model.fixed_tiles[loop] =
-            shared == schedule_.loops.end() ? model.extents[loop] : schedule_.tiles[shared - schedule_.loops.begin()];
+            shared == schedule_.loops.end() ? model.extent(loop).bound() : schedule_.tiles[shared - schedule_.loops.begin()];
       }
     }
   }

@@ -23,7 +23,7 @@ std::int64_t bytes_of_scatter_copy(const Group& group, const Context& context) {
   const double bytes = bytes_of(context.tensors[scatter.tensor]);
   const bool has_rows = std::ranges::any_of(
       scatter.subscripts, [](const Expr& subscript) { return is_affine(subscript) && subscript->range.size() >= 4; });
-  if (!scatter.scatter || scatter.reducer == ReduceOp::None || bytes == 0 ||
+  if (!scatter.scatter || scatter.reducer == ReduceOp::None || bytes == 0 || context.tensors[scatter.tensor].parametric ||
       bytes > (has_rows ? kMostBytesOfRows : kMostBytes) ||
       most_blocks(scatter, context.tensors) < context.target.processors) {
     return 0;
@@ -43,8 +43,8 @@ void with_scatter_copy(Emitter& emitter, const Definition& scatter, const Tensor
   kernel::Builder& builder = emitter.builder();
   const Layout layout = Layout::dense(tensor.layout.type, tensor.layout.shape);
   const Array copy{.buffer = builder.add_shared(tensor.name + "_own", layout.type, layout.elements()),
-                   .shape = layout.shape,
-                   .strides = layout.strides};
+                   .shape = Geometry::of(layout).shape,
+                   .strides = Geometry::of(layout).strides};
   const ReduceOp reducer = reducer_on(layout.type, scatter.reducer);
   const Expr identity = identity_for(reducer, layout.type), always = make_bool(true);
   const auto for_each_element = [&](const std::function<void(const Expr&)>& action) {

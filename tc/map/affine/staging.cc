@@ -88,7 +88,7 @@ Stager::Stager(Emitter& emitter, const Context& context, const StageModel& model
   for (int loop = 0; loop < std::ssize(iterations); ++loop) {
     const bool is_parallel = loop < std::ssize(origins);
     if (!is_parallel)
-      k_tiles_.push_back(make_axis(axis_ids::kKTile + loop, "k_tile", ceil_div(model.extents[loop], iterations[loop])));
+      k_tiles_.push_back(make_axis(axis_ids::kKTile + loop, "k_tile", tiling.staged ? ceil_div(model.extent(loop), iterations[loop]) : 1));
     const Expr origin = is_parallel ? origins[loop] : k_tiles_.back() * iterations[loop];
     offsets.emplace(model.band.loops[loop], origin + make_axis(axis_ids::kStaging + loop, "offset", iterations[loop]));
   }
@@ -112,6 +112,7 @@ Stager::Stager(Emitter& emitter, const Context& context, const StageModel& model
 /// The operand's box, or one without sides if it is absurdly large.
 Stager::Operand Stager::measure(const Access& access, Rewriter& at_offsets) const {
   const Layout& tensor = context_.tensors[access.tensor()].layout;
+  const auto [shape, strides] = context_.tensors[access.tensor()].geometry();
   Operand operand{.access = &access};
   std::vector<std::int64_t> extents;
   double elements = 1;
@@ -121,8 +122,8 @@ Stager::Operand Stager::measure(const Access& access, Rewriter& at_offsets) cons
       const auto [other_reach, other_outer] = split_subscript(at_offsets(site[d]));
       reach = other_outer.terms == outer.terms ? hull(reach, other_reach) : Interval{};
     }
-    if (outer.terms.empty() && !Interval{-kWidestHalo, tensor.shape[d] + kWidestHalo}.contains(reach))
-      reach = {std::max<std::int64_t>(reach.low, 0), std::min(reach.high, tensor.shape[d] - 1)};
+    if (outer.terms.empty() && !Interval{-kWidestHalo, shape[d].bound() + kWidestHalo}.contains(reach))
+      reach = {std::max<std::int64_t>(reach.low, 0), std::min(reach.high, shape[d].bound() - 1)};
     if (!reach.bounded() || reach.size() <= 0) return {};
     outer.constant = reach.low;
     operand.origin.push_back(outer.to_expr());
@@ -133,18 +134,19 @@ Stager::Operand Stager::measure(const Access& access, Rewriter& at_offsets) cons
   if (elements > 0x1p24) return {};
   std::ranges::stable_sort(operand.order, {}, [&](int d) { return std::abs(tensor.strides[d]); });
   for (const int d : operand.order) {
-    // A side that starts elsewhere is not whole, whatever its extent.
+    // A side that starts elsewhere is not whole, whatever its extent. Nor is one whose size varies, and no side runs on
+    // into one whose stride does.
     const bool may_be_whole = integer_value(operand.origin[d]) == 0;
-    operand.sides.push_back(
-        {may_be_whole || extents[d] != tensor.shape[d] ? tensor.shape[d] : -1, tensor.strides[d], extents[d]});
+    operand.sides.push_back({shape[d].is_fixed() && (may_be_whole || extents[d] != shape[d]) ? shape[d].fixed() : -1,
+                             strides[d].is_fixed() ? strides[d].fixed() : -strides[d].divisor(), extents[d]});
   }
   const std::size_t row_sides = lay_out_box(operand.sides, access.bytes).row_sides;
   const int last = operand.order[row_sides - 1];
   std::int64_t lanes = operand.sides[0].stride == 1 ? kVectorBytes / access.bytes : 1;
-  lanes = std::gcd(std::gcd(lanes, tensor.misalignment / access.bytes), tensor.shape[last] * tensor.strides[last]);
+  lanes = std::gcd(std::gcd(lanes, tensor.misalignment / access.bytes), (shape[last] * strides[last]).divisor());
   for (std::size_t side = row_sides; side < operand.sides.size(); ++side)
     lanes = std::gcd(lanes, operand.sides[side].stride);
-  const Congruence start = congruence_of(Linear::of(operand.origin[last] * tensor.strides[last]), lanes);
+  const Congruence start = congruence_of(Linear::of(operand.origin[last] * strides[last]), lanes);
   operand.lanes = start.modulus;
   operand.lead = start.remainder;
   operand.layout = lay_out_box(operand.sides, access.bytes, operand.lanes, operand.lead);
@@ -160,7 +162,7 @@ std::vector<Definition> Stager::redirected(std::span<const Definition> definitio
       const Expr copy = make_read(operand.alias, site->type, subscripts);
       copies.emplace(site, copy);
       for (std::size_t side = 0; side < subscripts.size(); ++side) {
-        subscripts[side] = within(subscripts[side], context_.tensors[site->id].layout.shape[operand.order[side]]);
+        subscripts[side] = within(subscripts[side], context_.tensors[site->id].size(operand.order[side]));
       }
       inside.emplace(copy, all_of(subscripts));
     }
@@ -200,7 +202,7 @@ void Stager::copy(const Operand& operand, std::span<const Expr> k_tile, const Ex
     const std::vector<Expr> place = coordinates_of(number, extents);
     const Expr along_row = origin[last] * unit - operand.lead + place.back() * operand.lanes;
     Expr to = pipeline_stage * layout.elements + place.back() * operand.lanes;
-    Expr from = along_row * operand.sides[0].stride;
+    Expr from = along_row * source.strides[operand.order[0]];
     std::vector<Expr> inside{within(along_row, source.shape[last] * unit)};
     for (std::size_t side = layout.row_sides; side < operand.sides.size(); ++side) {
       const int d = operand.order[side];
@@ -236,11 +238,11 @@ void Stager::expose(std::span<const Expr> k_tile, const Expr& pipeline_stage) {
   Rewriter at_k_tile(pair_up(k_tiles_, k_tile));
   for (const Operand& operand : operands_) {
     Array array{.buffer = operand.buffer,
-                .strides = operand.layout.strides,
+                .strides = {operand.layout.strides.begin(), operand.layout.strides.end()},
                 .start = pipeline_stage * operand.layout.elements + operand.lead};
     for (std::size_t side = 0; side < operand.sides.size(); ++side) {
       array.origin.push_back(at_k_tile(operand.origin[operand.order[side]]));
-      array.shape.push_back(operand.sides[side].extent);
+      array.shape.emplace_back(operand.sides[side].extent);
     }
     emitter_.memory().place(operand.alias, std::move(array));
   }
@@ -248,8 +250,8 @@ void Stager::expose(std::span<const Expr> k_tile, const Expr& pipeline_stage) {
 
 void Stager::for_each_k_tile(const std::function<void(std::span<const Expr>)>& body) {
   kernel::Builder& builder = emitter_.builder();
-  const std::vector<std::int64_t> counts = fixed_extents_of(k_tiles_);
-  const auto total = static_cast<std::int64_t>(points_of(k_tiles_));
+  const std::vector<Extent> counts = extents_of(k_tiles_);
+  const Extent total = product_of(counts);
   const bool waits = std::ranges::any_of(operands_, [&](const Operand& operand) { return is_asynchronous(operand); });
   const auto fetch = [&](const Expr& number) {
     builder.when(less(number, total), [&] {
@@ -267,7 +269,7 @@ void Stager::for_each_k_tile(const std::function<void(std::span<const Expr>)>& b
     const std::vector<Expr> k_tile = coordinates_of(number, counts);
     expose(k_tile, number % depth_);
     body(k_tile);
-    if (!empty() && depth_ == 1 && total > 1) builder.barrier();
+    if (!empty() && depth_ == 1 && total.bound() > 1) builder.barrier();
   });
 }
 

@@ -103,7 +103,7 @@ StageModel model_stage(const Group& group, const Stage& stage, const Context& co
   }
   ensure(model.parallel() == definitions[0].axes.size(), "a reduced loop was scheduled as parallel");
   const std::vector<Expr>& loops = model.band.loops;
-  model.extents = fixed_extents_of(loops);
+  model.extents = likely_values_of(extents_of(loops));
   model.fixed_tiles.assign(model.parallel(), 0);
   model.most_threads = context.target.max_threads_per_block;
   model.shared_budget = context.target.max_shared_per_block;
@@ -134,7 +134,7 @@ bool normalise(Tiling& tiling, const StageModel& model) {
     cut.repeats = std::min(cut.repeats, ceil_div(extent, cut.run * cut.threads));
     const std::int64_t all_passes = ceil_div(extent, cut.pass_extent());
     cut.passes = fixed == 0 ? std::min(cut.passes, all_passes) : all_passes;
-    if (fixed != 0 && fixed < model.extents[loop] && cut.tile() != fixed) return false;
+    if (fixed != 0 && fixed < model.extent(loop).bound() && cut.tile() != fixed) return false;
   }
   const double work = static_cast<double>(tiling.points_per_thread()) * std::max(1.0, model.inner_work / 2);
   std::int64_t left = std::clamp<std::int64_t>(static_cast<std::int64_t>(kMostUnrolledWork / work), 1, tiling.unroll);
@@ -144,7 +144,7 @@ bool normalise(Tiling& tiling, const StageModel& model) {
     cut.k_tile = tiling.staged ? std::min(cut.k_tile, extent) : extent;
     cut.unrolled = cut.k_tile == extent ? std::min(left, extent) : largest_divisor(cut.k_tile, left);
     // Each loop with a remainder doubles the text, so only one may have it.
-    left = extent % cut.unrolled == 0 ? left / cut.unrolled : 1;
+    left = model.extent(model.parallel() + i).divisor() % cut.unrolled == 0 ? left / cut.unrolled : 1;
   }
   return true;
 }
@@ -170,7 +170,7 @@ Tiling tiling_from(const KernelSettings& settings, const StageModel& model, cons
   for (std::size_t loop = 0; loop < tiles.size(); ++loop) {
     Tiling::Parallel& cut = tiling.parallel.emplace_back();
     const std::int64_t fixed = model.fixed_tiles[loop];
-    const bool exact = fixed != 0 && fixed < model.extents[loop];
+    const bool exact = fixed != 0 && fixed < model.extent(loop).bound();
     if (loop < settings.thread_tile.size()) cut.run = std::min(settings.thread_tile[loop], tiles[loop]);
     if (exact) cut.run = largest_divisor(fixed, cut.run);
     cut.threads = std::min(threads[loop], ceil_div(tiles[loop], cut.run));

@@ -38,6 +38,7 @@ struct StageModel {
   poly::Nest nest;
   /// The loops in isl's order.
   poly::Band band;
+  /// The likely ones.
   std::vector<std::int64_t> extents;
   /// The reads of the reductions' terms or, without reductions, all reads; then every other access.
   std::vector<Access> inner, outer;
@@ -55,6 +56,7 @@ struct StageModel {
   std::int64_t shared_budget = 0;
 
   std::size_t parallel() const { return band.parallel; }
+  Extent extent(std::size_t loop) const { return extent_of(band.loops[loop]); }
 };
 
 StageModel model_stage(const Group& group, const Stage& stage, const Context& context);

@@ -14,7 +14,7 @@ class BlockChainEmitter {
       : kernel_(kernel),
         chain_(kernel.chain),
         tiling_(kernel.tiling),
-        counts_{extent_of(chain_.batch).fixed(), tiling_.row_tiles(chain_), tiling_.slices},
+        counts_{extent_of(chain_.batch), tiling_.row_tiles(chain_), tiling_.slices},
         builder_(kernel.name, {counts_[0] * counts_[1] * counts_[2], 1, 1}, {tiling_.scores.thread_count(), 1, 1}),
         emitter_(builder_, kernel.online.outline(), kernel.context, kernel.settings),
         work_(own_work_tile()),
@@ -42,10 +42,10 @@ class BlockChainEmitter {
   /// Later rows come first, since they have the most keys under a causal mask.
   WorkTile own_work_tile() {
     const std::vector<Expr> digits = coordinates_of(builder_.block_index(), counts_);
-    return {builder_, chain_, tiling_, digits[0], make_index(counts_[1] - 1) - digits[1], digits[2]};
+    return {builder_, chain_, tiling_, digits[0], (counts_[1] - 1).expr() - digits[1], digits[2]};
   }
 
-  std::int64_t key_tiles() const { return ceil_div(extent_of(chain_.key).fixed(), tiling_.keys()); }
+  std::int64_t key_tiles() const { return ceil_div(extent_of(chain_.key).bound(), tiling_.keys()); }
 
   static std::vector<std::size_t> rows_of(std::size_t points, std::int64_t in_row) {
     std::vector<std::size_t> rows(points);
@@ -146,7 +146,7 @@ class BlockChainEmitter {
   const Chain& chain_;
   const ChainTiling& tiling_;
   /// The numbers of blocks along the batch, the rows and the split-K slices.
-  std::array<std::int64_t, 3> counts_;
+  std::array<Extent, 3> counts_;
   kernel::Builder builder_;
   Emitter emitter_;
   WorkTile work_;

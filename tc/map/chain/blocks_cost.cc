@@ -108,7 +108,7 @@ const char* fault_in_blocks(const ChainModel& model, const ChainTiling& tiling, 
     return "a thread's results do not fit its registers";
   if (shared_bytes(chain, tiling) > target.max_shared_per_block)
     return "the pipeline stages do not fit in shared memory";
-  return model.work_tiles(tiling) < 0x1p31 ? nullptr : "a grid has fewer than 2^31 blocks";
+  return model.most_work_tiles(tiling) < 0x1p31 ? nullptr : "a grid has fewer than 2^31 blocks";
 }
 
 Demand demand_in_blocks(const ChainModel& model, const ChainTiling& tiling) {

@@ -224,7 +224,7 @@ std::optional<Chain> for_tensor_cores(Chain chain, const Context& context, bool 
 
 KeyTiles ChainTiling::live_tiles(const Chain& chain, const Expr& batch, const Expr& row_tile) const {
   const Expr mask = Rewriter(ExprMap<Expr>{{chain.batch, batch}})(chain.mask);
-  return map::live_tiles(mask, {chain.row, row_tile * rows(), std::min(rows(), extent_of(chain.row).fixed())},
+  return map::live_tiles(mask, {chain.row, row_tile * rows(), std::min(rows(), extent_of(chain.row).bound())},
                          chain.key, keys());
 }
 
@@ -237,7 +237,7 @@ WorkTile::WorkTile(kernel::Builder& builder, const Chain& chain, const ChainTili
       chain_(chain),
       keys_(tiling.keys()),
       live_(tiling.live_tiles(chain, batch, row_tile)) {
-  const std::int64_t all = ceil_div(extent_of(chain.key).fixed(), keys_);
+  const std::int64_t all = ceil_div(extent_of(chain.key).bound(), keys_);
   const Expr count = builder.let("live", live_.count(), {0, all});
   begin_ = count * slice / tiling.slices;
   const Expr own = count * (slice + 1) / tiling.slices - begin_;
@@ -246,7 +246,7 @@ WorkTile::WorkTile(kernel::Builder& builder, const Chain& chain, const ChainTili
 }
 
 Expr WorkTile::first_key(const Expr& n) const {
-  const std::int64_t last = ceil_div(extent_of(chain_.key).fixed(), keys_) - 1;
+  const std::int64_t last = ceil_div(extent_of(chain_.key).bound(), keys_) - 1;
   return builder_.let("key_tile", select(has_keys, live_.nth(begin_ + n), make_index(0)), {0, last}) * keys_;
 }
 

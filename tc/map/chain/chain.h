@@ -55,7 +55,7 @@ struct ChainTiling {
 
   std::int64_t rows() const { return scores.tile(0); }
   std::int64_t keys() const { return scores.tile(1); }
-  std::int64_t row_tiles(const Chain& chain) const { return ceil_div(extent_of(chain.row).fixed(), rows()); }
+  Extent row_tiles(const Chain& chain) const { return ceil_div(extent_of(chain.row), rows()); }
   KeyTiles live_tiles(const Chain& chain, const Expr& batch, const Expr& row_tile) const;
 };
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tc/group/expressions.h"
+#include "tc/program/parameters.h"
 
 namespace tc::map {
 namespace {
@@ -37,17 +38,21 @@ ChainModel::ChainModel(Chain own_chain, Tensors own_tensors, std::vector<Group> 
 }
 
 double ChainModel::work_tiles(const ChainTiling& tiling) const {
-  return real(extent_of(chain.batch).likely()) * real(tiling.row_tiles(chain)) * real(tiling.slices);
+  return real(extent_of(chain.batch).likely()) * real(tiling.row_tiles(chain).likely()) * real(tiling.slices);
+}
+
+double ChainModel::most_work_tiles(const ChainTiling& tiling) const {
+  return real(extent_of(chain.batch).bound()) * real(tiling.row_tiles(chain).bound()) * real(tiling.slices);
 }
 
 double ChainModel::live_tiles(const ChainTiling& tiling, std::int64_t row_tile) const {
   const auto [entry, is_new] = live_.try_emplace({tiling.rows(), tiling.keys(), row_tile});
-  if (is_new) entry->second = real(tiling.live_tiles(chain, make_index(0), make_index(row_tile)).count()->range.high);
+  if (is_new) entry->second = real(at_likely_values(tiling.live_tiles(chain, make_index(0), make_index(row_tile)).count())->range.high);
   return entry->second;
 }
 
 double ChainModel::mean_tiles(const ChainTiling& tiling) const {
-  const std::int64_t last = tiling.row_tiles(chain) - 1;
+  const std::int64_t last = tiling.row_tiles(chain).likely() - 1;
   double sum = 0;
   for (std::int64_t sample = 0; sample < kSamples; ++sample) {
     // The samples come in pairs that mirror each other, which is exact where the count grows evenly.

@@ -10,6 +10,7 @@ struct ChainModel {
   ChainModel(Chain chain, Tensors tensors, std::vector<Group> packing = {});
 
   double work_tiles(const ChainTiling& tiling) const;
+  double most_work_tiles(const ChainTiling& tiling) const;
   /// The number of live tiles of keys for one tile of rows, and its mean over the work tiles.
   double live_tiles(const ChainTiling& tiling, std::int64_t row_tile) const;
   double mean_tiles(const ChainTiling& tiling) const;

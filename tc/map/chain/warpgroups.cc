@@ -27,7 +27,7 @@ struct Mainloop {
         emitter(builder, kernel.online.outline(), kernel.context, kernel.settings),
         keys(emitter, chain.scores, plan.keys, kernel.context.tensors,
              plan.keeps_rows ? std::optional(1) : std::nullopt),
-        k_tiles(ceil_div(extent_of(chain.scores.k).fixed(), plan.keys.tile_k)) {
+        k_tiles(ceil_div(extent_of(chain.scores.k), plan.keys.tile_k)) {
     if (plan.keeps_rows) rows.emplace(emitter, chain.scores, plan.rows, kernel.context.tensors, 0);
     if (!chain.output_totals.empty()) values.emplace(emitter, chain.output, plan.values, kernel.context.tensors, 1);
   }
@@ -36,16 +36,16 @@ struct Mainloop {
   using Action = std::function<void(const WorkTile&, const Expr&, const Expr&)>;
 
   void for_each_work_tile(const Action& action) {
-    const std::int64_t row_tiles = kernel.tiling.row_tiles(chain);
-    const std::int64_t most = 2 * ceil_div(plan.units, plan.blocks);
+    const Extent row_tiles = kernel.tiling.row_tiles(chain);
+    const std::int64_t most = 2 * ceil_div(plan.units.bound(), plan.blocks.bound());
     const Expr work_count = builder.assignable("work_tiles", make_index(0), {0, most});
     const Expr tiles = builder.assignable("taken", make_index(0),
                                           {0, most * ceil_div(extent_of(chain.key).bound(), kernel.tiling.keys())});
-    builder.loop("unit", builder.block_index(), make_index(plan.units), plan.blocks, [&](const Expr& number) {
+    builder.loop("unit", builder.block_index(), plan.units.expr(), plan.blocks.bound(), [&](const Expr& number) {
       const std::vector<Expr> digits =
-          coordinates_of(number, std::array{extent_of(chain.batch).fixed(),
+          coordinates_of(number, std::array<Extent, 3>{extent_of(chain.batch),
                                             plan.pairs ? ceil_div(row_tiles, 2) : row_tiles, kernel.tiling.slices});
-      const Expr far = make_index(row_tiles - 1) - digits[1];
+      const Expr far = (row_tiles - 1).expr() - digits[1];
       const Expr halves = select(both(make_bool(plan.pairs), less(digits[1], far)), make_index(2), make_index(1));
       builder.loop("half", make_index(0), halves, 1, [&](const Expr& half) {
         const WorkTile work(builder, chain, kernel.tiling, digits[0],
@@ -65,7 +65,7 @@ struct Mainloop {
   Pipeline keys;
   std::optional<Pipeline> rows, values;
   /// The number of K tiles in the first product for one tile of keys.
-  std::int64_t k_tiles;
+  Extent k_tiles;
 };
 
 /// Fills the pipelines in the order in which the consumers use them.

@@ -23,7 +23,7 @@ struct WarpgroupChainPlan {
   /// Whether a block takes a tile of rows with many keys together with one that has few, to balance a causal mask.
   bool pairs = false;
   /// The persistent blocks share out `units`: work tiles, or pairs of them.
-  std::int64_t units = 1, blocks = 1;
+  Extent units = 1, blocks = 1;
 };
 
 /// Returns the limit that the tiling breaks, or null.

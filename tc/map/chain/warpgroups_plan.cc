@@ -35,12 +35,12 @@ WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTilin
   rows.depth = shared_bytes + 2 * row_bytes <= target.max_shared_per_block ? 2 : 1;
   shared_bytes += rows.depth * row_bytes;
 
-  const std::int64_t row_tiles = tiling.row_tiles(chain);
-  const double first = model.live_tiles(tiling, row_tiles / 4);
-  const double last = model.live_tiles(tiling, row_tiles - 1 - row_tiles / 4);
+  const Extent row_tiles = tiling.row_tiles(chain);
+  const double first = model.live_tiles(tiling, row_tiles.likely() / 4);
+  const double last = model.live_tiles(tiling, row_tiles.likely() - 1 - row_tiles.likely() / 4);
   pairs = model.work_tiles(tiling) > target.processors && std::max(first, last) > 1.2 * std::min(first, last);
-  units = extent_of(chain.batch).fixed() * (pairs ? ceil_div(row_tiles, 2) : row_tiles) * tiling.slices;
-  blocks = std::min<std::int64_t>(units, target.processors);
+  units = extent_of(chain.batch) * (pairs ? ceil_div(row_tiles, 2) : row_tiles) * tiling.slices;
+  blocks = min(units, target.processors);
 }
 
 const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, const Target& target) {
@@ -55,7 +55,7 @@ const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tili
       bytes % (scores.tile_k < extent_of(chain.scores.k).bound() ? kernel::kSwizzleBytes : kWgmmaKBytes) != 0)
     return "a K tile is at most 256 long: a multiple of 32 bytes if it covers K, and else of 128";
   if (scores.depth < 2 || scores.depth > 8) return "a pipeline has 2 to 8 stages";
-  if (extent_of(chain.column).bound() > 256 || model.work_tiles(tiling) >= 0x1p31)
+  if (extent_of(chain.column).bound() > 256 || model.most_work_tiles(tiling) >= 0x1p31)
     return "there are at most 256 columns, and fewer than 2^31 work tiles";
   const WarpgroupChainPlan plan(model, tiling, target);
   if (tiling.ping_pong && (plan.roles.consumers == 1 || !plan.keeps_rows))

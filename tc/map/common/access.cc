@@ -5,6 +5,7 @@
 
 #include "tc/group/expressions.h"
 #include "tc/program/simplify.h"
+#include "tc/program/parameters.h"
 
 namespace tc::map {
 namespace {
@@ -17,7 +18,7 @@ bool differ_by_constants(const Expr& a, const Expr& b) {
 }
 
 Access describe(std::vector<Expr> sites, std::span<const Expr> loops, const Tensors& tensors) {
-  const Expr first = sites[0];
+  const Expr first = at_likely_values(sites[0]);
   const Layout& layout = tensors[first->id].layout;
   Access access{.sites = std::move(sites),
                 .is_regular = first->checked == 0 && std::ranges::all_of(first->operands, is_affine),

@@ -6,14 +6,14 @@ namespace tc::map {
 
 kernel::Kernel emit_product(std::string name, const Product& product, const ProductTiling& tiling,
                             const Context& context, const KernelSettings& settings, int min_blocks) {
-  const std::array counts{extent_of(product.batch).fixed(), ceil_div(product.extent(0).fixed(), tiling.tile(0)),
-                          ceil_div(product.extent(1).fixed(), tiling.tile(1))};
+  const std::array counts{extent_of(product.batch), ceil_div(product.extent(0), tiling.tile(0)),
+                          ceil_div(product.extent(1), tiling.tile(1))};
   kernel::Builder builder(std::move(name), {counts[0] * counts[1] * counts[2], 1, 1}, {tiling.thread_count(), 1, 1});
   Emitter emitter(builder, product.group, context, settings);
   const std::unique_ptr<Multiplier> multiplier = make_multiplier(emitter, product, tiling);
 
   // Blocks that run together share the operand of the longer side, which is then read from memory once.
-  const bool m_first = counts[1] < counts[2];
+  const bool m_first = counts[1].likely() < counts[2].likely();
   std::vector<Expr> place =
       coordinates_of(builder.block_index(), std::array{counts[0], counts[m_first ? 2 : 1], counts[m_first ? 1 : 2]});
   if (m_first) std::swap(place[1], place[2]);

@@ -79,14 +79,13 @@ bool PipelinedProduct::has_copies() const {
   return std::ranges::any_of(routes, [](const Route& route) { return !route.tma_tile; });
 }
 
-double WarpgroupTiling::jobs(const Product& product) const {
+Extent WarpgroupTiling::jobs(const Product& product) const {
   const auto [down, across] = counts(product);
-  return real(extent_of(product.batch).fixed()) * real(slices) * real(down) * real(across);
+  return extent_of(product.batch) * slices * down * across;
 }
 
-std::int64_t WarpgroupTiling::clusters(const Product& product, const Target& target) const {
-  return static_cast<std::int64_t>(
-      std::min(jobs(product), real(std::max<std::int64_t>(1, target.processors / cluster))));
+Extent WarpgroupTiling::clusters(const Product& product, const Target& target) const {
+  return min(jobs(product), std::max<std::int64_t>(1, target.processors / cluster));
 }
 
 std::int64_t WarpgroupTiling::shared_bytes(const PipelinedProduct& pipelined) const {

@@ -54,16 +54,16 @@ struct WarpgroupTiling {
   }
   PipelineShape pipeline() const { return {{tile_m(), tile_n}, tile_k, depth, warpgroups, cluster}; }
   /// Returns how many tiles, each of a whole cluster, there are along M and along N.
-  std::array<std::int64_t, 2> counts(const Product& product) const {
-    return {ceil_div(product.extent(0).fixed(), tile_m() * cluster), ceil_div(product.extent(1).fixed(), tile_n)};
+  std::array<Extent, 2> counts(const Product& product) const {
+    return {ceil_div(product.extent(0), tile_m() * cluster), ceil_div(product.extent(1), tile_n)};
   }
   /// Returns the number of K tiles in one split-K slice.
-  std::int64_t k_tiles(const Product& product) const {
-    return ceil_div(ceil_div(extent_of(product.k).fixed(), tile_k), slices);
+  Extent k_tiles(const Product& product) const {
+    return ceil_div(ceil_div(extent_of(product.k), tile_k), slices);
   }
   /// A job, CUTLASS's work tile, is one split-K slice of one cluster's tile.
-  double jobs(const Product& product) const;
-  std::int64_t clusters(const Product& product, const Target& target) const;
+  Extent jobs(const Product& product) const;
+  Extent clusters(const Product& product, const Target& target) const;
   std::int64_t shared_bytes(const PipelinedProduct& pipelined) const;
   /// Returns the registers for a thread's accumulators and fragments.
   std::int64_t held_registers(const PipelinedProduct& pipelined) const;

@@ -90,7 +90,7 @@ double empty_elements(const PipelinedProduct& pipelined, const WarpgroupTiling& 
     if (!operand.k_major || !pipelined.routes[i].tma_tile) continue;
     elements += real(floor_mod(-product.extent(operand.side).likely(), tiling.pipeline().tile[operand.side]));
   }
-  return elements * real(tiling.k_tiles(product) * tiling.tile_k);
+  return elements * real(tiling.k_tiles(product).likely() * tiling.tile_k);
 }
 
 double epilogue_cycles(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling) {
@@ -113,9 +113,9 @@ double epilogue_cycles(const PipelinedProduct& pipelined, const WarpgroupTiling&
 /// do not cover it.
 double memory_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target) {
   const Product& product = pipelined.product;
-  const auto [down, across] = tiling.counts(product);
+  const std::int64_t down = tiling.counts(product)[0].likely(), across = tiling.counts(product)[1].likely();
   const double band = real(std::min(tiling.band, down));
-  const double together = real(tiling.clusters(product, target));
+  const double together = real(tiling.clusters(product, target).likely());
   const std::array passes{std::max(1.0, real(across) / std::max(1.0, together / band)),
                           real(down) / std::max(band, std::min(real(down), together / real(across)))};
   const std::array held{band / real(down), 1.0};
@@ -136,8 +136,8 @@ double memory_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& ti
 
 Demand demand_of(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target) {
   const Product& product = pipelined.product;
-  const double waves = std::ceil(tiling.jobs(product) / real(tiling.clusters(product, target)));
-  const double k_tiles = real(tiling.k_tiles(product));
+  const double waves = std::ceil(real(tiling.jobs(product).likely()) / real(tiling.clusters(product, target).likely()));
+  const double k_tiles = real(tiling.k_tiles(product).likely());
   Demand demand = k_tile_demand(pipelined, tiling, waves, target);
   const double multiplying = k_tiles * (overlapped_cycles(demand, target) + demand.serial);
   for (double* const count : {&demand.waiting, &demand.wgmma_columns, &demand.pipeline_bytes, &demand.serial})
@@ -149,7 +149,7 @@ Demand demand_of(const PipelinedProduct& pipelined, const WarpgroupTiling& tilin
   const double exposed =
       tiling.ping_pong ? std::max(0.02 * multiplying + 0.1 * writing, (writing - multiplying) / 2) : writing;
   demand.serial += writing + (waves - 1) * exposed;
-  demand.blocks = real(tiling.clusters(product, target) * tiling.cluster);
+  demand.blocks = real(tiling.clusters(product, target).likely() * tiling.cluster);
   demand.cluster = real(tiling.cluster);
   const double idle_cycles =
       0.5 * empty_elements(pipelined, tiling) * kBytesPerEmptyElement * target.costs.cycles_per_pipeline_byte;

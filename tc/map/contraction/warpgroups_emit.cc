@@ -13,10 +13,10 @@ class WarpgroupProductEmitter {
         tiling_(tiling),
         slice_(std::move(slice)),
         roles_(tiling.roles(pipelined)),
-        jobs_(static_cast<std::int64_t>(tiling.jobs(product_))),
-        clusters_(tiling.clusters(product_, context.target)),
+        jobs_(tiling.jobs(product_)),
+        clusters_(tiling.clusters(product_, context.target).bound()),
         k_tiles_(tiling.k_tiles(product_)),
-        builder_(std::move(name), {clusters_ * tiling.cluster, 1, 1}, {roles_.threads(), 1, 1}),
+        builder_(std::move(name), {tiling.clusters(product_, context.target) * tiling.cluster, 1, 1}, {roles_.threads(), 1, 1}),
         emitter_(builder_, group, context, settings),
         epilogue_(emitter_, epilogue, roles_.consumers * kWarpsInGroup),
         pipeline_(emitter_, product_, tiling.pipeline(), context.tensors) {}
@@ -42,15 +42,15 @@ class WarpgroupProductEmitter {
   Job job_numbered(const Expr& number) {
     const auto [down, across] = tiling_.counts(product_);
     const std::vector<Expr> digits =
-        coordinates_of(number, std::array{extent_of(product_.batch).fixed(), tiling_.slices, down * across});
-    const std::int64_t band = std::min(tiling_.band, down);
-    const Expr top = digits[2] / (band * across) * band;
-    const Expr in_band = digits[2] % (band * across);
+        coordinates_of(number, std::array<Extent, 3>{extent_of(product_.batch), tiling_.slices, down * across});
+    const std::int64_t band = std::min(tiling_.band, down.bound());
+    const Expr top = digits[2] / (across * band) * band;
+    const Expr in_band = digits[2] % (across * band);
     // The last band may be lower.
     const Expr is_whole = less(top, down / band * band);
-    const std::int64_t last = std::max<std::int64_t>(1, down % band);
-    const Expr row = builder_.let("m_tile", top + select(is_whole, in_band % band, in_band % last), {0, down - 1});
-    const Expr column = builder_.let("n_tile", select(is_whole, in_band / band, in_band / last), {0, across - 1});
+    const Extent last = max(down % band, 1);
+    const Expr row = builder_.let("m_tile", top + select(is_whole, in_band % band, in_band % last), {0, down.bound() - 1});
+    const Expr column = builder_.let("n_tile", select(is_whole, in_band / band, in_band / last), {0, across.bound() - 1});
     return {{digits[0],
              {(row * tiling_.cluster + builder_.block_index() % tiling_.cluster) * tiling_.tile_m(),
               column * tiling_.tile_n},
@@ -60,7 +60,7 @@ class WarpgroupProductEmitter {
   }
 
   void produce(const Expr& leader) {
-    builder_.loop("job", first_job(), make_index(jobs_), clusters_, [&](const Expr& number) {
+    builder_.loop("job", first_job(), jobs_.expr(), clusters_, [&](const Expr& number) {
       const Job job = job_numbered(number);
       pipeline_.prepare(job.origin);
       builder_.loop("k_tile", k_tiles_, [&](const Expr& k_tile) {
@@ -83,7 +83,7 @@ class WarpgroupProductEmitter {
       });
     };
     epilogue_.start(warp);
-    builder_.loop("job", begin, make_index(jobs_), clusters_ * (ping_pong ? 2 : 1), [&](const Expr& number) {
+    builder_.loop("job", begin, jobs_.expr(), clusters_ * (ping_pong ? 2 : 1), [&](const Expr& number) {
       const Job job = job_numbered(number);
       const auto tile_numbered = [&](std::int64_t tile) {
         const Expr row = job.origin.sides[0] + first_row + warp % kWarpsInGroup * kAccumulatorTileRows + tile * kWgmmaM;
@@ -105,7 +105,10 @@ class WarpgroupProductEmitter {
   const WarpgroupTiling& tiling_;
   Expr slice_;
   WarpRoles roles_;
-  std::int64_t jobs_, clusters_, k_tiles_;
+  Extent jobs_;
+  /// The most that there are. With fewer, each has one job.
+  std::int64_t clusters_;
+  Extent k_tiles_;
   kernel::Builder builder_;
   Emitter emitter_;
   Epilogue epilogue_;

@@ -9,7 +9,20 @@ namespace {
 
 constexpr std::int64_t kCacheLine = 64;
 
-Expr smaller(const Expr& a, std::int64_t b) { return simplified(Op::Min, {a, make_index(b)}); }
+Expr smaller(const Expr& a, const Extent& b) { return simplified(Op::Min, {a, b.expr()}); }
+
+/// How many runs of `span()` elements make a loop, and how many of them make a tile.
+Extent runs_of(const CpuStage& stage, std::size_t loop) { return ceil_div(stage.nest.exact_extents[loop], stage.tiling.cuts[loop].span()); }
+
+std::int64_t runs_in_tile(const CpuStage& stage, std::size_t loop) {
+  return has(stage.nest.divisible, loop) ? stage.tiling.cuts[loop].per_tile : runs_of(stage, loop).bound();
+}
+
+std::vector<Extent> tiles_along(const CpuStage& stage, std::span<const std::size_t> loops) {
+  std::vector<Extent> counts;
+  for (const std::size_t loop : loops) counts.push_back(ceil_div(runs_of(stage, loop), runs_in_tile(stage, loop)));
+  return counts;
+}
 
 /// Whether a term is better added by an FMA with the factor 1, which gives the same bits: cores with ports of their own
 /// for additions would else leave those for products idle.
@@ -43,6 +56,7 @@ class NestEmitter {
               const std::multimap<int, Array>& arrays, const Target& target)
       : emitter_(emitter),
         builder_(emitter.builder()),
+        stage_(stage),
         nest_(stage.nest),
         tiling_(stage.tiling),
         origins_(origins),
@@ -64,7 +78,7 @@ class NestEmitter {
     for (const Definition& reduction : nest_.stage.reductions) {
       terms_.push_back(rewrite(reduction.value));
       by_fma_.push_back(reduction.reducer == ReduceOp::Sum && adds_by_fma(terms_.back(), target));
-      if (const double k_tiles = tiling_.tiles(nest_.parallel, nest_.size()); k_tiles > 1) {
+      if (const double k_tiles = real(product_of(tiles_along(stage, reduced_)).bound()); k_tiles > 1) {
         carried_.push_back(add_scratch(builder_, "carried", carried_type(reduction, k_tiles),
                                        static_cast<std::int64_t>(tiling_.elements(nest_.parallel_loops()))));
       }
@@ -74,7 +88,7 @@ class NestEmitter {
   void emit_tile(const Expr& tile) {
     emitter_.comment(nest_.stage);
     enter(tiling_.order, tile);
-    const auto k_tiles = static_cast<std::int64_t>(tiling_.tiles(nest_.parallel, nest_.size()));
+    const Extent k_tiles = product_of(tiles_along(stage_, reduced_));
     builder_.loop("k_tile", k_tiles, [&](const Expr& k_tile) {
       enter(reduced_, k_tile);
       for (const Pack& pack : packs_) fill(pack);
@@ -100,10 +114,8 @@ class NestEmitter {
 
   /// Makes the tile or the K tile with that number the present one of these loops.
   void enter(std::span<const std::size_t> loops, const Expr& number) {
-    std::vector<std::int64_t> counts;
-    for (const std::size_t loop : loops) counts.push_back(tiling_.cuts[loop].tiles());
-    const std::vector<Expr> digits = coordinates_of(number, counts);
-    for (std::size_t i = 0; i < loops.size(); ++i) begins_[loops[i]] = digits[i] * tiling_.cuts[loops[i]].per_tile;
+    const std::vector<Expr> digits = coordinates_of(number, tiles_along(stage_, loops));
+    for (std::size_t i = 0; i < loops.size(); ++i) begins_[loops[i]] = digits[i] * runs_in_tile(stage_, loops[i]);
   }
 
   /// Whether what is left of the loop after its whole iterations gets code of its own.
@@ -113,15 +125,15 @@ class NestEmitter {
   /// if it may, which spares it a mask on its accesses.
   std::pair<Expr, Expr> position(std::size_t loop, const Expr& iteration, std::int64_t index) const {
     const CpuTiling::Cut& cut = tiling_.cuts[loop];
-    const std::int64_t extent = nest_.extents[loop];
+    const Extent& extent = nest_.exact_extents[loop];
     const Expr lane = cut.lanes > 1 ? builder_.thread_number() : make_index(0);
     const Expr plain = iteration * cut.span() + index * cut.lanes;
-    if (nest_.exact || extent < cut.lanes) return {plain + lane, less(plain + lane, extent)};
-    if (has_tail(loop) || extent < cut.span()) {
+    if (nest_.exact || extent.least() < cut.lanes) return {plain + lane, less(plain + lane, extent)};
+    if (has_tail(loop) || extent.least() < cut.span()) {
       const Expr moved = smaller(plain, extent - cut.lanes) + lane;
       return {moved, has_tail(loop) ? negation(less(moved, plain)) : make_bool(true)};
     }
-    const std::int64_t unit = std::gcd(extent, cut.span());
+    const std::int64_t unit = std::gcd(extent.divisor(), cut.span());
     const Expr origin = smaller(iteration * (cut.span() / unit), (extent - cut.span()) / unit) * unit;
     return {origin + index * cut.lanes + lane, make_bool(true)};
   }
@@ -152,13 +164,14 @@ class NestEmitter {
     const auto iterate = [&](const Expr& iteration, std::int64_t points) {
       for_each_iteration(loops.subspan(1), body, extended(places, loop, iteration, points));
     };
-    const std::int64_t whole = has_tail(loop) ? nest_.extents[loop] / cut.span() : cut.count;
-    const Expr end = begins_[loop] + cut.per_tile;
+    const Extent& extent = nest_.exact_extents[loop];
+    const Extent count = runs_of(stage_, loop), whole = has_tail(loop) ? extent / cut.span() : count;
+    const Expr end = begins_[loop] + runs_in_tile(stage_, loop);
     builder_.loop(nest_.axes[loop]->name, begins_[loop], smaller(end, whole), 1,
                   [&](const Expr& iteration) { iterate(iteration, cut.points); });
-    if (whole == cut.count) return;
-    builder_.when(less(make_index(whole), end),
-                  [&] { iterate(make_index(whole), ceil_div(nest_.extents[loop] % cut.span(), cut.lanes)); });
+    if (whole == count) return;
+    const Expr has_rest = both(less(whole.expr(), end), less(whole.expr(), count));
+    builder_.when(has_rest, [&] { iterate(whole.expr(), ceil_div((extent % cut.span()).bound(), cut.lanes)); });
   }
 
   /// Returns the index of a point in scratch memory that has these loops. It is laid out in the order in which the nest
@@ -304,6 +317,7 @@ class NestEmitter {
 
   Emitter& emitter_;
   kernel::Builder& builder_;
+  const CpuStage& stage_;
   const CpuNest& nest_;
   const CpuTiling& tiling_;
   const ExprMap<Expr>& origins_;
@@ -337,16 +351,14 @@ std::multimap<int, Array> place_results(Emitter& emitter, const CpuSchedule& sch
 }  // namespace
 
 kernel::Kernel emit_for_cpu(std::string name, const CpuSchedule& schedule, const Context& context) {
-  const auto tiles_of = [](const CpuStage& stage) {
-    return static_cast<std::int64_t>(stage.tiling.tiles(0, stage.nest.parallel));
-  };
+  const auto tiles_of = [](const CpuStage& stage) { return product_of(tiles_along(stage, stage.tiling.order)); };
   const bool is_alone = schedule.stages.size() == 1;
   const std::span shared = std::span(schedule.group.shared).first(schedule.tiles.size());
-  std::vector<std::int64_t> counts;
-  std::int64_t blocks = is_alone ? tiles_of(schedule.stages[0]) : 1;
+  std::vector<Extent> counts;
+  Extent blocks = is_alone ? tiles_of(schedule.stages[0]) : 1;
   for (const Expr& axis : shared)
-    blocks *= counts.emplace_back(ceil_div(extent_of(axis).fixed(), schedule.tiles.at(axis)));
-  const std::int64_t grid = schedule.serial ? 1 : blocks;
+    blocks = blocks * counts.emplace_back(ceil_div(extent_of(axis), schedule.tiles.at(axis)));
+  const Extent grid = schedule.serial ? 1 : blocks;
   kernel::Builder builder(std::move(name), {grid, 1, 1}, {schedule.lanes, 1, 1});
   Emitter emitter(builder, schedule.group, context, {});
   const auto emit_block = [&](const Expr& block) {
@@ -354,7 +366,7 @@ kernel::Kernel emit_for_cpu(std::string name, const CpuSchedule& schedule, const
     const std::vector<Expr> digits = coordinates_of(block, counts);
     for (std::size_t i = 0; i < shared.size(); ++i) {
       const std::int64_t tile = schedule.tiles.at(shared[i]);
-      origins.emplace(shared[i], smaller(digits[i] * tile, extent_of(shared[i]).fixed() - tile));
+      origins.emplace(shared[i], smaller(digits[i] * tile, extent_of(shared[i]) - tile));
     }
     const std::multimap<int, Array> arrays = place_results(emitter, schedule, origins);
     const std::int64_t top = builder.shared_top();
@@ -366,7 +378,7 @@ kernel::Kernel emit_for_cpu(std::string name, const CpuSchedule& schedule, const
     }
   };
   builder.when(emitter.holds(schedule.group.only_if),
-               [&] { builder.loop("tile", builder.block_index(), make_index(blocks), grid, emit_block); });
+               [&] { schedule.serial ? builder.loop("tile", blocks, emit_block) : emit_block(builder.block_index()); });
   kernel::Kernel kernel = std::move(builder).finish();
   // Blocks do overlap, but not in what they scatter to.
   for (kernel::Buffer& buffer : kernel.buffers) buffer.exclusive = buffer.written && schedule.stages[0].nest.exact;

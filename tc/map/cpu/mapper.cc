@@ -225,11 +225,12 @@ std::unique_ptr<Mapping> map_stages(CpuSetting setting, const KernelSettings& se
   }
   for (const std::int64_t rows : row_counts) {
     for (std::size_t i = 0; i < group.shared.size(); ++i) {
-      const std::int64_t extent = extent_of(group.shared[i]).fixed();
+      // The last tile moves back, so none may be longer than the loop.
+      const std::int64_t extent = std::max<std::int64_t>(1, extent_of(group.shared[i]).least());
       const std::int64_t stated = i < settings.tile.size() && settings.tile[i] > 0 ? settings.tile[i] : extent;
       const std::int64_t usual = i + 1 == group.shared.size() ? rows : 1;
       const std::int64_t tile = std::min(extent, settings.tile.empty() ? usual : stated);
-      setting.tiles[group.shared[i]] = setting.exact ? largest_divisor(extent, tile) : tile;
+      setting.tiles[group.shared[i]] = setting.exact ? largest_divisor(extent_of(group.shared[i]).divisor(), tile) : tile;
     }
     for (const bool rows_last : {false, true}) {
       if (rows_last && (group.shared.empty() || setting.tiles[group.shared.back()] < setting.lanes)) continue;

@@ -5,6 +5,7 @@
 #include "tc/group/expressions.h"
 #include "tc/map/product/product.h"
 #include "tc/program/simplify.h"
+#include "tc/program/parameters.h"
 
 namespace tc::map {
 namespace {
@@ -32,7 +33,8 @@ class NestBuilder {
     nest_.axes = joined(std::move(parallel), reduced);
     if (nest_.size() > 62 || most_points_of(nest_.axes) > 0x1p62) throw Error("a statement has more than 2^62 points");
     for (const Expr& axis : nest_.axes)
-      nest_.extents.push_back(setting.tiles.contains(axis) ? setting.tiles.at(axis) : extent_of(axis).fixed());
+      nest_.exact_extents.push_back(setting.tiles.contains(axis) ? setting.tiles.at(axis) : extent_of(axis));
+    nest_.extents = likely_values_of(nest_.exact_extents);
   }
 
   CpuNest build() && {
@@ -117,7 +119,7 @@ class NestBuilder {
     const auto kept = setting_.kept.find(access->id);
     const Layout& layout = kept == setting_.kept.end() ? setting_.context.tensors[access->id].layout : kept->second;
     CpuNest::Site site{use, access->id, size_of(layout.type), writes};
-    const Expr index = flat_index(access->operands, layout.strides);
+    const Expr index = flat_index(at_likely_values(access)->operands, layout.strides);
     for (std::size_t loop = 0; loop < nest_.size(); ++loop) {
       const auto stride = has(use.loops, loop) ? coefficient_in(index, nest_.axes[loop]) : 0;
       if (stride) site.linear |= LoopSet{1} << loop;

@@ -57,6 +57,8 @@ struct CpuNest {
   Stage stage;
   /// The parallel loops, and then the reduced ones. A shared loop of a group of several stages has only its tile here.
   std::vector<Expr> axes;
+  std::vector<Extent> exact_extents;
+  /// The likely ones, for which it is tiled.
   std::vector<std::int64_t> extents;
   std::size_t parallel = 0;
   std::vector<Work> work;

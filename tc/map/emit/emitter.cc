@@ -239,10 +239,11 @@ std::vector<Write> Emitter::locate(const Expr& access, std::span<const Point> po
 
 Array Emitter::keep_tile(const Definition& definition, const Layout& tile, const ExprMap<Expr>& origins) {
   Array array{.buffer = builder_.add_shared(context_.tensors[definition.tensor].name, tile.type, tile.elements()),
-              .shape = tile.shape,
-              .strides = tile.strides};
-  for (const Expr& axis : definition.subscripts)
+              .strides = Geometry::of(tile).strides};
+  for (const Expr& axis : definition.subscripts) {
+    array.shape.push_back(origins.contains(axis) ? tile.shape[array.origin.size()] : extent_of(axis));
     array.origin.push_back(origins.contains(axis) ? origins.at(axis) : make_index(0));
+  }
   memory_.place(definition.tensor, array);
   return array;
 }

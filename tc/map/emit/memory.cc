@@ -85,10 +85,10 @@ bool is_full(const Run& run, std::int64_t start, std::int64_t lanes) {
   return true;
 }
 
-Expr at_least(const Expr& index, std::int64_t bound) { return negation(less(index, bound)); }
+Expr at_least(const Expr& index, const Extent& bound) { return negation(less(index, bound)); }
 
 /// A condition that holds whenever the array holds any of these elements, and only if the vector overlaps its memory.
-Expr any_held(const Array& array, std::span<const Expr> reads, const Expr& index, std::int64_t lanes, Interval span) {
+Expr any_held(const Array& array, std::span<const Expr> reads, const Expr& index, std::int64_t lanes, const std::array<Extent, 2>& ends) {
   const Expr& first = reads.front();
   const Expr& last = reads.back();
   std::vector<Expr> conditions;
@@ -99,7 +99,7 @@ Expr any_held(const Array& array, std::span<const Expr> reads, const Expr& index
     };
     if (first[d] != last[d]) varying += array.strides[d] == 1 ? 1 : 2;
     if (varying > 1 || !std::ranges::all_of(reads, in_order)) {
-      return both(at_least(index, span.low - lanes + 1), less(index, span.high + 1));
+      return both(at_least(index, ends[0] - lanes + 1), less(index, ends[1] + 1));
     }
     conditions.push_back(both(at_least(last[d], 0), less(first[d], array.shape[d])));
   }
@@ -110,23 +110,26 @@ Expr any_held(const Array& array, std::span<const Expr> reads, const Expr& index
 /// the array's memory is not loaded: its lanes come from scalars that were loaded when the kernel began.
 std::vector<Expr> load_ragged(kernel::Builder& builder, const Array& array, std::span<const Expr> reads,
                               const Expr& index, std::int64_t lanes) {
-  const Interval span = builder.buffer(array.buffer).span;
+  const std::array<Extent, 2> ends = Geometry{array.shape, array.strides}.ends();
   const Type type = builder.buffer(array.buffer).type;
-  std::vector<Expr> conditions{any_held(array, reads, index, lanes, span)};
+  std::vector<Expr> conditions{any_held(array, reads, index, lanes, ends)};
   std::vector<Expr> otherwise;
-  const auto patch = [&](std::int64_t start, const Expr& clear_of_it) {
-    if (span.contains({start, start + lanes - 1}) || is_true(clear_of_it)) return;
+  const auto holds = [&](const Extent& element) { return within((element - ends[0]).expr(), ends[1] - ends[0] + 1); };
+  const auto patch = [&](const Extent& start, const Expr& clear_of_it) {
+    if (is_true(both(holds(start), holds(start + lanes - 1))) || is_true(clear_of_it)) return;
     conditions.push_back(clear_of_it);
     const bool is_first = otherwise.empty();
     otherwise.resize(lanes, identity_for(ReduceOp::None, type));
-    for (std::int64_t element = std::max(start, span.low); element < start + lanes && element <= span.high; ++element) {
-      const Expr value = builder.load_at_entry(array.buffer, element);
-      Expr& lane = otherwise[element - start];
-      lane = is_first || lane->op == Op::Constant ? value : select(clear_of_it, lane, value);
+    for (std::int64_t lane = 0; lane < lanes; ++lane) {
+      const Expr is_there = holds(start + lane);
+      if (is_false(is_there)) continue;
+      const Expr value = builder.load_at_entry(array.buffer, start + lane, is_there);
+      Expr& own = otherwise[lane];
+      own = is_first || own->op == Op::Constant ? value : select(clear_of_it, own, value);
     }
   };
-  const std::int64_t head = span.low - floor_mod(span.low + array.misalignment, lanes);
-  const std::int64_t tail = span.high - floor_mod(span.high + array.misalignment, lanes);
+  const Extent head = ends[0] - (ends[0] + array.misalignment) % lanes;
+  const Extent tail = ends[1] - (ends[1] + array.misalignment) % lanes;
   patch(head, at_least(index, head + lanes));
   patch(tail, less(index, tail));
   return builder.load(array.buffer, index, static_cast<int>(lanes), all_of(conditions), std::move(otherwise));
@@ -160,15 +163,17 @@ const Array& Memory::global(int tensor) {
   if (const auto found = globals_.find(tensor); found != globals_.end()) return found->second;
   const Tensor& row = tensors_[tensor];
   const bool constant = !written_.contains(tensor);
+  const Geometry geometry = row.geometry();
+  const auto [first, last] = geometry.ends();
   const int buffer = builder_.add_parameter({.name = row.name,
                                              .type = row.layout.type,
                                              .space = row.by_value ? kernel::Space::Value : kernel::Space::Global,
-                                             .span = row.layout.span(),
+                                             .span = {first.least(), last.bound()},
                                              .tensor = tensor,
                                              .read_only_cache = read_only_cache_ && constant && !row.by_value});
   return globals_[tensor] = {.buffer = buffer,
-                             .shape = row.layout.shape,
-                             .strides = row.layout.strides,
+                             .shape = geometry.shape,
+                             .strides = geometry.strides,
                              .misalignment = row.layout.misalignment / size_of(row.layout.type),
                              .spare_lanes = constant};
 }

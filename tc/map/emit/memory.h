@@ -14,12 +14,12 @@ struct Array {
   int buffer = 0;
   /// The subscripts of the box's first element; empty for zeros.
   std::vector<Expr> origin;
-  std::vector<std::int64_t> shape, strides;
+  std::vector<Extent> shape, strides;
   /// The index of the box's first element in the buffer.
   Expr start = make_index(0);
   /// How many elements index 0 lies past a 16-byte boundary.
   std::int64_t misalignment = 0;
-  /// Whether a load may bring along elements that nobody asked for.
+  /// Whether a load may bring along elements that nobody asked for. Such an array is all of its buffer.
   bool spare_lanes = false;
 
   Expr index_of(std::span<const Expr> subscripts) const;

@@ -24,7 +24,7 @@ void bound_reads(ImplicitGemm& gemm, const Tensors& tensors) {
     if (node->op != Op::Read) return node;
     std::vector<Expr> inside;
     for (std::size_t d = 0; d < node->operands.size(); ++d) {
-      if (mentions_any(node[d], digits)) inside.push_back(within(node[d], tensors[node->id].layout.shape[d]));
+      if (mentions_any(node[d], digits)) inside.push_back(within(node[d], tensors[node->id].size(d)));
     }
     return select(all_of(inside), node, identity_for(ReduceOp::None, node->type));
   });

@@ -20,7 +20,7 @@ Expr linearised(const Expr& node) {
   for_each_node(node, [&](const Expr& part) {
     if (part->op == Op::Variable) variables.push_back(part);
   });
-  if (variables.size() != 1 || extent_of(variables[0]).fixed() != 2) return node;
+  if (variables.size() != 1 || extent_of(variables[0]) != 2) return node;
   const auto at = [&](int value) { return Rewriter(ExprMap<Expr>{{variables[0], make_index(value)}})(node); };
   return at(0) + (at(1) - at(0)) * variables[0];
 }
@@ -36,8 +36,8 @@ std::optional<Digits> digits_of(const Expr& axis, int id, const Stage& stage) {
       bases.insert(integer_value(node[1]).value_or(0));
   });
   for (const std::int64_t base : bases) {
-    if (base < 2 || base >= extent_of(axis).fixed()) continue;
-    Digits digits{make_axis(id, axis->name + "_high", ceil_div(extent_of(axis).fixed(), base)),
+    if (base < 2 || base >= extent_of(axis).likely()) continue;
+    Digits digits{make_axis(id, axis->name + "_high", ceil_div(extent_of(axis), base)),
                   make_axis(id + 1, axis->name + "_low", base)};
     for (const Expr& read : Rewriter(ExprMap<Expr>{{axis, digits.value()}})(reads)) {
       if (!mentions(read, digits.high) || !mentions(read, digits.low)) return digits;

@@ -3,6 +3,7 @@
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/map/product/implicit_gemm_passes.h"
+#include "tc/program/parameters.h"
 
 namespace tc::map {
 namespace {
@@ -48,7 +49,7 @@ Expr padded_term(const Guarded& guarded, const Product& product, const Tensors& 
       if (!std::ranges::all_of(read->operands, is_affine)) return {};
       // It may have been in bounds only under the conditions that it no longer has.
       for (std::size_t d = 0; d < read->operands.size(); ++d)
-        guards[side].push_back(within(read[d], tensors[read->id].layout.shape[d]));
+        guards[side].push_back(within(read[d], tensors[read->id].size(d)));
       if (is_floating(read->type) && !contains(suspects, read)) suspects.push_back(read);
     }
     factors[side] = select(all_of(guards[side]), factors[side], identity_for(ReduceOp::Sum, term->type));
@@ -65,11 +66,12 @@ std::optional<Definition> search_of(const Expr& read, Tensors& tensors) {
   std::vector<Expr> subscripts;
   for (int d = 0; d < layout.rank(); ++d) {
     const std::int64_t low = std::max<std::int64_t>(0, read[d]->range.low);
-    const std::int64_t extent = std::min(layout.shape[d] - 1, read[d]->range.high) - low + 1;
-    if (extent <= 0) return std::nullopt;
+    const Extent length = min(tensors[tensor].size(d) - 1, Extent(highest(read[d]))) - low + 1;
+    if (length.bound() <= 0) return std::nullopt;
+    const Extent extent = max(length, 1);
     const Expr axis = simplified(make_axis(axis_ids::kPacking + d, "i" + std::to_string(d), extent), {});
     subscripts.push_back(axis + low);
-    if (extent > 1) search.reduced.push_back(axis);
+    if (extent != 1) search.reduced.push_back(axis);
   }
   const Expr value = cast(arithmetic_type(layout.type), make_read(tensor, layout.type, std::move(subscripts)));
   search.value = negation(less(make_call(Builtin::Fabs, {value}), floating(value->type, INFINITY)));

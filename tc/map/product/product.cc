@@ -114,7 +114,7 @@ class OperandFinder {
   void bound_guarded_reads() {
     for (Operand& operand : product_.operands) {
       for (std::size_t d = 0; guarded_ && operand.is_plain() && d < operand.read->operands.size(); ++d) {
-        operand.guard = both(operand.guard, within(operand.read[d], tensors_[operand.read->id].layout.shape[d]));
+        operand.guard = both(operand.guard, within(operand.read[d], tensors_[operand.read->id].size(d)));
       }
     }
   }
@@ -266,13 +266,14 @@ std::optional<Product> for_tensor_cores(Product product, const Settings& setting
 
 bool makes_vector(const Expr& access, const Expr& guard, const Expr& loop, std::int64_t lanes, const Tensors& tensors) {
   const Layout& layout = tensors[access->id].layout;
+  const Geometry geometry = tensors[access->id].geometry();
   const Expr vector = make_axis(axis_ids::kProduct + 4, "vector", ceil_div(extent_of(loop), lanes) + 1);
   const auto at_lane = [&](std::int64_t lane) {
     Rewriter at(ExprMap<Expr>{{loop, vector * lanes + lane}});
     const std::vector<Expr> subscripts = at(access->operands);
     Expr predicate = both(at(guard), less(at(loop), extent_of(loop)));
-    for (int d = 0; d < layout.rank(); ++d) predicate = both(predicate, within(subscripts[d], layout.shape[d]));
-    return std::pair(flat_index(subscripts, layout.strides) - lane, predicate);
+    for (int d = 0; d < layout.rank(); ++d) predicate = both(predicate, within(subscripts[d], geometry.shape[d]));
+    return std::pair(flat_index(subscripts, geometry.strides) - lane, predicate);
   };
   const auto first = at_lane(0);
   for (std::int64_t lane = 1; lane < lanes; ++lane) {

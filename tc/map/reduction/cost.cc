@@ -13,20 +13,20 @@ class Estimator {
  public:
   Estimator(const Rows& rows, const RowLayout& layout, const Target& target)
       : rows_(rows), layout_(layout), target_(target) {
-    demand_.blocks = static_cast<double>(ceil_div(rows.count(), layout.rows_per_block()) * layout.cooperative_blocks);
+    demand_.blocks = static_cast<double>(ceil_div(rows.count().likely(), layout.rows_per_block()) * layout.cooperative_blocks);
     demand_.threads = static_cast<double>(layout.threads());
     demand_.instructions = demand_.code = 20;
   }
 
   Demand run() && {
-    const bool held = layout_.steps(rows_, rows_.longest()) <= layout_.unroll;
+    const bool held = is_held();
     const auto own_rows = static_cast<double>(layout_.repeats * layout_.run);
     for (const RowStage& stage : rows_.stages) {
-      const std::int64_t steps = layout_.steps(rows_, stage.length());
+      const std::int64_t steps = steps_of(stage);
       const double elements = own_rows * static_cast<double>(steps * layout_.lanes);
       const double batches = std::ceil(static_cast<double>(steps) / static_cast<double>(layout_.unroll));
       const double masked =
-          stage.length() % (layout_.cooperative_blocks * layout_.across * layout_.lanes) != 0 || layout_.shifts(rows_)
+          stage.length().divisor() % (layout_.cooperative_blocks * layout_.across * layout_.lanes) != 0 || layout_.shifts(rows_)
               ? 3 * own_rows * static_cast<double>(layout_.lanes)
               : 0;
       double instructions = elements * (stage.work - (held ? stage.repeated_work : 0)) + masked;
@@ -53,7 +53,7 @@ class Estimator {
     if (layout_.cooperative_blocks > 1) {
       // Room for blocks that no whole cooperative group fills stays idle.
       const int resident = blocks_to_compile_for(demand_, target_);
-      const std::int64_t turns = ceil_div(rows_.count(), cooperative_groups_of(rows_, layout_, target_, resident));
+      const std::int64_t turns = ceil_div(rows_.count().likely(), cooperative_groups_of(rows_, layout_, target_, resident));
       if (turns > 1) demand_.blocks = static_cast<double>(turns * resident * target_.processors);
     }
     demand_.slowdown = slowdown();
@@ -61,6 +61,13 @@ class Estimator {
   }
 
  private:
+  bool is_held() const { return layout_.steps(rows_, rows_.longest()) <= layout_.unroll; }
+
+  /// Registers that hold a row are computed on, however much of them it fills.
+  std::int64_t steps_of(const RowStage& stage) const {
+    return layout_.steps(rows_, is_held() ? stage.length().bound() : stage.length().likely());
+  }
+
   double slowdown() const {
     // The assembler keeps fewer loads in flight the more a thread has to hold.
     const std::int64_t held =
@@ -79,7 +86,7 @@ class Estimator {
     };
     std::int64_t lanes = access.steps[0] == 1 ? aligned(layout_.run, access.steps[1]) : 1;
     if (access.steps[1] == 1) lanes = layout_.shifts(rows_) ? layout_.lanes : aligned(layout_.lanes, access.steps[0]);
-    const auto along = static_cast<double>(layout_.steps(rows_, stage.length()) * layout_.lanes);
+    const auto along = static_cast<double>(steps_of(stage) * layout_.lanes);
     double requests =
         (access.uses[0] ? static_cast<double>(layout_.repeats * layout_.run) : 1) * (access.uses[1] ? along : 1);
     requests /= static_cast<double>(lanes);
@@ -99,7 +106,7 @@ class Estimator {
     demand_.wavefronts += requests * warp.wavefronts;
 
     const Footprint in_block = footprint_of(
-        access, std::array{layout_.rows_per_block(), ceil_div(stage.length(), layout_.cooperative_blocks)});
+        access, std::array{layout_.rows_per_block(), ceil_div(stage.length().likely(), layout_.cooperative_blocks)});
     const double block_bytes = in_block.sector_bytes(access);
     const double fresh =
         access.is_write ? 1
@@ -111,7 +118,7 @@ class Estimator {
         block_bytes * std::min(demand_.blocks, target_.processors * resident_blocks(demand_, target_));
     const double missed =
         again ? std::clamp(3 * in_flight / static_cast<double>(target_.last_level_cache) - 0.5, 0.0, 1.0) : 1;
-    demand_.memory_bytes += missed * compulsory_bytes(access, std::array{rows_.count(), stage.length()}) *
+    demand_.memory_bytes += missed * compulsory_bytes(access, std::array{rows_.count().likely(), stage.length().likely()}) *
                             locality_penalty(access, in_block);
     return requests;
   }
@@ -131,7 +138,7 @@ class Estimator {
       demand_.waiting += kShuffleLatency * std::min(rounds, 10.0) + (warps > 1 ? kBarrierLatency + 4 * warps : 0);
     if (values > 0 && layout_.cooperative_blocks > 1) demand_.waiting += kCooperativeBarrierLatency;
     for (const Access& access : stage.once) {
-      demand_.memory_bytes += compulsory_bytes(access, std::array<std::int64_t, 2>{rows_.count(), 1});
+      demand_.memory_bytes += compulsory_bytes(access, std::array<std::int64_t, 2>{rows_.count().likely(), 1});
       demand_.cache_bytes +=
           std::max<double>(kSectorBytes, static_cast<double>(layout_.rows_per_block() * access.bytes));
     }

@@ -32,9 +32,12 @@ class RowEmitter {
   }
 
   kernel::Kernel emit() && {
-    const Expr tiles = make_index(ceil_div(rows_.count(), layout_.rows_per_block()));
-    builder_.loop("row", builder_.block_index() / layout_.cooperative_blocks, tiles, cooperative_groups_,
-                  [&](const Expr& tile) { emit_tile(tile); });
+    if (layout_.cooperative_blocks == 1) {
+      emit_tile(builder_.block_index());
+    } else {
+      builder_.loop("row", builder_.block_index() / layout_.cooperative_blocks, rows_.count().expr(), cooperative_groups_.fixed(),
+                    [&](const Expr& tile) { emit_tile(tile); });
+    }
     return std::move(builder_).finish(min_blocks_);
   }
 
@@ -70,7 +73,7 @@ class RowEmitter {
 
   /// Calls `body` with batches of this thread's positions. The loop leaves out the batches that need masks.
   void along_row(const RowStage& stage, const std::function<void(std::span<const Point>)>& body) {
-    const std::int64_t steps = layout_.steps(rows_, stage.length());
+    const std::int64_t steps = layout_.steps(rows_, stage.length().bound());
     const std::int64_t pitch = layout_.cooperative_blocks * layout_.across * layout_.lanes;
     const auto batch = [&](const Expr& first, std::int64_t count) {
       std::vector<Point> positions;
@@ -84,17 +87,17 @@ class RowEmitter {
     };
     if (steps <= layout_.unroll) return batch(make_index(0), steps);
     const std::int64_t head = layout_.shifts(rows_) ? 1 : 0;
-    const std::int64_t batches = std::max<std::int64_t>(0, stage.length() / pitch - head) / layout_.unroll;
+    const Extent batches = (stage.length() - head * pitch) / (pitch * layout_.unroll);
     batch(make_index(0), head);
     builder_.loop("step", batches, [&](const Expr& i) { batch(i * layout_.unroll + head, layout_.unroll); });
-    const std::int64_t done = head + batches * layout_.unroll;
-    batch(make_index(done), steps - done);
+    const Extent done = max(batches, 0) * layout_.unroll + head;
+    batch(done.expr(), std::min(steps - done.least(), layout_.unroll + head));
   }
 
   void reduce(const RowStage& stage) {
     const std::vector<Definition>& reductions = stage.stage.reductions;
     Accumulators accumulators(emitter_, reductions, points_,
-                              static_cast<double>(layout_.steps(rows_, stage.length()) * layout_.lanes));
+                              static_cast<double>(layout_.steps(rows_, stage.length().bound()) * layout_.lanes));
     builder_.when(reads_what_it_writes(rows_.group, context_.tensors) ? may_load() : make_bool(true), [&] {
       along_row(stage, [&](std::span<const Point> positions) {
         accumulators.add(positions);
@@ -107,7 +110,7 @@ class RowEmitter {
       const Expr& row = points_[0].axes.at(rows_.row);
       const auto number = &stage - rows_.stages.data();
       combine_blocks(emitter_, totals, layout_.cooperative_blocks,
-                     {exchange_.partials[number], row, exchange_.counters, row + number * rows_.count()});
+                     {exchange_.partials[number], row, exchange_.counters, row + rows_.count() * number});
     }
     for (std::size_t r = 0; r < totals.size(); ++r) emitter_.remember(reductions[r], points_, totals[r].results());
   }
@@ -131,7 +134,7 @@ class RowEmitter {
   const Exchange& exchange_;
   const Context& context_;
   int min_blocks_;
-  std::int64_t cooperative_groups_;
+  Extent cooperative_groups_;
   kernel::Builder builder_;
   Emitter emitter_;
   /// The thread's place: among the columns, among those that share its rows, and among the block's sets of such

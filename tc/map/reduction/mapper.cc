@@ -77,7 +77,7 @@ double time_of(const Rows& rows, const RowLayout& layout, const Target& target) 
 RowLayout completed(RowLayout layout, const Rows& rows) {
   const std::int64_t sharers = layout.across * layout.columns;
   layout.outer = std::min(std::max<std::int64_t>(1, 128 / sharers),
-                          round_up(ceil_div(rows.count(), layout.columns * layout.run), ceil_div(kWarpSize, sharers)));
+                          round_up(ceil_div(rows.count().likely(), layout.columns * layout.run), ceil_div(kWarpSize, sharers)));
   const std::int64_t steps = layout.steps(rows, rows.longest());
   const std::int64_t width = layout.repeats * layout.run * layout.lanes;
   const std::int64_t in_flight = std::clamp<std::int64_t>(8 * rows.most_lanes / width, 1, 16);
@@ -120,12 +120,12 @@ RowLayout best_layout(const Rows& rows, const Target& target) {
   for (const std::int64_t across : {1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024}) {
     for (std::int64_t width = rows.most_lanes; width > 0 && across < 2 * rows.longest(); width /= 2) {
       for (std::int64_t repeats = 1; repeats <= 8 && across * width < 2 * rows.longest(); repeats *= 2) {
-        if (repeats == 1 || (across <= 256 && repeats * 32 < rows.count()))
+        if (repeats == 1 || (across <= 256 && repeats * 32 < rows.count().likely()))
           consider({.across = across, .repeats = repeats, .lanes = width});
       }
-      for (std::int64_t columns = 2; columns <= 128 && columns * width < 2 * rows.count(); columns *= 2) {
+      for (std::int64_t columns = 2; columns <= 128 && columns * width < 2 * rows.count().likely(); columns *= 2) {
         if (across * columns <= 1024 && has_vectors_across(rows, width) && is_power_of_two(across) &&
-            columns * width >= std::min<std::int64_t>(4, rows.count()))
+            columns * width >= std::min<std::int64_t>(4, rows.count().likely()))
           consider({.across = across, .columns = columns, .run = width});
       }
     }
@@ -170,7 +170,7 @@ class ReductionMapping final : public Mapping {
         layout_(layout_from(settings, rows_, context.target)) {
     if (layout_.cooperative_blocks == 1) return;
     exchange_.counters =
-        add_temporary(context.tensors, "arrivals", Type::Int32, {std::ssize(rows_.stages) * rows_.count() + 1});
+        add_temporary(context.tensors, "arrivals", Type::Int32, {rows_.count() * std::ssize(rows_.stages) + 1});
     for (const RowStage& stage : rows_.stages) {
       std::vector<int>& partials = exchange_.partials.emplace_back();
       for (const Definition& reduction : stage.stage.reductions) {
@@ -184,7 +184,7 @@ class ReductionMapping final : public Mapping {
 
   std::vector<Group> preparation() const override {
     if (layout_.cooperative_blocks == 1) return {};
-    const Expr axis = make_axis(0, "counter", context_.tensors[exchange_.counters].layout.elements());
+    const Expr axis = make_axis(0, "counter", context_.tensors[exchange_.counters].size(0));
     const Definition zeros{.tensor = exchange_.counters,
                            .axes = {axis},
                            .subscripts = {axis},
@@ -225,7 +225,7 @@ class ReductionMapping final : public Mapping {
     return fmt::format(
         "mapper reduction\n{} rows of {}\n  a block has {} rows = {} repeats x {} sets x {} columns x {} neighbours\n"
         "  {} blocks x {} threads share a row, each with {} vectors of {}{}, {}\n",
-        rows_.count(), rows_.longest(), layout_.rows_per_block(), layout_.repeats, layout_.outer, layout_.columns,
+        rows_.count().likely(), rows_.longest(), layout_.rows_per_block(), layout_.repeats, layout_.outer, layout_.columns,
         layout_.run, layout_.cooperative_blocks, layout_.across, steps, layout_.lanes,
         layout_.shifts(rows_) ? " shifted to alignment" : "",
         steps <= layout_.unroll ? "held in registers" : fmt::format("read {} at a time", layout_.unroll));

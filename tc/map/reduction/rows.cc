@@ -92,9 +92,9 @@ Expr common_misalignment(const Rows& rows, const Tensors& tensors) {
   for (const RowStage& stage : rows.stages) {
     for (const Access& access : stage.accesses) {
       if (!access.uses[1]) continue;
-      const Layout& layout = tensors[access.tensor()].layout;
+      const Tensor& tensor = tensors[access.tensor()];
       const Expr start =
-          flat_index(access.sites[0]->operands, layout.strides) - stage.position + layout.misalignment / access.bytes;
+          flat_index(access.sites[0]->operands, tensor.geometry().strides) - stage.position + tensor.layout.misalignment / access.bytes;
       if (start->has_reads || mentions(start, stage.position) || access.bytes * rows.most_lanes != kVectorBytes)
         return {};
       const Expr own = reduce_modulo(Linear::of(start), rows.most_lanes).to_expr() % rows.most_lanes;
@@ -107,7 +107,11 @@ Expr common_misalignment(const Rows& rows, const Tensors& tensors) {
 
 }  // namespace
 
-std::int64_t Rows::longest() const { return std::ranges::max(stages, {}, &RowStage::length).length(); }
+std::int64_t Rows::longest() const {
+  std::int64_t most = 1;
+  for (const RowStage& stage : stages) most = std::max(most, stage.length().bound());
+  return most;
+}
 
 int Rows::passes() const {
   return static_cast<int>(
@@ -117,7 +121,8 @@ int Rows::passes() const {
 std::int64_t cooperative_groups_of(const Rows& rows, const RowLayout& layout, const Target& target, int resident) {
   const std::int64_t most =
       std::max<std::int64_t>(1, std::int64_t{target.processors} * resident / layout.cooperative_blocks);
-  return ceil_div(rows.count(), ceil_div(rows.count(), most));
+  const Extent count = rows.count();
+  return count.is_fixed() ? ceil_div(count.fixed(), ceil_div(count.fixed(), most)) : std::min(count.bound(), most);
 }
 
 std::optional<std::string> reduction_obstacle(const Group& group) {

@@ -19,7 +19,7 @@ struct RowStage {
   /// What is accessed once a row.
   std::vector<Access> once;
 
-  std::int64_t length() const { return position ? extent_of(position).fixed() : 1; }
+  Extent length() const { return position ? extent_of(position) : 1; }
 };
 
 struct Rows {
@@ -35,7 +35,8 @@ struct Rows {
   /// The elements in 16 bytes of the largest tensor that is read.
   std::int64_t most_lanes = 1;
 
-  std::int64_t count() const { return extent_of(row).fixed(); }
+  Extent count() const { return extent_of(row); }
+  /// The most elements that a row can have.
   std::int64_t longest() const;
   /// How many stages run along the row.
   int passes() const;

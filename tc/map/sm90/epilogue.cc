@@ -25,7 +25,7 @@ EpiloguePlan::EpiloguePlan(Stage stage_in_loops, std::array<Expr, 2> loops, cons
     // An element that is updated is written by the thread that read it.
     output.staged = !reads_memory_of(stage.pointwise, definition.tensor, tensors) &&
                     (is_byte || is_16_bit_float(held)) && type.value_or(held) == held &&
-                    extent_of(sides[1]).fixed() >= 16 && describe_write(definition, sides, tensors).steps[1] == 1;
+                    extent_of(sides[1]).likely() >= 16 && describe_write(definition, sides, tensors).steps[1] == 1;
     output.lanes = kVectorBytes / size_of(element->type);
     while (output.lanes > 1 && !makes_vector(element, make_bool(true), sides[1], output.lanes, tensors))
       output.lanes /= 2;

@@ -22,13 +22,12 @@ double elements_read_by(const Expr& value, const Tensors& tensors) {
 
 /// Defines a copy of `value` over `axes`. The last `inner` of them make a row, and rows are aligned.
 Definition copy_of(const Expr& value, const std::vector<Expr>& axes, std::size_t inner, Tensors& tensors) {
-  const int tensor = add_temporary(tensors, tensors[reads_in(value).back()->id].name, value->type, bounds_of(axes));
-  Layout layout = tensors[tensor].layout;
-  const auto length = static_cast<std::int64_t>(points_of(std::span(axes).last(inner)));
-  const std::int64_t pitch =
-      round_up(length, (length >= 256 ? kernel::kSwizzleBytes : kVectorBytes) / size_of(value->type));
-  for (std::size_t d = 0; d + inner < axes.size(); ++d) layout.strides[d] = layout.strides[d] / length * pitch;
-  tensors.set_layout(tensor, std::move(layout));
+  const int tensor = add_temporary(tensors, tensors[reads_in(value).back()->id].name, value->type, extents_of(axes));
+  Geometry geometry = tensors[tensor].geometry();
+  const Extent length = product_of(extents_of(std::span(axes).last(inner)));
+  Extent stride = round_up(length, (length.likely() >= 256 ? kernel::kSwizzleBytes : kVectorBytes) / size_of(value->type));
+  for (std::size_t d = axes.size() - inner; d-- > 0; stride = stride * geometry.shape[d]) geometry.strides[d] = stride;
+  tensors.set_geometry(tensor, std::move(geometry));
   return {.tensor = tensor, .axes = axes, .subscripts = axes, .value = value};
 }
 
@@ -49,7 +48,7 @@ class Packer {
     if (expands && transpose(operand)) return true;
     if (expands && elements * size_of(value->type) > kMostExpandedBytes) return false;
 
-    operand.k_major = operand.k_major || value->type == Type::Float || product_.extent(operand.side).fixed() == 1;
+    operand.k_major = operand.k_major || value->type == Type::Float || product_.extent(operand.side) == 1;
     const std::vector<Expr>& side = product_.side_axes[operand.side];
     const std::vector<Expr>& inner = operand.k_major ? product_.k_axes : side;
     const std::vector<Expr> axes = joined(joined(batch, operand.k_major ? side : product_.k_axes), inner);
@@ -90,7 +89,7 @@ class Packer {
     const Expr innermost = product_.coordinates().at(product_.k_axes.back());
     const auto last = std::ranges::find_if(
         read->operands, [&](const Expr& subscript) { return !mentions(subscript - innermost, product_.k); });
-    const std::vector<std::int64_t> shape = tensors_[read->id].layout.shape;
+    const std::vector<Extent> shape = tensors_[read->id].geometry().shape;
     if (last == read->operands.end() || shape[last - read->operands.begin()] == 1) return false;
     std::vector<Expr> from, axes, subscripts;
     for (int d = 0; d < std::ssize(shape); ++d) {

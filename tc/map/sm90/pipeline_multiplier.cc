@@ -132,7 +132,7 @@ void PipelineMultiplier::start_k_tile(Pipeline& pipeline, const Expr& k_tile, co
   builder_.append({std::move(batch)});
 }
 
-void PipelineMultiplier::add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, std::int64_t count,
+void PipelineMultiplier::add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, const Extent& count,
                                      const KTileOrigin& origin, const std::function<void()>& all_started) {
   // A K tile's `wgmma`s stay in flight while the next one's are started, unless those need the same fragment registers.
   const bool overlaps = !product_.has_transforms();
@@ -142,7 +142,7 @@ void PipelineMultiplier::add_k_tiles(Pipeline& pipeline, const Expr& first_k_til
     if (!overlaps) {
       await(0);
       pipeline.release(number);
-    } else if (count > 1) {
+    } else if (count.bound() > 1) {
       builder_.append({kernel::AwaitProducts{1, {}}});
       builder_.when(less(make_index(0), k_tile), [&] {
         pipeline.release(builder_.let("previous", number - 1, {0, Interval::kUnbounded}));

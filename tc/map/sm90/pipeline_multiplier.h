@@ -27,7 +27,7 @@ class PipelineMultiplier {
 
   /// Adds `count` K tiles of a pipeline with both sides, the first of which comes from `origin`, and releases them.
   /// `all_started` is called before the last wait.
-  void add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, std::int64_t count, const KTileOrigin& origin,
+  void add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, const Extent& count, const KTileOrigin& origin,
                    const std::function<void()>& all_started = {});
 
  private:

@@ -4,6 +4,7 @@
 
 #include "tc/group/expressions.h"
 #include "tc/map/common/cost.h"
+#include "tc/program/parameters.h"
 
 namespace tc::map {
 namespace {
@@ -13,25 +14,22 @@ constexpr std::int64_t kLongestExtent = (std::int64_t{1} << 31) - 4096;
 constexpr std::int64_t kLongestStride = std::int64_t{1} << 37;
 
 /// Returns the subscripts, with those that need a check moved inside the tensor.
-std::vector<Expr> clamped(const Expr& access, const Layout& layout) {
+std::vector<Expr> clamped(const Expr& access, const Geometry& geometry) {
   std::vector<Expr> subscripts = access->operands;
-  for (int d = 0; d < layout.rank(); ++d) {
+  for (std::size_t d = 0; d < subscripts.size(); ++d) {
     if ((access->checked >> d & 1) == 0) continue;
     subscripts[d] =
-        simplified(Op::Min, {simplified(Op::Max, {subscripts[d], make_index(0)}), make_index(layout.shape[d] - 1)});
+        simplified(Op::Min, {simplified(Op::Max, {subscripts[d], make_index(0)}), (geometry.shape[d] - 1).expr()});
   }
   return subscripts;
 }
 
 }  // namespace
 
-bool TmaTile::is_aligned_to_lines() const { return map.strides[1] * size_of(access->type) % kLineBytes == 0; }
+bool TmaTile::is_aligned_to_lines() const { return geometry.strides[1].divisor() * size_of(access->type) % kLineBytes == 0; }
 
 int TmaTile::add_map(Emitter& emitter, std::int64_t lines) const {
-  TensorMap whole = map;
-  whole.array = emitter.memory().global(access->id).buffer;
-  whole.lines = lines;
-  return emitter.builder().add_map(std::move(whole));
+  return emitter.builder().add_map({.array = emitter.memory().global(access->id).buffer, .start = start, .lines = lines}, geometry);
 }
 
 std::vector<Expr> TmaTile::coordinates(Emitter& emitter, const Point& point, const Expr& inner,
@@ -43,37 +41,39 @@ std::vector<Expr> TmaTile::coordinates(Emitter& emitter, const Point& point, con
 std::optional<TmaTile> as_tma_tile(const Expr& access, const Expr& inner, const Expr& outer, const Tensors& tensors) {
   const Layout& layout = tensors[access->id].layout;
   const std::int64_t vector = kVectorBytes / size_of(layout.type);
-  Linear rest = Linear::of(flat_index(clamped(access, layout), layout.strides));
-  const std::int64_t pitch =
-      extent_of(outer).fixed() == 1 ? round_up(extent_of(inner).fixed(), vector) : rest.coefficient_of(outer);
-  if (tensors[access->id].by_value || (extent_of(inner).fixed() > 1 && rest.coefficient_of(inner) != 1))
+  const Geometry geometry = tensors[access->id].geometry();
+  const Expr index = flat_index(clamped(access, geometry), geometry.strides);
+  const auto at = [&](std::int64_t column, std::int64_t line) {
+    return Rewriter(ExprMap<Expr>{{inner, make_index(column)}, {outer, make_index(line)}})(index);
+  };
+  const Expr others = at(0, 0);
+  const Expr step = extent_of(outer) == 1 ? round_up(extent_of(inner), vector).expr() : at(0, 1) - others;
+  if (tensors[access->id].by_value || step->newest >= 0 || step->has_reads || !others->range.bounded() || others + inner + outer * step != index)
     return std::nullopt;
-  std::erase_if(rest.terms, [&](const Linear::Term& term) { return term.atom == inner || term.atom == outer; });
-  const Interval offsets = rest.range();
-  const Expr others = rest.to_expr();
-  if (!offsets.bounded() || mentions(others, inner) || mentions(others, outer)) return std::nullopt;
+  const Linear rest = Linear::of(others);
   if (access->checked != 0 && rest.terms.empty()) return std::nullopt;
 
-  TmaTile tma_tile{
-      {.start = offsets.low, .extents = {extent_of(inner).fixed(), extent_of(outer).fixed()}, .strides = {1, pitch}},
-      access};
+  const Extent pitch(step), last(highest(others));
+  TmaTile tma_tile{others->range.low, {{extent_of(inner), extent_of(outer)}, {1, pitch}}, access};
+  auto& [extents, strides] = tma_tile.geometry;
   std::int64_t unit = 0;
   for (const Linear::Term& term : rest.terms) unit = std::gcd(unit, term.coefficient);
   if (unit > 0) {
-    tma_tile.layer = (others - offsets.low) / unit;
-    tma_tile.map.extents.push_back((offsets.high - offsets.low) / unit + 1);
-    tma_tile.map.strides.push_back(unit);
+    tma_tile.layer = (others - tma_tile.start) / unit;
+    extents.push_back((last - tma_tile.start) / unit + 1);
+    strides.emplace_back(unit);
   }
-  const auto is_stride = [&](std::int64_t stride) {
-    return stride > 0 && stride < kLongestStride && stride % vector == 0;
+  const auto is_stride = [&](const Extent& stride) {
+    return stride.least() > 0 && stride.bound() < kLongestStride && stride.divisor() % vector == 0;
   };
-  if (std::ranges::max(tma_tile.map.extents) > kLongestExtent ||
-      !std::all_of(tma_tile.map.strides.begin() + 1, tma_tile.map.strides.end(), is_stride) ||
-      (offsets.low + layout.misalignment / size_of(layout.type)) % vector != 0) {
+  if (std::ranges::max(extents, {}, &Extent::bound).bound() > kLongestExtent || !std::all_of(strides.begin() + 1, strides.end(), is_stride) ||
+      (tma_tile.start + layout.misalignment / size_of(layout.type)) % vector != 0) {
     return std::nullopt;
   }
-  const Interval touched = offsets + inner->range + outer->range * Interval{pitch, pitch};
-  return layout.span().contains(touched) ? std::optional(tma_tile) : std::nullopt;
+  const std::array<Extent, 2> ends = geometry.ends();
+  const Extent end = last + extents[0] + (extents[1] - 1) * pitch;
+  const bool is_inside = tma_tile.start >= ends[0].bound() && stays_negative((end - ends[1] - 2).expr());
+  return is_inside ? std::optional(tma_tile) : std::nullopt;
 }
 
 }  // namespace tc::map

@@ -7,8 +7,9 @@ namespace tc::map {
 /// This is an access that TMA can make a tile at a time: a matrix over two loops, which it clips at their ends, at an
 /// offset that the other loops decide.
 struct TmaTile {
-  /// The map's `array` and `lines` are left for `add_map` to set.
-  TensorMap map;
+  /// The index of the map's origin, and its extents and strides.
+  std::int64_t start = 0;
+  Geometry geometry;
   Expr access;
   /// This is the third coordinate, or null if there is none.
   Expr layer;

@@ -19,8 +19,8 @@ OperandStream::OperandStream(Emitter& emitter, const Product& product, const Pro
       product_(product),
       tiling_(tiling),
       tile_(tile),
-      k_tiles_(ceil_div(extent_of(product.k).fixed(), tiling.tile_k)),
-      depth_(std::min(tiling.depth, k_tiles_)) {
+      k_tiles_(ceil_div(extent_of(product.k), tiling.tile_k)),
+      depth_(std::min(tiling.depth, k_tiles_.bound())) {
   for (const Operand& operand : product.operands) {
     stages_.emplace_back(emitter, product, operand, tiling.stage_layout(operand), depth_, context.tensors);
     std::int64_t lanes = copy_lanes(operand, product, context);
@@ -71,9 +71,11 @@ std::function<void()> OperandStream::fetch(const KTile& k_tile) {
   for (std::size_t i = 0; i < stages_.size(); ++i) {
     if (copy_lanes_[i] == 0) writes[i] = load_and_transform(i, k_tile);
   }
-  builder_.when(less(k_tile.number, k_tiles_), [&] {
+  // The loop loads fragments from the stage after the last K tile's, so each stage is filled once, if only with zeros.
+  const Extent filled = max(k_tiles_, depth_);
+  builder_.when(less(k_tile.number, filled), [&] {
     // Here the K tile is known to exist, which spares each copy that test.
-    const KTile existing{builder_.let("ahead", k_tile.number, {0, k_tiles_ - 1}), k_tile.stage};
+    const KTile existing{builder_.let("ahead", k_tile.number, {0, filled.bound() - 1}), k_tile.stage};
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       if (copy_lanes_[i] > 0) stages_[i].copy_async(copies(i, existing, copy_lanes_[i], false), copy_lanes_[i]);
     }

@@ -17,7 +17,7 @@ class OperandStream {
   OperandStream(Emitter& emitter, const Product& product, const ProductTiling& tiling, const BlockTile& tile,
                 const Context& context);
 
-  std::int64_t k_tiles() const { return k_tiles_; }
+  const Extent& k_tiles() const { return k_tiles_; }
   /// Returns the number of pipeline stages, which is 1 only if there is only one K tile.
   std::int64_t depth() const { return depth_; }
 
@@ -39,7 +39,8 @@ class OperandStream {
   const Product& product_;
   const ProductTiling& tiling_;
   const BlockTile& tile_;
-  std::int64_t k_tiles_, depth_;
+  Extent k_tiles_;
+  std::int64_t depth_;
   std::vector<OperandStages> stages_;
   /// Each asynchronous copy of an operand moves this many elements; 0 means that it goes through registers.
   std::vector<std::int64_t> copy_lanes_;
