@@ -8,8 +8,11 @@
 #include <array>
 #include <cmath>
 #include <memory_resource>
+#include <mutex>
+#include <unordered_map>
 
 #include "tc/api/recompilation.h"
+#include "tc/api/reports.h"
 #include "tc/base/error.h"
 
 namespace tc::api {
@@ -27,14 +30,48 @@ DLDevice place_of(const Device& device) {
 
 }  // namespace
 
-BoundDef BoundDef::compile(std::shared_ptr<const lang::CheckedDef> def, const Binding& binding, std::string_view device,
-                           const std::optional<MappingOptions>& options, const CacheChoice& cache) {
-  auto executable = tc::compile(*def, binding.signature, device_for(binding, device), options, cache);
-  std::vector<std::string> warnings = executable->provenance().warnings;
-  if (!executable->provenance().cache_hit) {
-    if (const std::optional<std::string> warning = note_compilation(*def, binding)) warnings.push_back(*warning);
+struct BoundDef::Family {
+  static constexpr std::size_t kMostRecent = 1024;
+
+  BoundDef compile(std::shared_ptr<const lang::CheckedDef> def, const Binding& binding) const {
+    auto executable = specialiser->compile(*def, binding.signature, device_for(binding, device), options, cache);
+    std::vector<std::string> warnings = executable->provenance().warnings;
+    if (!executable->provenance().cache_hit) {
+      if (const std::optional<std::string> warning = note_compilation(*def, binding)) warnings.push_back(*warning);
+    }
+    return {std::move(def), binding, std::move(executable), std::move(warnings)};
   }
-  return {std::move(def), binding, std::move(executable), std::move(warnings)};
+
+  std::shared_ptr<Specialiser> specialiser;
+  std::string device;
+  std::optional<MappingOptions> options;
+  CacheChoice cache;
+  std::mutex mutex;
+  std::unordered_map<Binding, std::shared_ptr<const BoundDef>, BindingHash> recent;
+};
+
+BoundDef BoundDef::compile(std::shared_ptr<const lang::CheckedDef> def, const Binding& binding, std::string_view device,
+                           const std::optional<MappingOptions>& options, const CacheChoice& cache,
+                           const std::shared_ptr<Specialiser>& specialiser) {
+  auto family = std::make_shared<Family>(specialiser, std::string(device), options, cache);
+  BoundDef bound = family->compile(std::move(def), binding);
+  if (specialiser->dynamic().names_any() || bound.executable().list().formulas) bound.family_ = std::move(family);
+  return bound;
+}
+
+std::shared_ptr<const BoundDef> BoundDef::recent(const Binding& binding) const {
+  const std::lock_guard lock(family_->mutex);
+  const auto found = family_->recent.find(binding);
+  return found == family_->recent.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<const BoundDef> BoundDef::at(const Binding& binding) const {
+  if (auto found = recent(binding)) return found;
+  check_place(binding);
+  auto made = std::make_shared<const BoundDef>(family_->compile(def_, binding));
+  const std::lock_guard lock(family_->mutex);
+  if (family_->recent.size() == Family::kMostRecent) family_->recent.clear();
+  return family_->recent[binding] = std::move(made);
 }
 
 BoundDef::BoundDef(std::shared_ptr<const lang::CheckedDef> def, Binding binding,
@@ -50,6 +87,10 @@ void BoundDef::check_inputs(const Binding& binding) const {
     const Argument& given = binding.signature.inputs[i];
     if (!same(given, inputs_[i])) mismatch(*def_, def_->inputs[i].name, describe(given), describe(inputs_[i]));
   }
+  check_place(binding);
+}
+
+void BoundDef::check_place(const Binding& binding) const {
   if (binding.place && *binding.place != place_) {
     throw Error(fmt::format("the tensors are on {}, but '{}' was compiled for {}", to_string(*binding.place),
                             def_->name, to_string(place_)));
@@ -63,6 +104,14 @@ void BoundDef::check_outputs(Tensors outputs) const {
     const Layout given = layout_of(outputs[i], slot.name);
     if (given != slot.layout) mismatch(*def_, slot.name, tc::to_string(given), tc::to_string(slot.layout));
   }
+}
+
+void BoundDef::check() const {
+  executable_->check();
+  if (!family_) return;
+  family_->specialiser->check();
+  const std::lock_guard lock(family_->mutex);
+  for (const auto& [binding, other] : family_->recent) other->executable_->check();
 }
 
 void BoundDef::run(Tensors inputs, Tensors outputs, void* workspace, Stream stream) const {
@@ -106,7 +155,7 @@ std::string find_tensorc() {
   return "tensorc";
 }
 
-TuneConfig tune_config(const TuningBudget& budget, std::optional<MappingOptions> start) {
+TuneConfig tune_config(const TuningBudget& budget, std::optional<MappingOptions> start, Dynamic dynamic) {
   if (!std::isfinite(budget.seconds) || budget.seconds < 0 || budget.candidates < 0 || budget.threads < 0) {
     throw Error("the seconds, candidates and threads of a search must be finite and not negative");
   }
@@ -117,7 +166,15 @@ TuneConfig tune_config(const TuningBudget& budget, std::optional<MappingOptions>
           .start = std::move(start),
           .worker = {find_tensorc(), "worker"},
           .devices = budget.devices,
-          .min_threads = budget.min_threads};
+          .min_threads = budget.min_threads,
+          .dynamic = std::move(dynamic)};
+}
+
+BoundDef winner_of(const TuneResult& result, std::shared_ptr<const lang::CheckedDef> def, const Binding& binding,
+                   std::string_view device, const Dynamic& dynamic, const CacheChoice& cache) {
+  if (!dynamic.names_any()) return {std::move(def), binding, result.executable, warnings_of(result)};
+  return BoundDef::compile(std::move(def), binding, device, result.options, cache,
+                           std::make_shared<Specialiser>(dynamic));
 }
 
 }  // namespace tc::api

@@ -5,68 +5,102 @@
 #include <thread>
 
 #include "tc/api/bound_def.h"
-#include "tc/api/reports.h"
 
 namespace tc {
+namespace {
 
-struct Executor::State {
-  explicit State(api::BoundDef def) : bound(std::move(def)) {
-    for (const BufferSlot& slot : bound.executable().outputs()) {
-      outputs.push_back(
-          {slot.name, api::to_dlpack(slot.layout.type), slot.layout.shape, slot.accumulator != ReduceOp::None});
-    }
-  }
+std::shared_ptr<const api::BoundDef> bound_for(const std::shared_ptr<const api::BoundDef>& first, api::Tensors inputs,
+                                               api::Tensors outputs) {
+  const api::Binding binding = api::bind(first->def(), inputs, outputs);
+  if (first->is_dynamic()) return first->at(binding);
+  first->check_inputs(binding);
+  return first;
+}
+
+}  // namespace
+
+/// What the executors for all sizes have in common.
+struct Executor::Shared {
+  struct Workspace {
+    Memory memory;
+    std::int64_t bytes = 0;
+  };
 
   /// On a GPU it outlives the call, whose kernels may still be running. Only calls by one thread on one stream are
   /// sure to run one after another, so only those share it.
-  Memory workspace_for(Stream stream) {
-    const Executable& executable = bound.executable();
-    if (executable.device()->on_host() || executable.list().workspace_bytes == 0)
-      return executable.allocate_workspace();
+  Memory workspace_for(const Executable& executable, Stream stream) {
+    const std::int64_t bytes = executable.list().workspace_bytes;
+    if (executable.device()->on_host() || bytes == 0) return executable.allocate_workspace();
     const std::lock_guard lock(mutex);
-    Memory& workspace = workspaces[{std::this_thread::get_id(), stream}];
-    if (!workspace) executable.keep_with_kernels(workspace = executable.allocate_workspace());
-    return workspace;
+    Workspace& workspace = workspaces[{std::this_thread::get_id(), stream}];
+    // The smaller ones stay with their kernels, so sizes that creep up must not get one each.
+    if (bytes > workspace.bytes) {
+      Memory doubled = bytes < 2 * workspace.bytes ? executable.device()->allocate(2 * workspace.bytes) : nullptr;
+      workspace = doubled ? Workspace{std::move(doubled), 2 * workspace.bytes}
+                          : Workspace{executable.allocate_workspace(), bytes};
+    }
+    executable.keep_with_kernels(workspace.memory);
+    return workspace.memory;
   }
 
-  const api::BoundDef bound;
-  std::vector<OutputInfo> outputs;
+  const std::shared_ptr<const api::BoundDef> first;
   std::mutex mutex;
-  std::map<std::pair<std::thread::id, Stream>, Memory> workspaces;
+  std::map<std::pair<std::thread::id, Stream>, Workspace> workspaces;
 };
 
-Executor::Executor(api::BoundDef def) : state_(std::make_shared<State>(std::move(def))) {}
+struct Executor::State {
+  std::shared_ptr<Shared> shared;
+  std::shared_ptr<const api::BoundDef> bound;
+  std::vector<OutputInfo> outputs;
+};
+
+Executor::Executor(api::BoundDef def) {
+  const auto first = std::make_shared<const api::BoundDef>(std::move(def));
+  *this = Executor(std::make_shared<Shared>(first), first);
+}
+
+Executor::Executor(std::shared_ptr<Shared> shared, std::shared_ptr<const api::BoundDef> def) {
+  State state{std::move(shared), std::move(def)};
+  for (const BufferSlot& slot : state.bound->executable().outputs())
+    state.outputs.push_back(
+        {slot.name, api::to_dlpack(slot.layout.type), slot.layout.shape, slot.accumulator != ReduceOp::None});
+  state_ = std::make_shared<const State>(std::move(state));
+}
+
+Executor Executor::at(const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs) const {
+  return {state_->shared, bound_for(state_->shared->first, inputs, outputs)};
+}
 
 void Executor::run(const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs, void* stream,
                    void* workspace) const {
-  const api::BoundDef& bound = state_->bound;
-  bound.check_inputs(api::bind(bound.def(), inputs, outputs));
-  bound.check_outputs(outputs);
-  const Memory own = workspace ? nullptr : state_->workspace_for(stream);
-  bound.run(inputs, outputs, workspace ? workspace : own.get(), stream);
+  const auto bound = bound_for(state_->shared->first, inputs, outputs);
+  bound->check_outputs(outputs);
+  const Memory own = workspace ? nullptr : state_->shared->workspace_for(bound->executable(), stream);
+  bound->run(inputs, outputs, workspace ? workspace : own.get(), stream);
 }
 
-void Executor::check() const { state_->bound.executable().check(); }
+void Executor::check() const { state_->shared->first->check(); }
 
 const std::vector<OutputInfo>& Executor::outputs() const { return state_->outputs; }
 
-DLDevice Executor::device() const { return state_->bound.place(); }
+DLDevice Executor::device() const { return state_->bound->place(); }
 
-std::int64_t Executor::workspace_bytes() const { return state_->bound.executable().list().workspace_bytes; }
+std::int64_t Executor::workspace_bytes() const { return state_->bound->executable().list().workspace_bytes; }
 
-const MappingOptions& Executor::options() const { return state_->bound.executable().provenance().options; }
+const MappingOptions& Executor::options() const { return state_->bound->executable().provenance().options; }
 
-const std::vector<std::string>& Executor::sources() const { return state_->bound.executable().sources(); }
+const std::vector<std::string>& Executor::sources() const { return state_->bound->executable().sources(); }
 
-bool Executor::cache_hit() const { return state_->bound.executable().provenance().cache_hit; }
+bool Executor::cache_hit() const { return state_->bound->executable().provenance().cache_hit; }
 
-const std::vector<std::string>& Executor::warnings() const { return state_->bound.warnings(); }
+const std::vector<std::string>& Executor::warnings() const { return state_->bound->warnings(); }
 
 Executor compile(std::string_view source, std::string_view entry, const std::vector<DLTensor>& inputs,
                  const CompileConfig& config) {
   const auto def = api::instantiate(lang::Entry(lang::parse(source, config.file_name), entry), inputs);
   const api::Binding binding = api::bind(*def, inputs, config.outputs);
-  return Executor(api::BoundDef::compile(def, binding, config.device, config.options, config.cache));
+  return Executor(api::BoundDef::compile(def, binding, config.device, config.options, config.cache,
+                                         std::make_shared<Specialiser>(Dynamic{config.dynamic})));
 }
 
 Executor tune(std::string_view source, std::string_view entry, const std::vector<DLTensor>& inputs,
@@ -75,8 +109,8 @@ Executor tune(std::string_view source, std::string_view entry, const std::vector
   const api::Binding binding = api::bind(*def, inputs, config.outputs);
   const TuneResult result =
       tune(*def, binding.signature, api::device_for(binding, config.device), api::addresses_of(inputs),
-           api::tune_config(budget, config.options), config.cache, stream);
-  return Executor(api::BoundDef(def, binding, result.executable, api::warnings_of(result)));
+           api::tune_config(budget, config.options, {config.dynamic}), config.cache, stream);
+  return Executor(api::winner_of(result, def, binding, config.device, {config.dynamic}, config.cache));
 }
 
 }  // namespace tc

@@ -10,13 +10,14 @@
 #include <vector>
 
 #include "tc/cache/choice.h"
+#include "tc/options/dynamic.h"
 #include "tc/options/mapping_options.h"
 
 // A tensor is described by DLPack, and lies in the memory of the host or of a CUDA GPU. It may have any strides; null
 // strides mean row-major. A scalar is a tensor of rank 0. One that is an integer or a bool must lie on the host, and
-// its value is compiled in. A floating one may lie on the host even when the others are on a GPU. A tensor of one
-// element, input or output, may lie at any multiple of its size, wherever the one lay that it was compiled for.
-// An inout is given among the inputs, and is an array even at rank 0.
+// its value is compiled in unless it is dynamic. A floating one may lie on the host even when the others are on a GPU.
+// A tensor of one element, input or output, may lie at any multiple of its size, wherever the one lay that it was
+// compiled for. An inout is given among the inputs, and is an array even at rank 0.
 //
 // Everything here reports failure by throwing `tc::Error`.
 namespace tc {
@@ -35,6 +36,8 @@ struct CompileConfig {
   std::string device;
   /// What messages call the source.
   std::string file_name = "<source>";
+  /// The size symbols and integer scalars that the kernels take at run time, as in `{{"N", 1, 4096}}`.
+  std::vector<DynamicSize> dynamic;
 };
 
 struct TuningBudget {
@@ -67,12 +70,16 @@ class Executor {
   /// For the library's own use.
   explicit Executor(api::BoundDef def);
 
-  /// Runs the def on tensors like those that it was compiled for. On a GPU it puts the kernels on `stream`, a
+  /// With dynamic sizes, the executor for other tensors, whose outputs and workspace it tells. That compiles only if no
+  /// kernels so far are right for them. Without any, the tensors must be like those that this one was compiled for.
+  Executor at(const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs = {}) const;
+
+  /// Runs the def on tensors that `at` takes. On a GPU it puts the kernels on `stream`, a
   /// `cudaStream_t`, and does not wait for them.
   ///
-  /// `workspace` is `workspace_bytes()` of the device's memory, aligned to 16, that no other call uses meanwhile.
-  /// Without it, a thread's first call on a stream allocates one, which the executor keeps, and so cannot be captured
-  /// in a CUDA graph.
+  /// `workspace` is `at(inputs).workspace_bytes()` of the device's memory, aligned to 16, that no other call uses
+  /// meanwhile. Without it, a thread's first call on a stream allocates one, which the executor keeps, and so cannot be
+  /// captured in a CUDA graph.
   void run(const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs, void* stream = nullptr,
            void* workspace = nullptr) const;
 
@@ -94,8 +101,12 @@ class Executor {
   const std::vector<std::string>& warnings() const;
 
  private:
+  struct Shared;
   struct State;
-  std::shared_ptr<State> state_;
+
+  Executor(std::shared_ptr<Shared> shared, std::shared_ptr<const api::BoundDef> def);
+
+  std::shared_ptr<const State> state_;
 };
 
 /// Compiles the def `entry`, or finds it in the cache. `entry` may be empty if `source` has one def.

@@ -42,8 +42,9 @@ std::optional<std::string> note_compilation(const lang::CheckedDef& def, const B
   return fmt::format(
       "'{}' has been compiled {} times, since its arguments keep changing: '{}' was {}, and now is {}; {}", def.name,
       kManyCompilations, def.inputs[now - inputs.begin()].name, describe(*before), describe(*now),
-      now->constant ? "a value that is floating, or in a tensor of one element, is not compiled in"
-                    : "padding tensors to a few sizes, and making them contiguous, would save that time");
+      now->constant
+          ? "a value that is dynamic, floating, or in a tensor of one element, is not compiled in"
+          : "dynamic sizes, or padding tensors to a few sizes and making them contiguous, would save that time");
 }
 
 }  // namespace tc::api

@@ -9,6 +9,7 @@
 #include "tc/autotuner/search/search.h"
 #include "tc/cache/store.h"
 #include "tc/core/build.h"
+#include "tc/core/specialiser.h"
 
 namespace tc {
 namespace {
@@ -81,6 +82,10 @@ void record(OptionsCache& cache, const Problem& problem, const std::vector<Mappi
   }
 }
 
+Specialiser specialiser_for(const TuneConfig& config) {
+  return Specialiser({config.dynamic.named, config.dynamic.all, false, true});
+}
+
 }  // namespace
 
 std::vector<int> device_numbers(std::string_view list) {
@@ -96,9 +101,15 @@ std::vector<int> device_numbers(std::string_view list) {
   return numbers;
 }
 
+Signature signature_to_tune(const lang::CheckedDef& def, const Signature& signature, const Device& device,
+                            const TuneConfig& config) {
+  return specialiser_for(config).signature_for(def, signature, device, MappingOptions(autotuner::defaults_for(config)),
+                                               CacheChoice::none());
+}
+
 bool is_tuned(const lang::CheckedDef& def, const Signature& signature, const Device& device, const TuneConfig& config,
               const CacheChoice& cache) {
-  CacheStore store(cache, problem_of(def, signature, device));
+  CacheStore store(cache, problem_of(def, signature_to_tune(def, signature, device, config), device));
   if (read_stored(store, cache, {.start = config.start}).own.empty()) return false;
   const SearchEffort effort = store.search_effort(arithmetic_of(config));
   return effort.seconds >= config.seconds || (config.max_candidates > 0 && effort.candidates >= config.max_candidates);
@@ -108,12 +119,22 @@ TuneResult tune(const lang::CheckedDef& def, const Signature& signature, const s
                 std::span<const void* const> inputs, const TuneConfig& config, const CacheChoice& cache,
                 Stream stream) {
   check_arguments(def, inputs, config);
-  CacheStore store(cache, problem_of(def, signature, *device));
-  const Program program = specialise_def(def, signature);
+  const Signature tuned = signature_to_tune(def, signature, *device, config);
+  CacheStore store(cache, problem_of(def, tuned, *device));
+  const Program program = specialise_def(def, tuned);
   const Stored stored = read_stored(store, cache, config);
+  autotuner::Samples samples;
+  std::vector<Memory> enlarged(inputs.size());
+  if (!tuned.parameters.empty()) {
+    const LaunchList list = print_def(program, autotuner::defaults_for(config), *device).lowered.list;
+    samples = autotuner::samples_across(list);
+    enlarged = autotuner::enlarged_inputs(list, inputs, at_values(list, samples[0]).value(), *device, stream);
+  }
+  std::vector<const void*> addresses;
+  for (std::size_t i = 0; i < inputs.size(); ++i) addresses.push_back(enlarged[i] ? enlarged[i].get() : inputs[i]);
 
-  autotuner::Search search(program, device, config);
-  search.start(inputs, stream, seeds_from(stored, config));
+  autotuner::Search search(program, device, config, samples);
+  search.start(addresses, stream, seeds_from(stored, config));
   search.search();
   TuneResult result = search.finish();
 
@@ -126,12 +147,16 @@ TuneResult tune(const lang::CheckedDef& def, const Signature& signature, const s
       options.recordSearch(store.problem(), earlier, arithmetic_of(config));
       options.recordSearch(store.problem(), {search.seconds_searched(), result.candidates}, arithmetic_of(config));
     });
-    store.store_kernels(winner.options, *winner.def);
+    if (samples.empty()) store.store_kernels(winner.options, *winner.def);
   } catch (const Error& error) {
     result.warnings.push_back(fmt::format("the result is not in the cache: {}", error.what()));
   }
-  result.executable = std::make_shared<const Executable>(device, winner.def->list, winner.def->code,
-                                                         Provenance{.options = winner.options, .tuned = true});
+  for (const auto& [name, reason] : tuned.fixed)
+    result.warnings.push_back(fmt::format("'{}' stays fixed, since {}", name, reason));
+  result.executable = !samples.empty()
+                          ? specialiser_for(config).compile(def, signature, device, winner.options, cache)
+                          : std::make_shared<const Executable>(device, winner.def->list, winner.def->code,
+                                                               Provenance{.options = winner.options, .tuned = true});
   return result;
 }
 

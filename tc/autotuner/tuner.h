@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tc/core/compile.h"
+#include "tc/options/dynamic.h"
 
 namespace tc {
 
@@ -56,6 +57,8 @@ struct TuneConfig {
   int kept = 4;
   /// Limits on the candidates that the search makes up; 0 is none. The threads are those of a GPU's largest launch.
   int max_unroll = 0, min_threads = 0;
+  /// With dynamic sizes, a candidate's time is the sum of its times at a few values across their intervals.
+  Dynamic dynamic;
 };
 
 /// A candidate that hung, faulted or gave a wrong result, which is a fault of the compiler.
@@ -84,6 +87,10 @@ struct TuneResult {
 TuneResult tune(const lang::CheckedDef& def, const Signature& signature, const std::shared_ptr<const Device>& device,
                 std::span<const void* const> inputs, const TuneConfig& config = {}, const CacheChoice& cache = {},
                 Stream stream = nullptr);
+
+/// The signature with the parameters that a search is over, under which it records its result.
+Signature signature_to_tune(const lang::CheckedDef& def, const Signature& signature, const Device& device,
+                            const TuneConfig& config);
 
 /// Whether the cache has the result of a search that this compiler ran with such arithmetic, for all of such a budget.
 bool is_tuned(const lang::CheckedDef& def, const Signature& signature, const Device& device, const TuneConfig& config,

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tc/base/interval.h"
@@ -60,6 +61,7 @@ struct Parameter {
   /// The value for which the kernels are chosen.
   std::int64_t likely = 0;
 
+  bool admits(std::int64_t value) const { return value >= values.low && value <= values.high && value % divisor == 0; }
   bool operator==(const Parameter&) const = default;
 };
 
@@ -68,8 +70,10 @@ struct Signature {
   std::vector<Argument> inputs;
   /// One for each output, or none if all are dense.
   std::vector<Layout> outputs;
-  /// The sizes and integer scalars that may have other values than those above.
+  /// The sizes, integer scalars and strides that may have other values than those above.
   std::vector<Parameter> parameters;
+  /// For people: the names of those that should have been parameters, each with the reason why it is not.
+  std::vector<std::pair<std::string, std::string>> fixed;
 };
 
 }  // namespace tc

@@ -91,6 +91,7 @@ void CudaCache::cacheDef(const Key& key, const CompiledDef& def, const std::opti
     entry.values.cooperative = launch.cooperative;
     entry.values.maps = launch.maps;
     entry.values.cluster = launch.cluster;
+    entry.values.launchValues = launch.values;
     cacheKernel(std::move(entry));
   }
   for (ListEntry& other : lists_) {
@@ -122,10 +123,12 @@ std::optional<CompiledDef> CudaCache::retrieveDef(const Key& key) const {
                                  .can_fail = kernel->canFail,
                                  .cooperative = kernel->cooperative,
                                  .maps = kernel->maps,
-                                 .cluster = kernel->cluster});
+                                 .cluster = kernel->cluster,
+                                 .values = kernel->launchValues});
     if (!maps_fit(def.list.launches.back(), def.list)) return {};
     def.code.push_back({kernel->cudaSource, kernel->binary});
   }
+  if (def.list.formulas && def.list.formulas->results.size() != numbers_of(def.list).size()) return {};
   return def;
 }
 

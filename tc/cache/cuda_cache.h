@@ -72,6 +72,8 @@ class CudaCache : public ProcessCache<CudaCache> {
       bool cooperative = false;
       std::vector<TensorMap> maps;
       std::int64_t cluster = 1;
+      /// As `Launch::values`.
+      std::vector<std::int64_t> launchValues;
 
       bool operator==(const Values&) const = default;
     };

@@ -20,6 +20,9 @@ static_assert(int(Role::Input) == BufferProto::INPUT && int(Role::Output) == Buf
 static_assert(int(ReduceOp::None) == BufferProto::NONE && int(ReduceOp::Sum) == BufferProto::SUM &&
               int(ReduceOp::Product) == BufferProto::PRODUCT && int(ReduceOp::Min) == BufferProto::MIN &&
               int(ReduceOp::Max) == BufferProto::MAX);
+static_assert(int(Parameter::Kind::Size) == ParameterProto::SIZE &&
+              int(Parameter::Kind::Scalar) == ParameterProto::SCALAR &&
+              int(Parameter::Kind::Stride) == ParameterProto::STRIDE);
 
 void require(bool holds, const char* what) {
   if (!holds) throw Error(std::string("a cache entry has ") + what);
@@ -128,6 +131,42 @@ TensorMap read(const TensorMapProto& proto) {
   return map;
 }
 
+void write(const Formulas& formulas, FormulasProto& proto) {
+  for (const Parameter& parameter : formulas.parameters) {
+    ParameterProto& message = *proto.add_parameters();
+    message.set_kind(static_cast<ParameterProto::Kind>(parameter.kind));
+    message.set_id(parameter.id);
+    message.set_dimension(parameter.dimension);
+    message.set_name(parameter.name);
+    message.set_least(parameter.values.low);
+    message.set_most(parameter.values.high);
+    message.set_divisor(parameter.divisor);
+    message.set_likely(parameter.likely);
+  }
+  for (const auto& [op, first, second] : formulas.nodes) {
+    for (const std::int64_t number : {static_cast<std::int64_t>(op), first, second}) proto.add_nodes(number);
+  }
+  proto.set_guard(formulas.guard);
+  proto.mutable_results()->Add(formulas.results.begin(), formulas.results.end());
+}
+
+Formulas read(const FormulasProto& proto) {
+  Formulas formulas{.guard = proto.guard(), .results = {proto.results().begin(), proto.results().end()}};
+  for (const ParameterProto& message : proto.parameters()) {
+    formulas.parameters.push_back({static_cast<Parameter::Kind>(message.kind()),
+                                   static_cast<int>(message.id()),
+                                   static_cast<int>(message.dimension()),
+                                   message.name(),
+                                   {message.least(), message.most()},
+                                   message.divisor(),
+                                   message.likely()});
+  }
+  for (int i = 0; i + 2 < proto.nodes_size(); i += 3)
+    formulas.nodes.push_back({static_cast<Formulas::Op>(proto.nodes(i)), proto.nodes(i + 1), proto.nodes(i + 2)});
+  require(formulas.is_sound(), "bad formulas");
+  return formulas;
+}
+
 template <class Proto>
 Problem read_problem(const Proto& proto) {
   return {proto.id(), read(proto.inputs()), read(proto.outputs()), proto.device_str()};
@@ -150,7 +189,8 @@ CudaCache::CachedEntry::CachedEntry(const CudaCacheEntryProto& proto)
              .sharedBytes = static_cast<std::int64_t>(proto.shared_bytes()),
              .canFail = proto.can_fail(),
              .cooperative = proto.cooperative(),
-             .cluster = proto.cluster()} {
+             .cluster = proto.cluster(),
+             .launchValues = {proto.values().begin(), proto.values().end()}} {
   require(proto.maps_size() <= kMostTensorMaps, "too many tensor maps");
   require(values.cluster >= 1 && values.cluster <= kLargestCluster, "a bad size of cluster");
   for (const TensorMapProto& map : proto.maps()) values.maps.push_back(read(map));
@@ -170,6 +210,7 @@ CudaCacheEntryProto CudaCache::CachedEntry::toProtobuf() const {
   if (values.cooperative) proto.set_cooperative(true);
   for (const TensorMap& map : values.maps) write(map, *proto.add_maps());
   if (values.cluster != 1) proto.set_cluster(static_cast<int>(values.cluster));
+  proto.mutable_values()->Add(values.launchValues.begin(), values.launchValues.end());
   return proto;
 }
 
@@ -178,6 +219,7 @@ CudaCache::ListEntry::ListEntry(const LaunchListEntryProto& proto)
       list{.name = proto.name(), .workspace_bytes = static_cast<std::int64_t>(proto.workspace_bytes())},
       launchCount(static_cast<int>(proto.launch_count())) {
   if (proto.has_chosen_at()) chosenAt = proto.chosen_at();
+  if (proto.has_formulas()) list.formulas = std::make_shared<const Formulas>(read(proto.formulas()));
   for (const BufferProto& buffer : proto.buffers()) list.buffers.push_back(read(buffer));
   for (const auto& pair : proto.in_place()) list.in_place.emplace_back(pair.input(), pair.output());
   require(std::ranges::is_sorted(list.buffers, {}, &BufferSlot::role), "its tensors out of order");
@@ -188,6 +230,7 @@ LaunchListEntryProto CudaCache::ListEntry::toProtobuf() const {
   proto.set_name(list.name);
   for (const BufferSlot& slot : list.buffers) write(slot, *proto.add_buffers());
   if (chosenAt) proto.set_chosen_at(*chosenAt);
+  if (list.formulas) write(*list.formulas, *proto.mutable_formulas());
   proto.set_launch_count(launchCount);
   proto.set_workspace_bytes(list.workspace_bytes);
   for (const auto& [input, output] : list.in_place) {

@@ -26,6 +26,7 @@ struct Entry {
   std::vector<Kernel> kernels;
   /// Whether no kernel of a def is missing.
   bool complete = true;
+  std::vector<Parameter> parameters;
 };
 
 std::vector<Entry> entries_of(const CacheFile& file) {
@@ -51,6 +52,11 @@ std::vector<Entry> entries_of(const CacheFile& file) {
     Entry& entry = entry_of(list.key);
     entry.problem.name = list.list.name;
     entry.complete = std::ssize(entry.kernels) == list.launchCount;
+    if (!list.list.formulas) continue;
+    entry.parameters = list.list.formulas->parameters;
+    for (const BufferSlot& slot : list.list.buffers) {
+      if (slot.role == Role::Input) entry.problem.inputs.push_back({slot.layout, slot.by_value});
+    }
   }
   for (const auto& [key, kernel] : file.manual.entries()) {
     entries.push_back(
@@ -97,6 +103,8 @@ std::string summary_of(const Entry& entry) {
     text = fmt::format("{}, {} options{}", counted(entry.kernels.size(), "kernel"),
                        entry.options[0].mappingOptions == MappingOptions() ? "default" : "other",
                        entry.complete ? "" : ", incomplete");
+    for (const Parameter& parameter : entry.parameters)
+      text += fmt::format(", {} from {} to {}", parameter.name, parameter.values.low, parameter.values.high);
   } else {
     text = counted(entry.options.size(), "set") + (entry.options.empty() ? "" : ", best " + time_of(entry.options[0]));
   }

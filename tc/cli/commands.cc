@@ -15,6 +15,9 @@
 #include "tc/cli/outputs.h"
 #include "tc/core/build.h"
 #include "tc/core/compile.h"
+#include "tc/core/intervals.h"
+#include "tc/core/specialiser.h"
+#include "tc/core/symbols.h"
 #include "tc/exporter/exporter.h"
 #include "tc/report/report.h"
 
@@ -32,7 +35,8 @@ constexpr std::size_t kStartBytes = 4096;
 class Call {
  public:
   Call(const Job& job, const std::shared_ptr<const Device>& device)
-      : executable_(compile(*job.def, job.arguments.signature, device, job.options, job.cache)) {
+      : executable_(
+            Specialiser(job.dynamic).compile(*job.def, job.arguments.signature, device, job.options, job.cache)) {
     std::ranges::for_each(executable_->provenance().warnings, warn);
     outputs_ = place_outputs(job.arguments, *executable_);
     workspace_ = executable_->allocate_workspace();
@@ -53,6 +57,35 @@ class Call {
   Placed<const void*> inputs_;
 };
 
+/// Gives the job's signature the parameters that its kernels have.
+void add_parameters(Job& job, const Device& device) {
+  job.arguments.signature =
+      Specialiser(job.dynamic).signature_for(*job.def, job.arguments.signature, device, job.options, job.cache);
+}
+
+/// An exported function has no other kernels to turn to, so a size without an interval gets a wide one.
+void add_parameters_for_export(Job& job, const Device& device) {
+  constexpr std::int64_t kUsualLimit = 65536;
+  for (const Parameter& symbol : symbols_of(*job.def, job.arguments.signature)) {
+    std::vector<DynamicSize>& named = job.dynamic.named;
+    auto size = std::ranges::find(named, symbol.name, &DynamicSize::name);
+    if (size == named.end() && job.dynamic.all && symbol.kind == Parameter::Kind::Size)
+      size = named.insert(size, {symbol.name});
+    if (size == named.end()) continue;
+    if (!size->least && symbol.kind == Parameter::Kind::Size)
+      *size = {symbol.name, 1, std::max(kUsualLimit, bucket_of(symbol.likely).high)};
+    if (size->least &&
+        !Parameter{.values = {*size->least, size->most.value()}, .divisor = size->divisor}.admits(symbol.likely))
+      throw Error(fmt::format("'{}' is {}, which --dynamic does not admit", symbol.name, symbol.likely));
+  }
+  add_parameters(job, device);
+  for (const auto& [name, reason] : job.arguments.signature.fixed) {
+    const std::string message = fmt::format("'{}' stays fixed, since {}", name, reason);
+    if (!job.dynamic.all) throw Error(message);
+    warn(message);
+  }
+}
+
 report::Subject subject_of(const Job& job, const Device& device) {
   return {*job.def, job.arguments.signature, device, job.options, job.cache};
 }
@@ -63,6 +96,7 @@ void consult_cache(const Job& job, const Device& device) {
   const Provenance chosen = choose_options(*job.def, signature, device, job.options, job.cache);
   std::ranges::for_each(chosen.warnings, warn);
   if (!job.cache.cache_only) return;
+  if (!signature.parameters.empty()) throw UsageError("here --cache-only does not go with --dynamic");
   CacheStore store(job.cache, problem_of(*job.def, signature, device));
   if (store.find_kernels(chosen.options)) return;
   throw Error(fmt::format("the cache has no kernel of '{}' for these arguments, options and device: {}", job.def->name,
@@ -113,20 +147,22 @@ void run_command(std::span<const std::string> words) {
 }
 
 void bench_command(std::span<const std::string> words) {
-  const Job job = read_job(words, Shapes::Accepted);
+  Job job = read_job(words, Shapes::Accepted);
   const Call call(job, open_device_to_run_on());
   const Executable& executable = call.executable();
+  add_parameters(job, *executable.device());
   fmt::print("{}", report::bench(subject_of(job, *executable.device()), executable, call.arrays(), text_or_json()));
 }
 
 void explain_command(std::span<const std::string> words) {
   const std::string_view format = format_to_explain_in();
-  const Job job = read_job(words, Shapes::Accepted);
+  Job job = read_job(words, Shapes::Accepted);
   const auto device = open_device(FLAGS_device, FLAGS_target);
   if (!FLAGS_html.empty()) {
     check_is_no_input(FLAGS_html, job.files);
     check_is_own(FLAGS_html, "explain", kStartBytes, report::is_page);
   }
+  add_parameters(job, *device);
   consult_cache(job, *device);
   const std::string text = report::explain(subject_of(job, *device), FLAGS_stage, format);
   if (!FLAGS_html.empty()) return write_file(FLAGS_html, text);
@@ -135,8 +171,9 @@ void explain_command(std::span<const std::string> words) {
 
 void export_command(std::span<const std::string> words) {
   if (FLAGS_out.empty()) throw UsageError("--out=DIR is missing");
-  const Job job = read_job(words, Shapes::Accepted);
+  Job job = read_job(words, Shapes::Accepted);
   const auto device = open_device(FLAGS_device, FLAGS_target);
+  add_parameters_for_export(job, *device);
   const Signature& signature = job.arguments.signature;
   const Provenance chosen = choose_options(*job.def, signature, *device, job.options, job.cache);
   std::ranges::for_each(chosen.warnings, warn);

@@ -7,6 +7,8 @@
 
 DEFINE_string(entry, "", "the def, if the file has several");
 DEFINE_string(types, "", "types of a generic def that no file gives, as in T=bfloat16,U=float");
+DEFINE_string(dynamic, "",
+              "sizes and integer scalars that the kernels take at run time, as in M,N:1:4096; or all, or none");
 DEFINE_string(device, "", "cuda, cuda:N, cpu or emulator (default: the GPU if there is one)");
 DEFINE_string(target, "", "a GPU, such as sm_90, to emulate, explain or export for; it need not be present");
 DEFINE_string(options, "", "a preset's name or a file of mapping options (default: tuned ones if there are any)");

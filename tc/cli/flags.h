@@ -10,6 +10,7 @@
 
 DECLARE_string(entry);
 DECLARE_string(types);
+DECLARE_string(dynamic);
 DECLARE_string(device);
 DECLARE_string(target);
 DECLARE_string(options);

@@ -8,6 +8,7 @@
 
 #include "tc/cli/arguments.h"
 #include "tc/core/compile.h"
+#include "tc/options/dynamic.h"
 
 namespace tc::cli {
 
@@ -17,6 +18,7 @@ struct Job {
   Arguments arguments;
   std::optional<MappingOptions> options;
   CacheChoice cache;
+  Dynamic dynamic;
   /// All the paths that it names: the program, arrays, options and the cache.
   std::vector<std::string> files;
 };

@@ -31,7 +31,8 @@ struct Command {
 
   std::vector<std::string_view> flags() const {
     std::vector<std::string_view> all = own_flags;
-    if (own_usage == nullptr) all.insert(all.end(), {"entry", "types", "device", "target", "options", "cache"});
+    if (own_usage == nullptr)
+      all.insert(all.end(), {"entry", "types", "dynamic", "device", "target", "options", "cache"});
     return all;
   }
 };

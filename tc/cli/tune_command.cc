@@ -27,7 +27,7 @@
 namespace tc::cli {
 namespace {
 
-constexpr std::array<std::string_view, 5> kFlagsOfAJob{"entry", "types", "options", "seconds", "candidates"};
+constexpr std::array<std::string_view, 6> kFlagsOfAJob{"entry", "types", "dynamic", "options", "seconds", "candidates"};
 
 int terminal_columns() {
   constexpr int kUsual = 80;
@@ -64,6 +64,7 @@ std::shared_ptr<const Device> open_device_to_tune_for() {
 TuneConfig config_for(const Job& job) {
   TuneConfig config = tune_config_from_flags();
   config.start = job.options;
+  config.dynamic = job.dynamic;
   return config;
 }
 

@@ -10,6 +10,7 @@
 #include "tc/base/system/log.h"
 #include "tc/base/system/stack.h"
 #include "tc/core/overlap.h"
+#include "tc/core/symbols.h"
 #include "tc/specialise/specialise.h"
 
 namespace tc {
@@ -17,6 +18,16 @@ namespace tc {
 Problem problem_of(const lang::CheckedDef& def, const Signature& signature, const Device& device) {
   lang::check_signature(def, signature);
   Problem problem{.deviceStr = device.identity(), .name = def.name};
+  if (!signature.parameters.empty()) {
+    std::string text = pattern_of(def, signature);
+    for (const Parameter& parameter : signature.parameters) {
+      text += fmt::format("\n{}", parameter.name);
+      if (parameter.kind == Parameter::Kind::Size)
+        text += fmt::format(" {} {}", parameter.values.low, parameter.values.high);
+    }
+    problem.id = to_string(digest_of(text));
+    return problem;
+  }
   std::string text = def.name + '\n' + def.canonical_text;
   for (const Argument& input : signature.inputs) {
     problem.inputs.push_back({input.layout, input.by_value});
@@ -33,7 +44,8 @@ Program specialise_def(const lang::CheckedDef& def, const Signature& signature) 
   Program program;
   with_large_stack([&] { program = specialise::to_program(def, signature); });
   for (const Tensor& tensor : program.tensors) {
-    if (tensor.is_result() && may_overlap_itself(tensor.layout)) {
+    // With parameters, each call's arrays are checked.
+    if (tensor.is_result() && signature.parameters.empty() && may_overlap_itself(tensor.layout)) {
       throw Error(fmt::format("elements of the {} '{}', a {}, share memory", tensor.inout ? "inout" : "output",
                               tensor.name, to_string(tensor.layout)));
     }

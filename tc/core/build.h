@@ -15,7 +15,8 @@
 // The steps of `compile`, which the tuner takes too. Each finds itself a stack that is deep enough.
 namespace tc {
 
-/// Throws `Error` unless the signature suits the def.
+/// Throws `Error` unless the signature suits the def. With parameters, the id stands for the inputs and the intervals
+/// too.
 Problem problem_of(const lang::CheckedDef& def, const Signature& signature, const Device& device);
 
 Program specialise_def(const lang::CheckedDef& def, const Signature& signature);

@@ -6,52 +6,10 @@
 #include "tc/base/system/stack.h"
 #include "tc/cache/store.h"
 #include "tc/core/build.h"
+#include "tc/core/forgiving_cache.h"
 
 namespace tc {
 namespace {
-
-/// The cache as `compile` sees it: trouble there costs only time, so it becomes a warning and ends the cache's use.
-class ForgivingCache {
- public:
-  ForgivingCache(const CacheChoice& choice, Problem problem)
-      : store_(choice, std::move(problem)), strict_(choice.cache_only) {}
-
-  template <class Action>
-  void attempt(const Action& action) {
-    if (!warnings_.empty()) return;
-    try {
-      action(store_);
-    } catch (const Error& error) {
-      if (strict_) throw;
-      warnings_.push_back(fmt::format("going on without the cache: {}", error.what()));
-    }
-  }
-
-  std::optional<MappingOptions> best_options() {
-    std::vector<MappingOptions> tuned;
-    attempt([&](CacheStore& store) { tuned = store.tuned_options(); });
-    return tuned.empty() ? std::nullopt : std::optional(tuned.front());
-  }
-
-  std::string stamp() {
-    std::string stamp;
-    attempt([&](CacheStore& store) { stamp = store.stamp(); });
-    return stamp;
-  }
-
-  std::optional<MappingOptions> chosen_options(const std::string& stamp) {
-    std::optional<MappingOptions> chosen;
-    attempt([&](CacheStore& store) { chosen = store.chosen_options(stamp); });
-    return chosen;
-  }
-
-  const std::vector<std::string>& warnings() const { return warnings_; }
-
- private:
-  CacheStore store_;
-  bool strict_;
-  std::vector<std::string> warnings_;
-};
 
 /// A key leaves out dense outputs, so a hit has not yet shown that those of the caller have the right shapes.
 bool has_outputs_of(const LaunchList& list, const Signature& signature) {
@@ -254,6 +212,14 @@ std::shared_ptr<const Executable> compile(const lang::CheckedDef& def, const Sig
         [&] { return compilation.untuned(); });
   });
   return executable;
+}
+
+bool is_cached(const lang::CheckedDef& def, const Signature& signature, const Device& device,
+               const std::optional<MappingOptions>& options, const CacheChoice& cache) {
+  ForgivingCache stored(cache, problem_of(def, signature, device));
+  bool is_found = !options && (stored.best_options() || stored.chosen_options(stored.stamp()));
+  if (options) stored.attempt([&](CacheStore& store) { is_found = store.find_kernels(*options).has_value(); });
+  return is_found || manual_kernel(def, signature, device);
 }
 
 std::vector<Layout> infer_outputs(const lang::CheckedDef& def, const Signature& signature) {

@@ -17,13 +17,17 @@ struct CheckedDef;
 }
 struct SourceKernel;
 
-/// The def's kernels for that signature, from the cache or else compiled and put there.
+/// The def's kernels for a signature without parameters, from the cache or else compiled and put there.
 /// Without `options` it takes the cache's tuned options if there are any, else those of a tuned signature near this
 /// one if they fit, and else the defaults. On a GPU, a kernel in the process's `ManualCudaCache` comes before all.
 std::shared_ptr<const Executable> compile(const lang::CheckedDef& def, const Signature& signature,
                                           const std::shared_ptr<const Device>& device,
                                           const std::optional<MappingOptions>& options = {},
                                           const CacheChoice& cache = {});
+
+/// Whether `compile` would find kernels for the signature, or options that are tuned for it.
+bool is_cached(const lang::CheckedDef& def, const Signature& signature, const Device& device,
+               const std::optional<MappingOptions>& options, const CacheChoice& cache);
 
 /// The user's own CUDA in place of the def, which gives only the outputs' layouts. Throws `Error` unless the device is
 /// a GPU and the kernel has the parameters that `SourceKernel` describes.

@@ -43,13 +43,13 @@ class KernelWithConstants final : public LoadedKernel {
   KernelWithConstants(std::unique_ptr<LoadedKernel> kernel, std::vector<Constant> constants)
       : kernel_(std::move(kernel)), constants_(std::move(constants)) {}
 
-  void launch(std::span<void*> parameters, Stream stream) const override {
+  void launch(const Launch& launch, std::span<void*> parameters, Stream stream) const override {
     std::vector<void*> all;
     all.reserve(constants_.size());
     auto given = parameters.begin();
     for (const Constant& constant : constants_)
       all.push_back(constant ? const_cast<char*>(constant->data()) : *given++);
-    kernel_->launch(all, stream);
+    kernel_->launch(launch, all, stream);
   }
 
  private:

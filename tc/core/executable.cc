@@ -79,36 +79,47 @@ Executable::Executable(std::shared_ptr<const Device> device, LaunchList list, st
     : device_(std::move(device)), list_(std::move(list)), provenance_(std::move(provenance)) {
   ensure(code.size() == list_.launches.size(), "a launch has no code");
   for (std::size_t k = 0; k < code.size(); ++k) {
-    kernels_.push_back(device_->load(list_.launches[k], code[k].binary));
-    sources_.push_back(std::move(code[k].source));
+    loaded_->kernels.push_back(device_->load(list_.launches[k], code[k].binary));
+    loaded_->sources.push_back(std::move(code[k].source));
   }
-  prepare();
+  measure_arguments();
+  follow_kernels();
 }
 
 Executable::Executable(std::shared_ptr<const Device> device, LaunchList list,
                        std::vector<std::unique_ptr<LoadedKernel>> kernels, std::vector<std::string> sources)
-    : device_(std::move(device)), list_(std::move(list)), sources_(std::move(sources)) {
-  std::ranges::move(kernels, std::back_inserter(kernels_));
-  ensure(kernels_.size() == list_.launches.size(), "a launch has no kernel");
-  prepare();
+    : device_(std::move(device)), list_(std::move(list)) {
+  loaded_->sources = std::move(sources);
+  std::ranges::move(kernels, std::back_inserter(loaded_->kernels));
+  ensure(loaded_->kernels.size() == list_.launches.size(), "a launch has no kernel");
+  measure_arguments();
+  follow_kernels();
 }
 
-void Executable::prepare() {
+Executable::Executable(const Executable& general, LaunchList list, Provenance provenance)
+    : device_(general.device_), list_(std::move(list)), provenance_(std::move(provenance)), loaded_(general.loaded_) {
+  measure_arguments();
+}
+
+void Executable::measure_arguments() {
   for (const BufferSlot& slot : list_.buffers) {
     if (slot.role == Role::Temporary) break;
     ++(slot.role == Role::Input ? input_count_ : output_count_);
     footprints_.push_back(is_compile_time(slot) ? Interval{0, -1} : byte_span(slot.layout));
   }
-  queued_ = device_->follow_work();
-  for (const auto& kernel : kernels_) keep_with_kernels(kernel);
+}
+
+void Executable::follow_kernels() {
+  loaded_->queued = device_->follow_work();
+  for (const auto& kernel : loaded_->kernels) keep_with_kernels(kernel);
   if (!device_->on_host() && std::ranges::any_of(list_.launches, &Launch::can_fail)) {
-    status_ = std::make_shared<StatusWord>(device_, list_);
-    keep_with_kernels(status_);
+    loaded_->status = std::make_shared<StatusWord>(device_, list_);
+    keep_with_kernels(loaded_->status);
   }
 }
 
 void Executable::keep_with_kernels(Memory memory) const {
-  if (queued_) queued_->keep(std::move(memory));
+  if (loaded_->queued) loaded_->queued->keep(std::move(memory));
 }
 
 void Executable::run(std::span<const void* const> inputs, std::span<void* const> outputs, void* workspace,
@@ -119,14 +130,14 @@ void Executable::run(std::span<const void* const> inputs, std::span<void* const>
 
 void Executable::run_unchecked(std::span<const void* const> inputs, std::span<void* const> outputs, void* workspace,
                                Stream stream) const {
-  run_launches(0, kernels_.size(), inputs, outputs, workspace, stream);
+  run_launches(0, loaded_->kernels.size(), inputs, outputs, workspace, stream);
 }
 
 void Executable::run_launches(std::size_t first, std::size_t last, std::span<const void* const> inputs,
                               std::span<void* const> outputs, void* workspace, Stream stream) const {
   check();
   std::int32_t own_status = 0;
-  void* status = status_ ? status_->address() : &own_status;
+  void* status = loaded_->status ? loaded_->status->address() : &own_status;
   const auto pointer_to = [&](std::size_t row) -> void* {
     if (row < input_count_) return const_cast<void*>(inputs[row]);
     if (row < input_count_ + output_count_) return outputs[row - input_count_];
@@ -134,19 +145,21 @@ void Executable::run_launches(std::size_t first, std::size_t last, std::span<con
   };
   std::array<void*, 2 * kUsualParameters> usual;  // NOLINT(*-member-init): clearing it would cost more than the call
   std::vector<void*> many;
-  const NoteOfWork note(queued_.get(), stream);
+  const NoteOfWork note(loaded_->queued.get(), stream);
   for (std::size_t k = first; k < last && own_status == 0; ++k) {
     const Launch& launch = list_.launches[k];
     std::size_t count = launch.arguments.size();
-    if (count >= kUsualParameters) many.resize(2 * (count + 1));
-    void** const parameters = count < kUsualParameters ? usual.data() : many.data();
-    void** const addresses = parameters + count + 1;
+    const std::size_t room = count + launch.values.size() + 1;
+    if (room > kUsualParameters) many.resize(2 * room);
+    void** const parameters = room > kUsualParameters ? many.data() : usual.data();
+    void** const addresses = parameters + room;
     for (std::size_t i = 0; i < count; ++i) {
       addresses[i] = pointer_to(launch.arguments[i]);
       parameters[i] = list_.buffers[launch.arguments[i]].by_value ? addresses[i] : static_cast<void*>(&addresses[i]);
     }
+    for (const std::int64_t& value : launch.values) parameters[count++] = const_cast<std::int64_t*>(&value);
     if (launch.can_fail) parameters[count++] = static_cast<void*>(&status);
-    kernels_[k]->launch({parameters, count}, stream);
+    loaded_->kernels[k]->launch(launch, {parameters, count}, stream);
   }
   if (own_status == 0) return;
   ensure(own_status <= std::ssize(list_.buffers), "the status word names no tensor");
@@ -155,8 +168,8 @@ void Executable::run_launches(std::size_t first, std::size_t last, std::span<con
 }
 
 void Executable::check() const {
-  if (status_) status_->raise_failure();
-  if (queued_) raise_abandoned_failure();
+  if (loaded_->status) loaded_->status->raise_failure();
+  if (loaded_->queued) raise_abandoned_failure();
 }
 
 void Executable::check_pointers(std::span<const void* const> inputs, std::span<void* const> outputs,

@@ -37,12 +37,14 @@ class Executable {
   /// With kernels that are loaded already.
   Executable(std::shared_ptr<const Device> device, LaunchList list, std::vector<std::unique_ptr<LoadedKernel>> kernels,
              std::vector<std::string> sources);
+  /// The kernels of `general`, with a list that `at_values` has made of its own.
+  Executable(const Executable& general, LaunchList list, Provenance provenance);
 
   const std::shared_ptr<const Device>& device() const { return device_; }
   const LaunchList& list() const { return list_; }
   const Provenance& provenance() const { return provenance_; }
   /// The source of each launch's kernel.
-  const std::vector<std::string>& sources() const { return sources_; }
+  const std::vector<std::string>& sources() const { return loaded_->sources; }
   std::span<const BufferSlot> inputs() const { return {list_.buffers.data(), input_count_}; }
   std::span<const BufferSlot> outputs() const { return {list_.buffers.data() + input_count_, output_count_}; }
 
@@ -81,22 +83,28 @@ class Executable {
   Memory allocate_workspace() const;
 
  private:
-  void prepare();
+  /// What all values of the parameters share.
+  struct Loaded {
+    std::vector<std::string> sources;
+    /// Null on a host device. It is destroyed after what it keeps, and so can release that at once.
+    std::unique_ptr<QueuedWork> queued;
+    std::vector<std::shared_ptr<LoadedKernel>> kernels;
+    /// Null on a host device, where each call has a word of its own, and if no kernel can fail.
+    std::shared_ptr<StatusWord> status;
+  };
+
+  void follow_kernels();
+  void measure_arguments();
   void check_pointers(std::span<const void* const> inputs, std::span<void* const> outputs, void* workspace) const;
   void check_overlap(int row, int output_row, std::int64_t distance) const;
 
   std::shared_ptr<const Device> device_;
   LaunchList list_;
   Provenance provenance_;
-  std::vector<std::string> sources_;
-  /// Null on a host device. It is destroyed after what it keeps, and so can release that at once.
-  std::unique_ptr<QueuedWork> queued_;
-  std::vector<std::shared_ptr<LoadedKernel>> kernels_;
+  std::shared_ptr<Loaded> loaded_ = std::make_shared<Loaded>();
   std::size_t input_count_ = 0, output_count_ = 0;
   /// For each input and output, the bytes that it covers from element 0 on; empty if kernels never reach its memory.
   std::vector<Interval> footprints_;
-  /// Null on a host device, where each call has a word of its own, and if no kernel can fail.
-  std::shared_ptr<StatusWord> status_;
 };
 
 /// "input", "inout", "output" or "temporary".

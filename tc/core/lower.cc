@@ -8,8 +8,10 @@
 #include "tc/base/error.h"
 #include "tc/base/system/log.h"
 #include "tc/core/launch_order.h"
+#include "tc/core/list_formulas.h"
 #include "tc/core/recorder.h"
 #include "tc/core/workspace.h"
+#include "tc/kernel/launch_values.h"
 #include "tc/map/selection.h"
 #include "tc/plan/plan.h"
 #include "tc/runtime/device.h"
@@ -29,7 +31,8 @@ std::vector<std::pair<int, int>> in_place_pairs(const Plan& plan) {
     return {};
   std::vector<std::pair<int, int>> pairs;
   for (int input = 0; plan.tensors[input].role == Role::Input; ++input) {
-    bool only_there = !plan.tensors[input].inout && plan.tensors[input].layout == plan.tensors[output].layout;
+    const Tensor &from = plan.tensors[input], &to = plan.tensors[output];
+    bool only_there = !from.inout && from.layout == to.layout && from.parametric == to.parametric;
     for (const Definition& definition : stage.pointwise) {
       for (const Expr& read : definition.reads()) {
         only_there = only_there && (read->id != input || read->operands == stage.pointwise.back().subscripts);
@@ -45,6 +48,7 @@ LaunchList launch_list_of(const Plan& plan, std::span<const kernel::Kernel> kern
   for (const kernel::Kernel& kernel : kernels) list.launches.push_back(launch_of(kernel));
   for (std::size_t row = 0; row < plan.tensors.size(); ++row) list.buffers.push_back(slot_of(plan.tensors[row]));
   plan_workspace(list);
+  if (!plan.parameters.empty()) add_formulas(list, {plan.parameters, plan.guard}, plan.tensors, kernels);
   return list;
 }
 
@@ -79,8 +83,10 @@ Lowered lower_plan(Plan plan, const Settings& settings, const Target& target, Tr
       recorder.add_to_schedule(share_launches(kernels, times));
     alternate_directions(kernels, target);
     for (const kernel::Kernel& kernel : kernels)
-      ensure(std::ranges::equal(kernel.grid, kLargestGrid, std::less_equal{}), "a grid is beyond CUDA's limits");
+      ensure(std::ranges::equal(kernel.grid, kLargestGrid, std::less_equal{}, &Extent::bound),
+             "a grid is beyond CUDA's limits");
   }
+  std::ranges::for_each(kernels, kernel::pass_launch_values);
   LaunchList list = launch_list_of(plan, kernels);
   recorder.finish(std::move(plan), list);
   return {std::move(list), std::move(kernels), std::accumulate(times.begin(), times.end(), 0.0)};

@@ -1,23 +1,57 @@
 #include "tc/core/workspace.h"
 
+#include <algorithm>
 #include <map>
 
 #include "tc/base/error.h"
 
 namespace tc {
 
-void plan_workspace(LaunchList& list) {
-  constexpr std::int64_t kAlignment = 256;
-  std::map<int, std::size_t> last_use;
-  for (std::size_t launch = 0; launch < list.launches.size(); ++launch) {
-    for (const int row : list.launches[launch].arguments) last_use[row] = launch;
+namespace {
+
+/// The first and the last launch that takes each row.
+std::map<int, Interval> lifetimes_in(const LaunchList& list) {
+  std::map<int, Interval> lifetimes;
+  for (std::int64_t launch = 0; launch < std::ssize(list.launches); ++launch) {
+    for (const int row : list.launches[launch].arguments)
+      lifetimes.try_emplace(row, Interval{launch, launch}).first->second.high = launch;
   }
+  return lifetimes;
+}
+
+}  // namespace
+
+Extent bytes_in_workspace(Type type, const Geometry& geometry) {
+  constexpr std::int64_t kAlignment = 256;
+  const auto [first, last] = geometry.ends();
+  return round_up(max(last - first + 1, 1) * size_of(type), kAlignment);
+}
+
+std::vector<std::pair<int, std::vector<int>>> workspace_order(const LaunchList& list) {
+  const std::map<int, Interval> lifetimes = lifetimes_in(list);
+  std::vector<std::pair<int, std::vector<int>>> order;
+  for (const auto& [row, lifetime] : lifetimes) {
+    if (list.buffers[row].workspace_offset >= 0) order.emplace_back(row, std::vector<int>());
+  }
+  std::ranges::stable_sort(order, {}, [&](const auto& entry) { return list.buffers[entry.first].workspace_offset; });
+  for (auto above = order.begin(); above != order.end(); ++above) {
+    const Interval& own = lifetimes.at(above->first);
+    for (auto below = order.begin(); below != above; ++below) {
+      const Interval& other = lifetimes.at(below->first);
+      if (other.low <= own.high && own.low <= other.high) above->second.push_back(below->first);
+    }
+  }
+  return order;
+}
+
+void plan_workspace(LaunchList& list) {
+  const std::map<int, Interval> lifetimes = lifetimes_in(list);
   const auto bytes_of = [&](int row) {
     const Layout& layout = list.buffers[row].layout;
-    return round_up(std::max<std::int64_t>(1, layout.span().size()) * size_of(layout.type), kAlignment);
+    return bytes_in_workspace(layout.type, Geometry::of(layout)).fixed();
   };
   std::map<std::int64_t, int> live;
-  for (std::size_t launch = 0; launch < list.launches.size(); ++launch) {
+  for (std::int64_t launch = 0; launch < std::ssize(list.launches); ++launch) {
     for (const int row : list.launches[launch].arguments) {
       BufferSlot& slot = list.buffers[row];
       if (slot.role != Role::Temporary || slot.workspace_offset >= 0) continue;
@@ -32,7 +66,7 @@ void plan_workspace(LaunchList& list) {
       live.emplace(offset, row);
       list.workspace_bytes = std::max(list.workspace_bytes, offset + bytes_of(row));
     }
-    std::erase_if(live, [&](const auto& entry) { return last_use[entry.second] == launch; });
+    std::erase_if(live, [&](const auto& entry) { return lifetimes.at(entry.second).high == launch; });
   }
 }
 

@@ -12,12 +12,12 @@ namespace {
 class CpuKernel final : public LoadedKernel {
  public:
   CpuKernel(const Launch& launch, const std::string& binary)
-      : function_(launch.name, binary),
-        grid_(launch.grid[0] * launch.grid[1] * launch.grid[2], launch.shared_bytes, work_of_block()) {}
+      : function_(launch.name, binary), grid_(launch.shared_bytes, work_of_block()) {}
 
-  void launch(std::span<void*> parameters, Stream /*stream*/) const override {
+  void launch(const Launch& launch, std::span<void*> parameters, Stream /*stream*/) const override {
     const ReloadableFunction::Use use(function_);
-    grid_.run(reinterpret_cast<Entry>(use.address()), parameters.data());
+    grid_.run(reinterpret_cast<Entry>(use.address()), parameters.data(),
+              launch.grid[0] * launch.grid[1] * launch.grid[2]);
   }
 
  private:

@@ -61,7 +61,7 @@ class Printer final : public VectorPrinter {
  public:
   Printer(const kernel::Kernel& kernel, const Target& target)
       : VectorPrinter(kernel),
-        blocks_(kernel.grid[0] * kernel.grid[1] * kernel.grid[2]),
+        blocks_(product_of(kernel.grid).bound()),
         vector_bytes_(4 * target.max_threads_per_block),
         uses_(kernel.variable_count),
         polling_(plan_polling(kernel)) {
@@ -110,9 +110,10 @@ class Printer final : public VectorPrinter {
     if (kernel_.can_fail) pass("void*");
     if (!polling_.strips.empty()) arguments += "tc_poll, ";
     const auto& [x, y, z] = kernel_.grid;
-    const std::string position = blocks_ <= 1 ? "0, 0, 0"
-                                 : y * z == 1 ? "tc_i, 0, 0"
-                                              : fmt::format("tc_i % {0}, tc_i / {0} % {1}, tc_i / {2}", x, y, x * y);
+    const std::string position =
+        blocks_ <= 1 ? "0, 0, 0"
+        : y * z == 1 ? "tc_i, 0, 0"
+                     : fmt::format("tc_i % {0}, tc_i / {0} % {1}, tc_i / {2}", x.fixed(), y.fixed(), (x * y).fixed());
     return fmt::format(kEntry, fmt::arg("name", kernel_.name), fmt::arg("arguments", arguments),
                        fmt::arg("position", position), fmt::arg("work", polling_.work_of_block));
   }

@@ -116,7 +116,7 @@ OpenMp OpenMp::find() { return open_runtime(0); }
 /// helps with the others' ranges, since cores differ in speed and in what else they have to do.
 struct Grid::Run {
   void work(int thread) const {
-    const bool polls = grid.blocks_ > kWorkBetweenPolls / grid.work_of_block_;
+    const bool polls = blocks > kWorkBetweenPolls / grid.work_of_block_;
     for (int turn = 0; turn < threads; ++turn) {
       Range& range = ranges[(thread + turn) % threads];
       while (range.next.load(std::memory_order_relaxed) < range.end) {
@@ -159,7 +159,7 @@ struct Grid::Run {
   Entry entry;
   void** parameters;
   int threads;
-  std::int64_t batch;
+  std::int64_t blocks, batch;
   char* scratch;
   Range* ranges;
   Interruptible* caller = Interruptible::current();
@@ -167,30 +167,28 @@ struct Grid::Run {
   alignas(64) std::atomic<int> finished = 0;
 };
 
-Grid::Grid(std::int64_t blocks, std::int64_t shared_bytes, std::int64_t work_of_block)
-    : blocks_(blocks),
-      scratch_pitch_(scratch_pitch(shared_bytes)),
-      work_of_block_(work_of_block),
-      openmp_(blocks > 1 ? OpenMp::find() : OpenMp{}) {}
+Grid::Grid(std::int64_t shared_bytes, std::int64_t work_of_block)
+    : scratch_pitch_(scratch_pitch(shared_bytes)), work_of_block_(work_of_block) {}
 
-void Grid::run(Entry entry, void** parameters) const {
-  if (blocks_ <= 1) {
-    entry(parameters, 0, blocks_, Scratch(scratch_pitch_).get(), poll);
+void Grid::run(Entry entry, void** parameters, std::int64_t blocks) const {
+  if (blocks <= 1) {
+    entry(parameters, 0, blocks, Scratch(scratch_pitch_).get(), poll);
     // A poll reads the clock, which the shortest calls would notice.
     if (work_of_block_ > kWorkWorthAPoll) check_interruption();
     return;
   }
+  std::call_once(finds_openmp_, [&] { openmp_ = OpenMp::find(); });
   // Even for few blocks the team is as large as everybody else's, since OpenMP ends the threads that a team leaves out.
   const bool is_alone = openmp_.parallel == nullptr || has_lost_threads;
   const int threads = is_alone ? 1 : std::min(openmp_.max_threads(), most_threads());
   const Scratch scratch(threads * scratch_pitch_ + scratch_pitch(threads * std::int64_t{sizeof(Range)}));
   auto* const ranges = reinterpret_cast<Range*>(scratch.get() + threads * scratch_pitch_);
   for (std::int64_t t = 0, first = 0; t < threads; ++t) {
-    const std::int64_t end = first + blocks_ / threads + (t < blocks_ % threads ? 1 : 0);
+    const std::int64_t end = first + blocks / threads + (t < blocks % threads ? 1 : 0);
     new (ranges + t) Range{std::exchange(first, end), end};
   }
-  const std::int64_t batch = std::min(blocks_ / 32 / threads + 1, ceil_div(kWorkBetweenPolls, work_of_block_));
-  Run run{*this, entry, parameters, threads, batch, scratch.get(), ranges};
+  const std::int64_t batch = std::min(blocks / 32 / threads + 1, ceil_div(kWorkBetweenPolls, work_of_block_));
+  Run run{*this, entry, parameters, threads, blocks, batch, scratch.get(), ranges};
   threads == 1 ? run.work(0) : run.on_all_threads();
   check_interruption();
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
 
 #include "tc/cpu/printer.h"
 
@@ -21,16 +22,18 @@ struct OpenMp {
 /// Shares out the blocks of a kernel among OpenMP's threads.
 class Grid {
  public:
-  Grid(std::int64_t blocks, std::int64_t shared_bytes, std::int64_t work_of_block);
+  Grid(std::int64_t shared_bytes, std::int64_t work_of_block);
 
   /// Throws `Interrupted` if it was, and the outputs are then incomplete.
-  void run(Entry entry, void** parameters) const;
+  void run(Entry entry, void** parameters, std::int64_t blocks) const;
 
  private:
   struct Run;
 
-  std::int64_t blocks_, scratch_pitch_, work_of_block_;
-  OpenMp openmp_;
+  std::int64_t scratch_pitch_, work_of_block_;
+  /// Found when there are first several blocks.
+  mutable OpenMp openmp_;
+  mutable std::once_flag finds_openmp_;
 };
 
 }  // namespace tc::cpu

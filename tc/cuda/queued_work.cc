@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <mutex>
@@ -116,7 +117,7 @@ class WorkOfOwner final : public QueuedWork {
 
   void keep(Memory resource) override {
     const std::lock_guard lock(backlog_.mutex);
-    resources_->push_back(std::move(resource));
+    if (std::ranges::count(*resources_, resource) == 0) resources_->push_back(std::move(resource));
   }
 
   void note(Stream stream) override {

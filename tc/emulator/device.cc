@@ -71,18 +71,33 @@ void check_limits(const Bytecode& code, const Launch& launch, const Target& targ
   }
 }
 
+/// The code with the launch's tensor maps, and with the bounds that its arrays have in it.
+Bytecode fitted_to(const Launch& launch, Bytecode code) {
+  ensure(code.maps.size() == launch.maps.size(), "a launch has other tensor maps than its kernel");
+  for (std::size_t i = 0; i < code.maps.size(); ++i) {
+    code.maps[i].extents = launch.maps[i].extents;
+    code.maps[i].strides = launch.maps[i].strides;
+  }
+  auto span = launch.spans.begin();
+  for (kernel::Buffer& buffer : code.buffers) {
+    if (buffer.space != kernel::Space::Shared && span != launch.spans.end()) buffer.span = *span++;
+  }
+  return code;
+}
+
 class EmulatedKernel final : public LoadedKernel {
  public:
-  EmulatedKernel(Bytecode code, Launch launch, std::shared_ptr<const Allocations> allocations)
-      : code_(std::move(code)), launch_(std::move(launch)), allocations_(std::move(allocations)) {}
+  EmulatedKernel(Bytecode code, Target target, std::shared_ptr<const Allocations> allocations)
+      : code_(std::move(code)), target_(std::move(target)), allocations_(std::move(allocations)) {}
 
-  void launch(std::span<void*> parameters, Stream /*stream*/) const override {
-    run(code_, launch_, parameters, *allocations_);
+  void launch(const Launch& launch, std::span<void*> parameters, Stream /*stream*/) const override {
+    check_limits(code_, launch, target_);
+    run(fitted_to(launch, code_), launch, parameters, *allocations_);
   }
 
  private:
   Bytecode code_;
-  Launch launch_;
+  Target target_;
   std::shared_ptr<const Allocations> allocations_;
 };
 
@@ -100,7 +115,7 @@ class Emulator final : public HostDevice {
   std::unique_ptr<LoadedKernel> load(const Launch& launch, const std::string& binary) const override {
     Bytecode code = deserialize(binary);
     check_limits(code, launch, target());
-    return std::make_unique<EmulatedKernel>(std::move(code), launch, allocations_);
+    return std::make_unique<EmulatedKernel>(std::move(code), target(), allocations_);
   }
 
   Memory allocate(std::int64_t bytes) const override {

@@ -93,9 +93,10 @@ std::string describe_failures(const Interface& interface) {
 std::string call_of(const Interface& interface, const Launch& launch) {
   std::vector<std::string> more;
   if (launch.can_fail) more.emplace_back("&tc_flag");
+  const std::vector<std::string> blocks = interface.numbers(launch.grid);
   return fmt::format(
       "  if (!tc_failure) {{\n{}    tc_run_blocks({}, tc_parameters, {}, tc_team, tc_pages, {});\n  }}\n",
-      interface.parameters_of(launch, std::move(more)), launch.name, launch.grid[0] * launch.grid[1] * launch.grid[2],
+      interface.parameters_of(launch, std::move(more)), launch.name, fmt::join(blocks, " * "),
       cpu::scratch_pitch(launch.shared_bytes));
 }
 
@@ -104,26 +105,27 @@ struct Scratch {
   static constexpr std::int64_t kPage = cpu::scratch_pitch(1);
 
   Scratch(const Interface& interface, const Target& target) {
-    const std::int64_t start = interface.list().workspace_bytes;
-    const std::string threads = interface.macro("THREADS"), bytes = interface.macro("WORKSPACE_BYTES");
+    const std::string start = interface.number(interface.list().workspace_bytes), threads = interface.macro("THREADS");
     std::int64_t pitch = 0;
     for (const Launch& launch : interface.list().launches)
       pitch = std::max(pitch, cpu::scratch_pitch(launch.shared_bytes));
-    if (pitch == 0) {
-      macros = fmt::format("#define {} ((size_t){})\n", bytes, start);
-      return;
+    if (pitch > 0) {
+      bytes = fmt::format(" + {} + (size_t){} * {}", kPage, threads, pitch);
+      macros = fmt::format(
+          "// The most threads that it uses, each with a part of the workspace. You may set it with -D, in all files.\n"
+          "#ifndef {0}\n#define {0} {1}\n#endif\n",
+          threads, target.processors);
+      statements = fmt::format(
+          "  if (tc_team > {0}) tc_team = {0};\n  tc_pages = (unsigned char*)workspace + {1};\n"
+          "  tc_pages += -(uintptr_t)tc_pages % {2};\n",
+          threads, start, kPage);
     }
-    macros = fmt::format(
-        "// The most threads that it uses, each with a part of the workspace. You may set it with -D, in all files.\n"
-        "#ifndef {0}\n#define {0} {1}\n#endif\n#define {2} ({3} + (size_t){0} * {4})\n",
-        threads, target.processors, bytes, start + kPage, pitch);
-    statements = fmt::format(
-        "  if (tc_team > {0}) tc_team = {0};\n  tc_pages = (unsigned char*)workspace + {1};\n"
-        "  tc_pages += -(uintptr_t)tc_pages % {2};\n",
-        threads, start, kPage);
+    if (!interface.list().formulas)
+      macros += fmt::format("#define {} ((size_t){}{})\n", interface.workspace_size(), start, bytes);
   }
 
-  std::string macros, statements;
+  /// `bytes` is added to those of the temporaries.
+  std::string bytes, macros, statements;
 };
 
 }  // namespace
@@ -141,8 +143,8 @@ Dialect as_c(const Interface& interface, const std::vector<std::string>& sources
         launches[k].name, with_own_names(sources[k], k, names));
   }
   code += kRunning;
-  code += fmt::format("#include \"{}.h\"\n\n{} {{\n{}", interface.name(), interface.declaration(""),
-                      interface.checks("-1"));
+  code += fmt::format("#include \"{}.h\"\n\n{}{} {{\n{}", interface.name(), interface.definitions(scratch.bytes),
+                      interface.declaration(""), interface.checks("-1"));
   code += std::string(kLocals) + scratch.statements;
   if (std::ranges::any_of(launches, &Launch::can_fail)) code += "  int* tc_flag = &tc_failure;\n";
   for (const Launch& launch : launches) code += call_of(interface, launch);

@@ -57,16 +57,25 @@ std::string in_namespace(std::string source, std::size_t number) {
   return fmt::format("namespace tc_kernel{0} {{\n\n{1}\n}}  // namespace tc_kernel{0}\n\n", number, source);
 }
 
+std::vector<std::string> converted(std::vector<std::string> numbers, std::string_view conversion) {
+  for (std::string& number : numbers) number = fmt::format("{}({})", conversion, number);
+  return numbers;
+}
+
 std::string encode_maps(const Interface& interface, const Launch& launch) {
   if (launch.maps.empty()) return {};
   std::string text = fmt::format("    tc_encoded_map tc_maps[{}];\n", launch.maps.size());
   for (std::size_t i = 0; i < launch.maps.size(); ++i) {
     const auto [type, rank, offset, extents, pitches, box_dim, element_strides, modes] =
         cuda::encoder_arguments(launch.maps[i]);
+    const TensorMap& map = launch.maps[i];
+    const std::vector<std::string> sizes = converted(interface.numbers(map.extents), "uint64_t");
+    const std::vector<std::string> bytes = converted(interface.numbers(std::span(map.strides).subspan(1)),
+                                                     fmt::format("{} * uint64_t", map.element_bytes));
     text += fmt::format(
         "    TC_TRY(tc_encode(&tc_maps[{}], {} + {}, {{{}, {}, {{{}}}, {{{}}}, {{{}}}, {{{}}}, {}}}));\n", i,
-        interface.address(launch.arguments[launch.maps[i].array]), offset, type, rank, fmt::join(extents, ", "),
-        fmt::join(pitches, ", "), fmt::join(box_dim, ", "), fmt::join(element_strides, ", "), fmt::join(modes, ", "));
+        interface.address(launch.arguments[launch.maps[i].array]), offset, type, rank, fmt::join(sizes, ", "),
+        fmt::join(bytes, ", "), fmt::join(box_dim, ", "), fmt::join(element_strides, ", "), fmt::join(modes, ", "));
   }
   return text;
 }
@@ -87,7 +96,7 @@ std::string start(const Interface& interface, const Launch& launch, std::size_t 
   text += encode_maps(interface, launch) + interface.parameters_of(launch, std::move(more));
   return text + fmt::format(
                     "    TC_TRY(cudaLaunch{}Kernel(tc_kernel, dim3({}), dim3({}), tc_parameters, {}, stream));\n  }}\n",
-                    launch.cooperative ? "Cooperative" : "", fmt::join(launch.grid, ", "),
+                    launch.cooperative ? "Cooperative" : "", fmt::join(interface.numbers(launch.grid), ", "),
                     fmt::join(launch.block, ", "), launch.shared_bytes);
 }
 
@@ -122,8 +131,10 @@ Dialect as_cuda(const Interface& interface, const std::vector<std::string>& sour
       is_hopper_only ? "-gencode=arch=compute_90a,code=sm_90a" : fmt::format("-arch=sm_{}", capability);
   Dialect dialect{.extension = "cu",
                   .command = fmt::format("nvcc -std=c++17 {} --fmad=false -c {}.cu", architecture, interface.name()),
-                  .preamble = fmt::format("#define {} ((size_t){})\n\nstruct CUstream_st;\n",
-                                          interface.macro("WORKSPACE_BYTES"), list.workspace_bytes),
+                  .preamble = (list.formulas ? ""
+                                             : fmt::format("#define {} ((size_t){})\n\n", interface.workspace_size(),
+                                                           list.workspace_bytes)) +
+                              "struct CUstream_st;\n",
                   .more_parameters = ", int* status, struct CUstream_st* stream",
                   .contract = contract_of(list, target)};
   std::string& code = dialect.code;
@@ -135,7 +146,7 @@ Dialect as_cuda(const Interface& interface, const std::vector<std::string>& sour
   for (std::size_t k = 0; k < sources.size(); ++k) code += in_namespace(sources[k], k);
   code += fmt::format("#include \"{}.h\"\n\n{}", interface.name(), kLaunching);
   if (std::ranges::any_of(list.launches, [](const Launch& launch) { return !launch.maps.empty(); })) code += kEncoding;
-  code += fmt::format("{} {{\n{}", interface.declaration(dialect.more_parameters),
+  code += fmt::format("{}{} {{\n{}", interface.definitions(""), interface.declaration(dialect.more_parameters),
                       interface.checks("cudaErrorInvalidValue"));
   if (std::ranges::any_of(list.launches, &Launch::can_fail)) code += "  if (!status) return cudaErrorInvalidValue;\n";
   for (std::size_t k = 0; k < sources.size(); ++k) code += start(interface, list.launches[k], k);

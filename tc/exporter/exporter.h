@@ -20,8 +20,9 @@ struct Exported {
   std::string command;
 };
 
-/// The header declares `NAME_run` and `NAME_WORKSPACE_BYTES`. It compiles and runs nothing, so
-/// `open_device("cuda", "sm_90")` serves as `device`. Throws `Error` if `name` is no identifier, or starts with "tc_".
+/// The header declares `NAME_run` and `NAME_WORKSPACE_BYTES`, or if the signature has parameters
+/// `NAME_workspace_bytes`. It compiles and runs nothing, so `open_device("cuda", "sm_90")` serves as `device`. Throws
+/// `Error` if `name` is no identifier, or starts with "tc_".
 Exported export_def(const lang::CheckedDef& def, const Signature& signature, const Device& device,
                     const MappingOptions& options, const std::string& name);
 

@@ -2,9 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <functional>
+
 #include "tc/codegen/c_names.h"
 #include "tc/core/executable.h"
 #include "tc/core/overlap.h"
+#include "tc/exporter/formulas.h"
 
 namespace tc::exporter {
 namespace {
@@ -19,17 +22,57 @@ std::string c_type_of(const BufferSlot& slot) {
   return slot.by_value ? element : fmt::format("{}{}*", slot.is_result() ? "" : "const ", element);
 }
 
+std::string evaluation(const Formulas& formulas, std::span<const std::string> sizes, std::string_view code) {
+  return fmt::format(
+      "  const long long tc_values[] = {{{}}};\n  long long tc_n[{}];\n  if (!tc_evaluate(tc_n, tc_values)) return "
+      "{};\n",
+      fmt::join(sizes, ", "), formulas.nodes.size(), code);
+}
+
 }  // namespace
 
-Interface::Interface(std::string name, const LaunchList& list) : name_(std::move(name)), list_(list) {
+Interface::Interface(std::string name, LaunchList list) : name_(std::move(name)), list_(std::move(list)) {
   CNames names;
   for (const char* own : {"workspace", "status", "stream", "errno", "omp_get_max_threads"}) names.claim(own);
-  for (const BufferSlot& slot : list.buffers) {
-    if (slot.role == Role::Temporary) break;
-    // The headers' types end so.
-    const std::string wish = slot.name.ends_with("_t") ? slot.name + '0' : slot.name;
-    parameters_.push_back(is_compile_time(slot) ? "" : names.claim(wish));
+  // The headers' types end so.
+  const auto claim = [&](const std::string& wish) { return names.claim(wish.ends_with("_t") ? wish + '0' : wish); };
+  for (const BufferSlot& slot : list_.buffers) {
+    if (slot.role != Role::Temporary) parameters_.push_back(is_compile_time(slot) ? "" : claim(slot.name));
   }
+  if (!list_.formulas) return;
+  for (const Parameter& parameter : list_.formulas->parameters) {
+    std::string name = parameter.name;
+    std::ranges::replace_if(name, std::not_fn(is_word_character), '_');
+    sizes_.push_back(claim(name));
+  }
+  for (auto node = list_.formulas->results.begin(); const std::int64_t* const field : numbers_of(list_))
+    nodes_[field] = *node++;
+}
+
+std::string Interface::number(const std::int64_t& field) const {
+  return list_.formulas ? value_of(*list_.formulas, nodes_.at(&field)) : std::to_string(field);
+}
+
+std::vector<std::string> Interface::numbers(std::span<const std::int64_t> fields) const {
+  std::vector<std::string> texts;
+  for (const std::int64_t& field : fields) texts.push_back(number(field));
+  return texts;
+}
+
+std::string Interface::workspace_size() const {
+  return list_.formulas ? fmt::format("{}_workspace_bytes({})", name_, fmt::join(sizes_, ", "))
+                        : macro("WORKSPACE_BYTES");
+}
+
+std::string Interface::workspace_declaration() const {
+  return fmt::format("size_t {}_workspace_bytes(int64_t {})", name_, fmt::join(sizes_, ", int64_t "));
+}
+
+std::string Interface::definitions(std::string_view extra) const {
+  if (!list_.formulas) return {};
+  return fmt::format("{}{} {{\n{}  return (size_t){}{};\n}}\n\n", evaluator_of(*list_.formulas),
+                     workspace_declaration(), evaluation(*list_.formulas, sizes_, "0"), number(list_.workspace_bytes),
+                     extra);
 }
 
 std::string Interface::macro(std::string_view suffix) const {
@@ -43,11 +86,12 @@ std::string Interface::declaration(std::string_view more) const {
   for (std::size_t row = 0; row < parameters_.size(); ++row) {
     if (!parameters_[row].empty()) text += fmt::format("{} {}, ", c_type_of(list_.buffers[row]), parameters_[row]);
   }
+  for (const std::string& size : sizes_) text += fmt::format("int64_t {}, ", size);
   return fmt::format("{}void* workspace{})", text, more);
 }
 
 std::string Interface::checks(std::string_view code) const {
-  std::string text;
+  std::string text = list_.formulas ? evaluation(*list_.formulas, sizes_, code) : "";
   const auto check = [&](std::string_view pointer, int alignment, int misalignment) {
     text +=
         fmt::format("  if (!{0} || (uintptr_t){0} % {1} != {2}) return {3};\n", pointer, alignment, misalignment, code);
@@ -59,8 +103,22 @@ std::string Interface::checks(std::string_view code) const {
     check(parameters_[row], alignment, layout.misalignment % alignment);
   }
   return text + overlap_checks(code) +
-         fmt::format("  if ({} > 0 && (!workspace || (uintptr_t)workspace % {} != 0)) return {};\n",
-                     macro("WORKSPACE_BYTES"), kVectorBytes, code);
+         fmt::format("  if ({} > 0 && (!workspace || (uintptr_t)workspace % {} != 0)) return {};\n", workspace_size(),
+                     kVectorBytes, code);
+}
+
+std::array<std::string, 2> Interface::reach_of(int row) const {
+  const Layout& layout = list_.buffers[row].layout;
+  const Interval span = byte_span(layout);
+  if (!list_.formulas) return {std::to_string(-span.low), std::to_string(span.high)};
+  const int size = size_of(layout.type);
+  std::array<std::string, 2> reach{"0", std::to_string(size - 1)};
+  for (int d = 0; d < layout.rank(); ++d) {
+    const bool is_down = layout.strides[d] < 0;
+    reach[is_down ? 0 : 1] += fmt::format(" {} ({} - 1) * {} * {}", is_down ? '-' : '+', number(layout.shape[d]),
+                                          number(layout.strides[d]), size);
+  }
+  return reach;
 }
 
 std::string Interface::overlap_checks(std::string_view code) const {
@@ -72,12 +130,13 @@ std::string Interface::overlap_checks(std::string_view code) const {
     if (!list_.buffers[output].is_result() || !is_array(output)) continue;
     for (int other = 0; other < std::ssize(parameters_); ++other) {
       if (!is_array(other) || (other >= output && list_.buffers[other].is_result())) continue;
-      const Interval a = byte_span(list_.buffers[output].layout), b = byte_span(list_.buffers[other].layout);
+      const std::array a = reach_of(output), b = reach_of(other);
+      const std::string shift = a[1] + " + " + b[0];
       const bool may_be_same = std::ranges::count(list_.in_place, std::pair(other, output)) > 0;
       // They overlap if the distance between them lies in an interval, which one unsigned comparison tests.
       text += fmt::format(
-          "  if ((uintptr_t){0} - (uintptr_t){1} + {2} < {3}u{4}) return {5};\n", parameters_[output],
-          parameters_[other], a.high - b.low, a.size() + b.size() - 1,
+          "  if ((uintptr_t){0} - (uintptr_t){1} + ({2}) <= (uintptr_t){2} + {3}{4}) return {5};\n",
+          parameters_[output], parameters_[other], shift, a[0] + " + " + b[1],
           may_be_same ? fmt::format(" && (const void*){} != {}", parameters_[output], parameters_[other]) : "", code);
     }
   }
@@ -86,7 +145,8 @@ std::string Interface::overlap_checks(std::string_view code) const {
 
 std::string Interface::address(int row) const {
   if (row < std::ssize(parameters_)) return "(char*)" + parameters_[row];
-  return fmt::format("(char*)workspace + {}", std::max<std::int64_t>(list_.buffers[row].workspace_offset, 0));
+  const std::int64_t& offset = list_.buffers[row].workspace_offset;
+  return "(char*)workspace + " + (offset < 0 ? "0" : number(offset));
 }
 
 std::string Interface::parameters_of(const Launch& launch, std::vector<std::string> more) const {
@@ -96,9 +156,14 @@ std::string Interface::parameters_of(const Launch& launch, std::vector<std::stri
     pointers.push_back(by_value ? '&' + parameters_[row] : fmt::format("&tc_arrays[{}]", addresses.size()));
     if (!by_value) addresses.push_back(address(row));
   }
+  // A kernel may read only the low half of one.
+  const std::string values = launch.values.empty() ? ""
+                                                   : fmt::format("    long long tc_given[] = {{{}}};\n",
+                                                                 fmt::join(numbers(launch.values), ", "));
+  for (std::size_t i = 0; i < launch.values.size(); ++i) pointers.push_back(fmt::format("&tc_given[{}]", i));
   std::ranges::move(more, std::back_inserter(pointers));
-  return fmt::format("    void* tc_arrays[] = {{{}}};\n    void* tc_parameters[] = {{{}}};\n",
-                     fmt::join(addresses, ", "), fmt::join(pointers, ", "));
+  return values + fmt::format("    void* tc_arrays[] = {{{}}};\n    void* tc_parameters[] = {{{}}};\n",
+                              fmt::join(addresses, ", "), fmt::join(pointers, ", "));
 }
 
 }  // namespace tc::exporter

@@ -1,4 +1,4 @@
-#include "kernel/launch_values.h"
+#include "tc/kernel/launch_values.h"
 
 #include <utility>
 
@@ -28,8 +28,10 @@ class ValuePasser {
   Expr replaced(const Expr& expr) {
     if (!expr->has_parameters) return expr;
     if (const auto found = done_.find(expr); found != done_.end()) return found->second;
-    const bool is_cheap = expr->op == Op::Add || expr->op == Op::Subtract || (expr->op == Op::Multiply && integer_value(expr[1]));
-    if (is_parametric(expr) && expr->type == Type::Index && is_affine(expr) && !is_cheap) return done_[expr] = passed(expr);
+    const bool is_cheap =
+        expr->op == Op::Add || expr->op == Op::Subtract || (expr->op == Op::Multiply && integer_value(expr[1]));
+    if (is_parametric(expr) && expr->type == Type::Index && is_affine(expr) && !is_cheap)
+      return done_[expr] = passed(expr);
     std::vector<Expr> operands;
     for (const Expr& operand : expr->operands) operands.push_back(replaced(operand));
     return done_[expr] = with_operands(expr, std::move(operands));
@@ -39,7 +41,8 @@ class ValuePasser {
     const std::string name = formula->op == Op::Parameter && !formula->name.starts_with('(') ? formula->name : "size";
     const Type type = formula->range.fits_32_bits() ? Type::Int32 : Type::Int64;
     const int buffer = static_cast<int>(kernel_.buffers.size());
-    kernel_.buffers.push_back({.name = name + "_value", .type = type, .space = Space::Value, .span = {0, 0}, .formula = formula});
+    kernel_.buffers.push_back(
+        {.name = name + "_value", .type = type, .space = Space::Value, .span = {0, 0}, .formula = formula});
     const Expr loaded = make_variable(kernel_.variable_count++, "given", type);
     Expr variable = make_variable(kernel_.variable_count++, name, Type::Index, formula->range);
     entry_.push_back({Load{{loaded}, buffer, make_index(0), make_bool(true), {}}});

@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "tc/kernel/kernel.h"
 
 namespace tc::kernel {

@@ -1,4 +1,4 @@
-#include "program/geometry.h"
+#include "tc/program/geometry.h"
 
 #include <algorithm>
 

@@ -1,5 +1,4 @@
-#include "program/parameters.h"
-
+#include "tc/program/parameters.h"
 
 #include "tc/base/arithmetic.h"
 #include "tc/program/linear.h"
@@ -12,7 +11,8 @@ Expr bound_of(const Expr& expr, bool upper);
 
 Expr bound_of_atom(const Expr& atom, bool upper) {
   if (is_parametric(atom)) return atom;
-  const bool has_factor = atom->operands.size() == 2 && atom[1]->newest < 0 && !atom[1]->has_reads && atom[1]->range.low > 0;
+  const bool has_factor =
+      atom->operands.size() == 2 && atom[1]->newest < 0 && !atom[1]->has_reads && atom[1]->range.low > 0;
   if (atom->has_parameters && !atom->has_reads) {
     if (atom->op == Op::Variable && upper) return atom->extent - 1;
     if (atom->op == Op::Modulo && has_factor && upper) return atom[1] - 1;
@@ -29,7 +29,8 @@ Expr bound_of(const Expr& expr, bool upper) {
   if (!expr->has_parameters || !expr->range.bounded()) return make_index(upper ? expr->range.high : expr->range.low);
   const Linear sum = Linear::of(expr);
   Linear bound{{}, sum.constant};
-  for (const auto& [atom, coefficient] : sum.terms) bound.add(bound_of_atom(atom, upper == (coefficient > 0)), coefficient);
+  for (const auto& [atom, coefficient] : sum.terms)
+    bound.add(bound_of_atom(atom, upper == (coefficient > 0)), coefficient);
   return bound.to_expr();
 }
 
@@ -44,9 +45,11 @@ bool stays_negative(const Linear& sum, int depth) {
       relaxed.add(other, factor);
       return stays_negative(relaxed, depth - 1);
     };
-    if (atom->op == (coefficient > 0 ? Op::Min : Op::Max) && (with(atom[0], coefficient) || with(atom[1], coefficient))) return true;
+    if (atom->op == (coefficient > 0 ? Op::Min : Op::Max) && (with(atom[0], coefficient) || with(atom[1], coefficient)))
+      return true;
     const std::int64_t divisor = atom->op == Op::Divide ? integer_value(atom[1]).value_or(0) : 0;
-    if (divisor > 0 && coefficient % divisor == 0 && with(coefficient > 0 ? atom[0] : atom[0] - (divisor - 1), coefficient / divisor))
+    if (divisor > 0 && coefficient % divisor == 0 &&
+        with(coefficient > 0 ? atom[0] : atom[0] - (divisor - 1), coefficient / divisor))
       return true;
   }
   return false;
@@ -66,7 +69,8 @@ std::int64_t value_of(const Expr& expr, std::span<const std::int64_t> values) {
 
 Expr at_likely_values(const Expr& expr) {
   if (!expr->has_parameters) return expr;
-  return Rewriter({}, [](const Expr& node) { return node->op == Op::Parameter ? make_constant(node->value) : node; })(expr);
+  return Rewriter({},
+                  [](const Expr& node) { return node->op == Op::Parameter ? make_constant(node->value) : node; })(expr);
 }
 
 Expr highest(const Expr& expr) { return bound_of(expr, true); }

@@ -31,6 +31,7 @@ class MustBeFixed : public Error {
  public:
   /// They are those of `culprit`.
   MustBeFixed(const Expr& culprit, const std::string& reason);
+  MustBeFixed(std::set<int> culprits, const std::string& reason) : Error(reason), parameters(std::move(culprits)) {}
 
   std::set<int> parameters;
 };

@@ -1,4 +1,4 @@
-#include "program/polynomial.h"
+#include "tc/program/polynomial.h"
 
 #include <algorithm>
 #include <numeric>
@@ -82,7 +82,8 @@ Expr division(Op op, const Expr& dividend, const Expr& divisor) {
     const Expr coarse = simplified(op, {dividend / unit, divisor / unit});
     return op == Op::Divide ? coarse : coarse * unit + dividend % unit;
   }
-  const Monomial leading = std::ranges::max(monomials_of(Linear::of(divisor)), {}, [](const Monomial& term) { return term.factors.size(); });
+  const Monomial leading =
+      std::ranges::max(monomials_of(Linear::of(divisor)), {}, [](const Monomial& term) { return term.factors.size(); });
   Linear multiples;
   for (Monomial& term : monomials_of(Linear::of(dividend))) {
     if (!leading.factors.empty() && term.divide_by(leading)) term.add_to(multiples);

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -94,7 +95,12 @@ nb::object call_executor(const BoundDef& bound, const nb::args& inputs, nb::hand
     return dispatch(bound.def().canonical_text, bound.def().entry,
                     bound.executable().provenance().options.toProtobufText(), inputs, outputs);
   }
-  bound.check_inputs(api::bind(bound.def(), operands.inputs(), operands.outputs()));
+  const api::Binding binding = api::bind(bound.def(), operands.inputs(), operands.outputs());
+  if (bound.is_dynamic()) {
+    const auto recent = bound.recent(binding);
+    return run(*(recent ? recent : without_gil([&] { return bound.at(binding); })), operands);
+  }
+  bound.check_inputs(binding);
   return run(bound, operands);
 }
 
@@ -107,14 +113,25 @@ std::string describe_executor(const BoundDef& bound) {
   return text + '>';
 }
 
+std::map<std::string, std::pair<std::int64_t, std::int64_t>> dynamic_of(const BoundDef& bound) {
+  std::map<std::string, std::pair<std::int64_t, std::int64_t>> intervals;
+  if (const auto& formulas = bound.executable().list().formulas) {
+    for (const Parameter& parameter : formulas->parameters)
+      intervals[parameter.name] = {parameter.values.low, parameter.values.high};
+  }
+  return intervals;
+}
+
 CacheChoice cache_at(const std::optional<std::string>& file) { return file ? CacheChoice::file(*file) : CacheChoice{}; }
 
 /// An entry def, and the executors that calls of it have needed.
 class Def {
  public:
-  Def(std::string_view source, std::string_view entry)
+  /// `dynamic` and `automatic` are for `parse_dynamic`.
+  Def(std::string_view source, std::string_view entry, std::string_view dynamic, bool automatic)
       : entry_(
-            without_gil([&] { return std::make_shared<const lang::Entry>(lang::parse(source, "<source>"), entry); })) {}
+            without_gil([&] { return std::make_shared<const lang::Entry>(lang::parse(source, "<source>"), entry); })),
+        specialiser_(std::make_shared<Specialiser>(parse_dynamic(dynamic, automatic))) {}
 
   BoundDef compile(const nb::tuple& inputs, nb::handle outputs, const std::optional<MappingOptions>& options,
                    std::string_view device, const std::optional<std::string>& cache_file, bool cache_only) const {
@@ -122,7 +139,8 @@ class Def {
     const api::Binding binding = bind(operands);
     CacheChoice cache = cache_at(cache_file);
     cache.cache_only = cache_only;
-    return without_gil([&] { return BoundDef::compile(operands.def(), binding, device, options, cache); });
+    return without_gil(
+        [&] { return BoundDef::compile(operands.def(), binding, device, options, cache, specialiser_); });
   }
 
   /// The best executor, warnings, and a summary. Ctrl-C is raised once the best so far is in the cache.
@@ -136,19 +154,25 @@ class Def {
     const Stream stream = operands.stream(binding.place.value_or(api::kHost));
     const std::vector<const void*> addresses = api::addresses_of(operands.inputs());
     ProgressDisplay display(operands.def()->name, columns, [&](const std::string& text) { show(text); });
-    const TuneResult result = search(api::tune_config(budget, start), display, [&](const TuneConfig& config) {
-      return tc::tune(*operands.def(), binding.signature, api::device_for(binding, {}), addresses, config,
-                      cache_at(cache_file), stream);
+    const TuneResult result =
+        search(api::tune_config(budget, start, specialiser_->dynamic()), display, [&](const TuneConfig& config) {
+          return tc::tune(*operands.def(), binding.signature, api::device_for(binding, {}), addresses, config,
+                          cache_at(cache_file), stream);
+        });
+    BoundDef winner = without_gil([&] {
+      return api::winner_of(result, operands.def(), binding, {}, specialiser_->dynamic(), cache_at(cache_file));
     });
-    return {BoundDef(operands.def(), binding, result.executable), api::warnings_of(result), api::summary_of(result)};
+    return {std::move(winner), api::warnings_of(result), api::summary_of(result)};
   }
 
   std::vector<MappingOptions> tuned(const nb::tuple& inputs, const std::string& cache_file) const {
     const Operands operands(*entry_, inputs, nb::none());
     const api::Binding binding = bind(operands);
     return without_gil([&] {
-      return tuned_options(*operands.def(), binding.signature, *api::device_for(binding, {}),
-                           CacheChoice::file(cache_file));
+      const auto device = api::device_for(binding, {});
+      const Signature signature =
+          signature_to_tune(*operands.def(), binding.signature, *device, {.dynamic = specialiser_->dynamic()});
+      return tuned_options(*operands.def(), signature, *device, CacheChoice::file(cache_file));
     });
   }
 
@@ -163,8 +187,10 @@ class Def {
     return without_gil([&] {
       const auto device = target.empty() ? api::device_for(binding, {}) : open_device({}, target);
       const CacheChoice cache = cache_at(cache_file);
-      return std::tuple(report::explain({*operands.def(), binding.signature, *device, options, cache}, stage, format),
-                        choose_options(*operands.def(), binding.signature, *device, options, cache).warnings);
+      const Signature signature =
+          specialiser_->signature_for(*operands.def(), binding.signature, *device, options, cache);
+      return std::tuple(report::explain({*operands.def(), signature, *device, options, cache}, stage, format),
+                        choose_options(*operands.def(), signature, *device, options, cache).warnings);
     });
   }
 
@@ -198,6 +224,7 @@ class Def {
   }
 
   std::shared_ptr<const lang::Entry> entry_;
+  std::shared_ptr<Specialiser> specialiser_;
   ExecutorTable executors_;
 };
 
@@ -213,9 +240,8 @@ void bind_executor(nb::module_& module) {
   nb::class_<BoundDef>(module, "Executor", "A def, compiled for the types, shapes and strides of some tensors.")
       .def("__call__", call_executor, "inputs"_a, "outputs"_a = nb::none())
       .def("__repr__", describe_executor)
-      .def(
-          "check", [](const BoundDef& self) { self.executable().check(); },
-          "Raises if a finished call on a GPU met a subscript out of bounds; else the next call would.")
+      .def("check", &BoundDef::check,
+           "Raises if a finished call on a GPU met a subscript out of bounds; else the next call would.")
       .def_prop_ro(
           "sources", [](const BoundDef& self) { return self.executable().sources(); }, "The CUDA or C of each kernel.")
       .def_prop_ro(
@@ -224,6 +250,9 @@ void bind_executor(nb::module_& module) {
       .def_prop_ro(
           "cache_hit", [](const BoundDef& self) { return self.executable().provenance().cache_hit; },
           "Whether the kernels came from the cache.")
+      .def_prop_ro(
+          "dynamic", dynamic_of,
+          "The least and the greatest value of each size, scalar and stride that the kernels take at run time.")
       .def_prop_ro("_in_place", [](const BoundDef& self) { return self.executable().list().in_place; })
       .def_prop_ro("_warnings", &BoundDef::warnings);
 }
@@ -238,7 +267,8 @@ void bind_def(nb::module_& module) {
       .def_rw("devices", &TuningBudget::devices)
       .def_rw("min_threads", &TuningBudget::min_threads);
   nb::class_<Def>(module, "Def")
-      .def(nb::init<std::string_view, std::string_view>())
+      .def(nb::init<std::string_view, std::string_view, std::string_view, bool>(), "source"_a, "entry"_a,
+           "dynamic"_a = "", "automatic"_a = false)
       .def("compile", &Def::compile, "inputs"_a, "outputs"_a.none(), "options"_a.none(), "device"_a,
            "cache_file"_a.none(), "cache_only"_a)
       .def("tune", &Def::tune, "inputs"_a, "budget"_a, "start"_a.none(), "cache_file"_a.none(), "columns"_a, "show"_a)
@@ -248,6 +278,7 @@ void bind_def(nb::module_& module) {
       // Without named arguments, a method takes a quicker way in, but no None.
       .def("call", &Def::call)
       .def("executor", &Def::executor, "inputs"_a, "outputs"_a.none(), "function"_a);
+  module.def("check_dynamic", [](std::string_view text) { parse_dynamic(text); });
   module.def("tensorc_path", api::find_tensorc);
   // Paths need not be UTF-8, so they travel as bytes.
   module.def("read_job_list", [](const nb::bytes& path) {

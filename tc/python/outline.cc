@@ -11,7 +11,9 @@
 
 #include "tc/api/numbers.h"
 #include "tc/base/error.h"
+#include "tc/core/output_formulas.h"
 #include "tc/gradient/gradient.h"
+#include "tc/lang/body.h"
 #include "tc/python/operands.h"
 #include "tc/specialise/specialise.h"
 
@@ -82,8 +84,8 @@ auto starts_of(const Outline& self) {
   return starts;
 }
 
-/// The type and shape of each output. An input has a shape, and if it is an integer or bool scalar, a value.
-auto infer(const Outline& self, const std::vector<Shape>& shapes, const std::vector<Integer>& values) {
+/// An input has a shape, and if it is an integer or bool scalar, a value.
+Signature signature_of(const Outline& self, const std::vector<Shape>& shapes, const std::vector<Integer>& values) {
   const std::vector<lang::Parameter>& inputs = self.def->inputs;
   ensure(shapes.size() == inputs.size() && values.size() == inputs.size(), "each input has a shape and a value");
   Signature signature;
@@ -96,11 +98,27 @@ auto infer(const Outline& self, const std::vector<Shape>& shapes, const std::vec
     throw Error(
         fmt::format("'{}' has the type {}, which cannot hold {}", inputs[i].name, name_of(inputs[i].type), value));
   }
+  return signature;
+}
+
+/// The type and shape of each output.
+auto infer(const Outline& self, const std::vector<Shape>& shapes, const std::vector<Integer>& values) {
+  const Signature signature = signature_of(self, shapes, values);
   std::vector<std::pair<std::string_view, Shape>> outputs;
   for (const Tensor& tensor : specialise::to_program(*self.def, signature).tensors) {
     if (tensor.role == Role::Output) outputs.emplace_back(alias_of(tensor.layout.type), tensor.layout.shape);
   }
   return outputs;
+}
+
+/// The outputs' sizes as `Formulas` of the inputs' dimensions and scalars that vary. A scalar has the dimension -1.
+/// It gives the places that the formulas follow from, and then their nodes, guard and results.
+auto size_formulas(const Outline& self, const std::vector<Shape>& shapes, const std::vector<Integer>& values,
+                   const std::vector<Place>& varying) {
+  const auto [places, formulas] = output_formulas(*self.def, signature_of(self, shapes, values), varying);
+  std::vector<std::tuple<int, std::int64_t, std::int64_t>> nodes;
+  for (const auto& [op, first, second] : formulas.nodes) nodes.emplace_back(static_cast<int>(op), first, second);
+  return std::tuple(places, nodes, formulas.guard, formulas.results);
 }
 
 auto differentiate(const Outline& self, Names wrt, Names of, bool save) {
@@ -136,7 +154,16 @@ void bind_outline(nb::module_& module) {
       .def_prop_ro("inputs", [](const Outline& self) { return described(self.def->inputs); })
       .def_prop_ro("outputs", [](const Outline& self) { return described(self.def->outputs); })
       .def("size_sources", [](const Outline& self) { return gradient::size_sources(*self.def); })
+      .def_prop_ro("size_names", [](const Outline& self) { return self.def->body->size_names; })
+      .def_prop_ro("size_places",
+                   [](const Outline& self) {
+                     std::vector<Place> places;
+                     for (const lang::Symbol& symbol : self.def->body->symbols)
+                       places.emplace_back(symbol.input, symbol.dimension);
+                     return places;
+                   })
       .def("infer", infer, without_gil)
+      .def("size_formulas", size_formulas, without_gil)
       .def("differentiate", differentiate, without_gil);
 }
 

@@ -224,6 +224,7 @@ std::string page_of(const Subject& subject, const Survey& survey) {
 )",
                                                       escaped(plan.name()), escaped(plan.target()), kStyle,
                                                       escaped(headline_of(plan)), escaped(subject.def.canonical_text));
+  for (const std::string& line : parameters_of(plan)) html += fmt::format("<p>{}</p>\n", escaped(line));
   if (!plan.options().empty()) html += folded("Options", plan.options());
   html += "<h2>Plan</h2>\n" + Graph(plan).svg() + "<h2>Buffers</h2>\n" + buffer_table(plan) + "<h2>Kernels</h2>\n";
   for (int position = 0; position < plan.kernels_size(); ++position) html += kernel_section(survey, position);

@@ -43,6 +43,20 @@ std::string headline_of(const PlanProto& plan) {
                      microseconds, plan.workspace_bytes() > 0 ? amount_of(plan.workspace_bytes(), "B") + " of" : "no");
 }
 
+std::vector<std::string> parameters_of(const PlanProto& plan) {
+  std::vector<std::string> lines;
+  for (const PlanParameterProto& parameter : plan.parameters()) {
+    lines.push_back(fmt::format(
+        "parameter {}: {:.15g} to {:.15g}{}, chosen and shown for {:.0f}", parameter.name(), parameter.least(),
+        parameter.most(), parameter.divisor() > 1 ? fmt::format(", a multiple of {:.0f}", parameter.divisor()) : "",
+        parameter.likely()));
+  }
+  for (const std::string& condition : plan.guard()) lines.push_back("guard: " + condition);
+  for (const PlanFixedSymbolProto& symbol : plan.fixed())
+    lines.push_back(fmt::format("{} stays fixed, since {}", symbol.name(), symbol.reason()));
+  return lines;
+}
+
 std::string shape_of(const PlanBufferProto& buffer) {
   if (buffer.shape().empty()) return buffer.dtype();
   const std::string symbolic = fmt::format("{}({})", buffer.dtype(), fmt::join(buffer.symbolic_shape(), ","));
@@ -78,6 +92,7 @@ std::vector<std::string> facts_of(const PlanKernelProto& kernel, int position) {
 
 std::string summary_of(const PlanProto& plan) {
   std::string text = headline_of(plan) + '\n';
+  for (const std::string& line : parameters_of(plan)) text += fmt::format("  {}\n", line);
   // One long name must not be paid for on every line.
   constexpr std::size_t kWidest = 120;
   std::size_t name_width = 0, shape_width = 0;

@@ -49,7 +49,7 @@ class Surveyor {
     const int position = plan_.kernels_size();
     PlanKernelProto& entry = *plan_.add_kernels();
     entry.set_name(kernel.name);
-    entry.mutable_grid()->Assign(kernel.grid.begin(), kernel.grid.end());
+    for (const Extent& blocks : kernel.grid) entry.add_grid(static_cast<double>(blocks.likely()));
     entry.mutable_block()->Assign(kernel.block.begin(), kernel.block.end());
     entry.set_cluster(static_cast<int>(kernel.cluster));
     entry.set_cooperative(kernel.cooperative_blocks > 1);
@@ -178,7 +178,7 @@ class Surveyor {
     const Work& work = works_[position];
     std::map<int, bool> is_written;
     for (const kernel::Buffer& buffer : lowered_.kernels[position].buffers) {
-      if (buffer.space != kernel::Space::Shared) is_written[buffer.tensor] |= buffer.written;
+      if (buffer.space != kernel::Space::Shared && !buffer.formula) is_written[buffer.tensor] |= buffer.written;
     }
     for (const auto& [row, written] : is_written) {
       const Tensor& tensor = tensors_[row];
@@ -236,6 +236,23 @@ std::vector<Work> works_of(const Decisions& decisions, const Target& target, con
   return works;
 }
 
+void add_parameters(const Program& program, const Signature& signature, PlanProto& plan) {
+  for (const Parameter& parameter : program.parameters) {
+    PlanParameterProto& entry = *plan.add_parameters();
+    entry.set_name(parameter.name);
+    entry.set_least(static_cast<double>(parameter.values.low));
+    entry.set_most(static_cast<double>(parameter.values.high));
+    entry.set_divisor(static_cast<double>(parameter.divisor));
+    entry.set_likely(static_cast<double>(parameter.likely));
+  }
+  for (const Expr& condition : program.guard) plan.add_guard(to_string(condition));
+  for (const auto& [name, reason] : signature.fixed) {
+    PlanFixedSymbolProto& entry = *plan.add_fixed();
+    entry.set_name(name);
+    entry.set_reason(reason);
+  }
+}
+
 }  // namespace
 
 std::string_view origin_of(const Subject& subject, const Provenance& provenance) {
@@ -251,6 +268,7 @@ Survey survey_of(const Subject& subject, const Provenance& provenance, Count cou
   survey.plan.set_options(provenance.options.toProtobufText());
   with_large_stack([&] {
     const Program program = specialise_def(subject.def, subject.signature);
+    add_parameters(program, subject.signature, survey.plan);
     Decisions decisions;
     Trace trace{.decisions = &decisions};
     const Lowered lowered = lower(program, provenance.options.settings(), target, &trace);

@@ -30,6 +30,8 @@ std::string page_of(const Subject& subject, const Survey& survey);
 
 // The phrases that the summary and the page share.
 std::string headline_of(const PlanProto& plan);
+/// The parameters, the guard, and what stays fixed, a line each.
+std::vector<std::string> parameters_of(const PlanProto& plan);
 /// "float(M,N) = 4x8".
 std::string shape_of(const PlanBufferProto& buffer);
 std::string place_of(const PlanBufferProto& buffer);

@@ -28,6 +28,7 @@ struct KernelCode {
   std::string binary;
 };
 
+/// At the likely values of the def's parameters.
 Launch launch_of(const kernel::Kernel& kernel);
 
 class LoadedKernel {
@@ -35,8 +36,9 @@ class LoadedKernel {
   virtual ~LoadedKernel() = default;
 
   /// Starts the kernel, from any thread and without waiting. As for `cuLaunchKernel`, `parameters[i]` points at the
-  /// value of parameter i: at an address, or at a scalar. The device adds the tensor maps.
-  virtual void launch(std::span<void*> parameters, Stream stream) const = 0;
+  /// value of parameter i: at an address, or at a scalar. The device adds the tensor maps. `launch` differs from the
+  /// one that it was loaded with only in what `numbers_of` gives.
+  virtual void launch(const Launch& launch, std::span<void*> parameters, Stream stream) const = 0;
 };
 
 /// Follows the work that one owner puts on a GPU's streams, so that the owner can go at any time, without waiting.

@@ -2,6 +2,9 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,6 +13,7 @@
 #include "tc/base/operators.h"
 #include "tc/base/tensor_map.h"
 #include "tc/program/program.h"
+#include "tc/runtime/formulas.h"
 
 namespace tc {
 
@@ -36,7 +40,7 @@ struct Launch {
   std::int64_t shared_bytes = 0;
   /// For each parameter, its row in the table of tensors.
   std::vector<int> arguments;
-  /// Whether the address of the status word follows those.
+  /// Whether the address of the status word follows those and the values.
   bool can_fail = false;
   /// Whether blocks wait for each other, so that all must be resident at once.
   bool cooperative = false;
@@ -44,6 +48,10 @@ struct Launch {
   std::vector<TensorMap> maps;
   /// The blocks in a cluster, which the kernel's code also states.
   std::int64_t cluster = 1;
+  /// What follows from the def's parameters. A kernel may take only the low half of one.
+  std::vector<std::int64_t> values;
+  /// For the emulator, the indices that each argument has in this launch. Without them it takes those in the code.
+  std::vector<Interval> spans;
 };
 
 /// A compiled def without its code: kernels that run one after another. There are none if they would write nothing.
@@ -56,6 +64,15 @@ struct LaunchList {
   std::int64_t workspace_bytes = 0;
   /// Rows (input, output) that may be the very same array.
   std::vector<std::pair<int, int>> in_place;
+  /// Null unless the kernels have parameters. The results are those of `numbers_of`.
+  std::shared_ptr<const Formulas> formulas;
 };
+
+/// Each number that may depend on parameters: sizes and strides, places in the workspace, grids, values and tensor
+/// maps.
+std::vector<std::int64_t*> numbers_of(LaunchList& list);
+
+/// The list for other values of its parameters. Nothing if its kernels are not right for them.
+std::optional<LaunchList> at_values(const LaunchList& list, std::span<const std::int64_t> values);
 
 }  // namespace tc

@@ -1,4 +1,4 @@
-#include "specialise/guard.h"
+#include "tc/specialise/guard.h"
 
 #include <algorithm>
 

@@ -10,12 +10,12 @@
 #include "tc/lang/limits.h"
 #include "tc/lang/printer.h"
 #include "tc/lang/sizes.h"
+#include "tc/program/parameters.h"
+#include "tc/program/simplify.h"
+#include "tc/specialise/arguments.h"
 #include "tc/specialise/formulas.h"
 #include "tc/specialise/inference.h"
 #include "tc/specialise/values.h"
-#include "tc/specialise/arguments.h"
-#include "tc/program/parameters.h"
-#include "tc/program/simplify.h"
 
 namespace tc::specialise {
 namespace {
@@ -69,7 +69,8 @@ std::vector<Expr> add_axes(Statement& statement, const lang::Nodes& nodes, const
 std::vector<Expr> likely_indices(const std::vector<Bounds>& ranges) {
   std::vector<Expr> indices;
   for (const Bounds& range : ranges)
-    indices.push_back(shifted(make_axis(static_cast<int>(indices.size()), {}, range.here().size()), range.low.likely()));
+    indices.push_back(
+        shifted(make_axis(static_cast<int>(indices.size()), {}, range.here().size()), range.low.likely()));
   return indices;
 }
 
@@ -82,7 +83,8 @@ Expr collision_in(const Statement& statement) {
     differs = either(differs, negation(equal(axis, others.back())));
   }
   Rewriter at_other(pair_up(statement.axes, others));
-  for (const Expr& subscript : statement.subscripts) meets = both(meets, equal(Rewriter({})(subscript), at_other(subscript)));
+  for (const Expr& subscript : statement.subscripts)
+    meets = both(meets, equal(Rewriter({})(subscript), at_other(subscript)));
   return both(meets, differs);
 }
 
@@ -186,8 +188,8 @@ class Inliner {
       const std::string_view symbol = variable.sizes[d].term->token.text;
       const Extent& earlier = inferred_sizes_.emplace(symbol, shape[d]).first->second;
       if (earlier.likely() != shape[d].likely()) {
-        fail(name, fmt::format("size '{}' is {} in dimension {} of '{}', but was inferred as {} before", symbol, shape[d].likely(),
-                               d, name.text, earlier.likely()));
+        fail(name, fmt::format("size '{}' is {} in dimension {} of '{}', but was inferred as {} before", symbol,
+                               shape[d].likely(), d, name.text, earlier.likely()));
       }
       frame_.guard.assume_equal(earlier, shape[d]);
     }
@@ -199,7 +201,8 @@ class Inliner {
     guard.assume_within(range.high - range.low, {1, lang::kMaxSize}, "a dimension is empty");
     if (subscript->op == Op::Variable && range.low.actual() == 0 && range.high.actual() == extent_of(subscript)) return;
     guard.assume_never(range.excludes(subscript));
-    for (const Extent& end : {range.low, range.high - 1}) guard.assume_somewhere(make_operation(Op::Equal, {subscript, end.actual().expr()}));
+    for (const Extent& end : {range.low, range.high - 1})
+      guard.assume_somewhere(make_operation(Op::Equal, {subscript, end.actual().expr()}));
   }
 
   /// Gives a range to each dimension of the target that has none, and returns which those are.
@@ -237,7 +240,8 @@ class Inliner {
           assignment.subscripts, [&](NodeId id) { return step.nodes[id].dependence == lang::Dependence::Data; });
       if (statement.reducer == ReduceOp::None && !scatters && has_points(statement) &&
           !solver_.determines(statement.subscripts, statement.axes)) {
-        if (const Expr collision = collision_in(statement); collision->has_parameters) return frame_.guard.assume_never(collision);
+        if (const Expr collision = collision_in(statement); collision->has_parameters)
+          return frame_.guard.assume_never(collision);
         fail(name, fmt::format("'=' would write an element of '{}' more than once", name.text),
              "make the subscripts one-to-one, or use a reduction such as '+=!'");
       }
@@ -335,7 +339,8 @@ class Inliner {
     for (std::size_t input = 0; input < inputs.size(); ++input) {
       const std::vector<lang::DeclaredSize>& sizes = callee.body.tensors[input].sizes;
       for (std::size_t d = 0; d < sizes.size(); ++d)
-        frame_.guard.assume_equal(Formulas(exact).constant(sizes[d].value.value()), callee.tensors[input].ranges[d].value().size());
+        frame_.guard.assume_equal(Formulas(exact).constant(sizes[d].value.value()),
+                                  callee.tensors[input].ranges[d].value().size());
     }
   }
 
@@ -354,7 +359,8 @@ class Inliner {
     if (!is_floating(input.type)) {
       scalar.integer = exact.constant(id);
       require_fitting(exact, id, argument.token, input.name.text, input.type);
-      if (exact.is_parametric(id)) scalar.parametric = cast(input.type == Type::Bool ? Type::Bool : Type::Index, exact.build(id));
+      if (exact.is_parametric(id))
+        scalar.parametric = cast(input.type == Type::Bool ? Type::Bool : Type::Index, exact.build(id));
       return scalar;
     }
     Statement statement{.resets = true};
@@ -414,7 +420,7 @@ Frame enter(const lang::CheckedDef& def, const Signature& signature, std::span<c
     const Extent value = extent_of_parameter(program, number);
     if (parameter.kind == Parameter::Kind::Size) {
       frame.sizes[parameter.id] = value;
-    } else {
+    } else if (parameter.kind == Parameter::Kind::Scalar) {
       frame.tensors[parameter.id] = {.integer = value.likely(), .parametric = value.is_fixed() ? Expr() : value.expr()};
     }
   }
@@ -424,7 +430,8 @@ Frame enter(const lang::CheckedDef& def, const Signature& signature, std::span<c
     const Layout& layout = argument.layout;
     std::vector<Extent> sizes;
     for (const lang::DeclaredSize& size : body.tensors[id].sizes)
-      guard.assume_within(sizes.emplace_back(Formulas(exact).constant(size.value.value())), {1, lang::kMaxSize}, "a dimension is empty");
+      guard.assume_within(sizes.emplace_back(Formulas(exact).constant(size.value.value())), {1, lang::kMaxSize},
+                          "a dimension is empty");
     Binding& input = frame.tensors[id];
     input = {id, layout.type, ranges_from_zero(sizes), true, input.integer, input.parametric};
     program.tensors.push_back({def.inputs[id].name, Role::Input, layout, std::vector<std::int64_t>(layout.rank()),

@@ -16,6 +16,7 @@
 #include "tc/base/system/stack.h"
 #include "tc/core/build.h"
 #include "tc/cpu/compiler.h"
+#include "tc/program/parameters.h"
 
 namespace tc::autotuner {
 namespace {
@@ -52,8 +53,10 @@ struct Order {
 }  // namespace
 
 struct BuildPool::Shared final : Space {
-  Shared(Program program, const Settings& defaults, std::shared_ptr<const Device> device, const TuneConfig& config)
+  Shared(Program program, const Settings& defaults, std::shared_ptr<const Device> device, const TuneConfig& config,
+         Samples samples)
       : program(std::move(program)),
+        samples(std::move(samples)),
         device(std::move(device)),
         space(this->program, defaults, this->device->target()),
         max_unroll(config.max_unroll),
@@ -126,7 +129,9 @@ struct BuildPool::Shared final : Space {
       return {Candidate::State::BeyondLimits, options};
     if (!claim(fingerprint(printed)) || closed) return candidate;
     candidate.state = Candidate::State::Built;
-    candidate.def = std::make_shared<const CompiledDef>(builder.build(printed, threads));
+    CompiledDef built = builder.build(printed, threads);
+    candidate.def =
+        std::make_shared<const CompiledDef>(samples.empty() ? std::move(built) : at_samples(built, samples));
     candidate.cost = Clock::now() - began;
     candidate.point = std::make_shared<const Point>(locate(options.settings()));
     return candidate;
@@ -139,6 +144,8 @@ struct BuildPool::Shared final : Space {
       return build(options, is_given, 1);
     } catch (const OptionsError& error) {
       return {Candidate::State::Refused, options, error.what()};
+    } catch (const MustBeFixed& error) {
+      return {Candidate::State::Refused, options, fmt::format("a size would have to be fixed, since {}", error.what())};
     } catch (const std::exception& error) {
       return {Candidate::State::Broken, options, error.what()};
     }
@@ -158,6 +165,7 @@ struct BuildPool::Shared final : Space {
             return candidate;
           if (candidate.state == Candidate::State::BeyondLimits) nothing = std::move(candidate);
         }
+      } catch (const MustBeFixed&) {  // NOLINT(bugprone-empty-catch): that mapper is for fixed sizes
       } catch (const std::exception& error) {
         return {Candidate::State::Broken, {}, fmt::format("a mapper failed before it had options: {}", error.what())};
       }
@@ -187,6 +195,7 @@ struct BuildPool::Shared final : Space {
   }
 
   const Program program;
+  const Samples samples;
   const std::shared_ptr<const Device> device;
   const SearchSpace space;
   const int max_unroll, min_threads;
@@ -205,9 +214,10 @@ struct BuildPool::Shared final : Space {
 };
 
 BuildPool::BuildPool(Program program, const Settings& defaults, std::shared_ptr<const Device> device,
-                     const TuneConfig& config, int threads) {
-  with_large_stack(
-      [&] { shared_ = std::make_shared<Shared>(std::move(program), defaults, std::move(device), config); });
+                     const TuneConfig& config, int threads, Samples samples) {
+  with_large_stack([&] {
+    shared_ = std::make_shared<Shared>(std::move(program), defaults, std::move(device), config, std::move(samples));
+  });
   if (their_process.exchange(::getpid()) != ::getpid()) running_threads = 0;
   for (int t = 0; t < threads; ++t) {
     ++running_threads;

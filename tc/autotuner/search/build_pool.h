@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "tc/autotuner/search/samples.h"
 #include "tc/autotuner/search/strategy.h"
 #include "tc/autotuner/tuner.h"
 #include "tc/autotuner/workers/protocol.h"
@@ -33,7 +34,7 @@ struct Candidate {
 class BuildPool {
  public:
   BuildPool(Program program, const Settings& defaults, std::shared_ptr<const Device> device, const TuneConfig& config,
-            int threads);
+            int threads, Samples samples = {});
   BuildPool(const BuildPool&) = delete;
   BuildPool& operator=(const BuildPool&) = delete;
   /// A thread cannot be interrupted, so one that is still working is not waited for until the process exits.

@@ -55,14 +55,15 @@ Settings defaults_for(const TuneConfig& config) {
   return {.exact_math = config.start->settings().exact_math, .allow_tf32 = config.start->settings().allow_tf32};
 }
 
-Search::Search(const Program& program, const std::shared_ptr<const Device>& device, const TuneConfig& config)
+Search::Search(const Program& program, const std::shared_ptr<const Device>& device, const TuneConfig& config,
+               Samples samples)
     : config_(config),
       device_(device),
       threads_(config.threads > 0 ? std::min(config.threads, 4 * usable_cores()) : usable_cores()),
       reorders_(has_floating_sums(program)),
       inputs_(make_shared_memory()),
       pool_(config.worker, devices_for(*device, config), device->identity(), inputs_),
-      build_pool_(program, defaults_for(config), device, config, threads_),
+      build_pool_(program, defaults_for(config), device, config, threads_, std::move(samples)),
       random_(config.seed ? *config.seed : std::random_device()()),
       state_{defaults_for(config)} {}
 

@@ -15,7 +15,8 @@ Settings defaults_for(const TuneConfig& config);
 /// One run of the tuner: `start`, `search` and `finish`, in that order.
 class Search {
  public:
-  Search(const Program& program, const std::shared_ptr<const Device>& device, const TuneConfig& config);
+  Search(const Program& program, const std::shared_ptr<const Device>& device, const TuneConfig& config,
+         Samples samples = {});
 
   /// Measures the defaults and `seeds`, whatever that takes. Throws `Error` if the defaults do not run.
   void start(std::span<const void* const> inputs, Stream stream, const std::vector<MappingOptions>& seeds);

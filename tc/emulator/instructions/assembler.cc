@@ -28,7 +28,7 @@ class Assembler {
     code_.cluster = kernel.cluster;
     code_.min_blocks = kernel.min_blocks;
     for (int d = 0; d < 3; ++d) {
-      bind_launch_variable(kernel.block_index[d], kBlockIndexRegister + d, kernel.grid[d]);
+      bind_launch_variable(kernel.block_index[d], kBlockIndexRegister + d, kernel.grid[d].bound());
       bind_launch_variable(kernel.thread_index[d], kThreadIndexRegister + d, kernel.block[d]);
     }
     emit(kernel.body);

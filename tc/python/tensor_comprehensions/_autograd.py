@@ -106,11 +106,21 @@ class Differentiable:
             )
             forward = self.function
             if forward_name:
-                forward = Derived(source, forward_name, self.function._factory, self.function._cache)
+                forward = self._derived(source, forward_name)
                 forward.original = self.outline
-            backward = Derived(source, backward_name, self.function._factory, self.function._cache)
+            backward = self._derived(source, backward_name)
             self._passes[wanted, given, save] = Passes(forward, backward, saved, read_inouts)
         return self._passes[wanted, given, save]
+
+    def _derived(self, source: str, name: str) -> Derived:
+        """Its own sizes, such as those of an output's gradient, follow from the dynamic ones."""
+        dynamic = self.function._dynamic
+        if dynamic not in ("", "all", "none"):
+            known = {*self.outline.size_names, *(name for name, _, _ in self.inputs)}
+            named = [size for size in dynamic.split(",") if size.partition(":")[0].strip() in known]
+            own = [size for size in Outline(source, name).size_names if named and size not in known]
+            dynamic = ",".join(named + own)
+        return Derived(source, name, self.function._factory, self.function._cache, dynamic)
 
     def higher(self, wanted: Positions, given: Positions) -> Differentiable:
         """The backward def that takes nothing saved, so that its own gradient misses no path to the inputs."""

@@ -5,14 +5,15 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, cast
 
 from . import _hooks
-from ._native import Def, Executor, MappingOptions, def_names
+from ._native import Def, Executor, MappingOptions, check_dynamic, def_names
 
 Options = MappingOptions | str
 OptionsFactory = Callable[..., Options | None]
+Dynamic = bool | str | Collection[str] | Mapping[str, Sequence[int] | None] | None
 FilePath = str | os.PathLike[str]
 
 log = logging.getLogger("tensor_comprehensions")
@@ -28,6 +29,19 @@ def as_options(options: Options | None) -> MappingOptions | None:
     if not isinstance(options, Options | None):
         raise TypeError(f"the options must be MappingOptions, a preset's name or None, not {type(options).__name__}")
     return MappingOptions(options) if isinstance(options, str) else options
+
+
+def as_dynamic(dynamic: Dynamic) -> str:
+    """As `--dynamic` takes it."""
+    if dynamic is None or isinstance(dynamic, bool):
+        return {None: "", True: "all", False: "none"}[dynamic]
+    if isinstance(dynamic, Mapping):
+        dynamic = [":".join(map(str, [name, *(numbers or ())])) for name, numbers in dynamic.items()]
+    if not isinstance(dynamic, Collection) or not all(isinstance(name, str) for name in dynamic):
+        raise TypeError(f"'dynamic' must be a bool, names of sizes, or a dict of names and intervals, not {dynamic!r}")
+    text = dynamic if isinstance(dynamic, str) else ",".join(dynamic)
+    check_dynamic(text)
+    return text
 
 
 def name_of_type(dtype: Any) -> str:
@@ -60,14 +74,16 @@ def compile(
     cache: FilePath | None = None,
     cache_only: bool = False,
     device: str | None = None,
+    dynamic: Dynamic = None,
 ) -> Executor:
     """Compile the def `entry_point` of the source `tc` for tensors like `inputs`, or find it in the cache.
 
     `mapping_options` may be a preset's name, or None for the tuned options if there are any and else the defaults.
     `outputs` are needed only if they are not contiguous and aligned. `cache` is a file to use in place of the user's
     cache directory, and `cache_only` makes a miss an error. `device="emulator"` runs a GPU's kernels on the host.
+    With `dynamic`, which is as for `define`, the executor takes tensors of other sizes too.
     """
-    options, definition = as_options(mapping_options), Def(as_source(tc), entry_point)
+    options, definition = as_options(mapping_options), Def(as_source(tc), entry_point, as_dynamic(dynamic))
     executor = definition.compile(inputs, outputs, options, str(device or ""), as_path(cache), cache_only)
     warn(executor._warnings)
     log_compilation(executor)
@@ -75,19 +91,23 @@ def compile(
 
 
 class Function:
-    """One def, which is compiled when it is first called with tensors of new types, shapes or strides."""
+    """One def, which is compiled when it is called with types, shapes or strides that no kernel so far admits."""
 
-    def __init__(self, tc: str, name: str, factory: OptionsFactory | None, cache: str | None) -> None:
-        self._def = Def(tc, name)
+    def __init__(
+        self, tc: str, name: str, factory: OptionsFactory | None, cache: str | None, dynamic: str = ""
+    ) -> None:
+        self._def = Def(tc, name, dynamic, True)
         self._call = self._def.call
-        self._tc, self._factory, self._cache = tc, factory, cache
+        self._tc, self._factory, self._cache, self._dynamic = tc, factory, cache, dynamic
         self.__name__ = name
 
     def __call__(self, *inputs: Any, outputs: Any = None) -> Any:
         """Return the only output, a tuple of them, or None. They are new, unless they are given as `outputs`."""
         # torch.compile reads this method's bytecode, so it stays in Python, and tests this before all else.
         if _hooks.is_dynamo_compiling():
-            return _hooks.trace_def(self._tc, self.__name__, self._factory, self._cache, *inputs, outputs=outputs)
+            return _hooks.trace_def(
+                self._tc, self.__name__, self._factory, self._cache, self._dynamic, *inputs, outputs=outputs
+            )
         result = self._call(inputs, () if outputs is None else outputs, self, False)
         if result is NotImplemented:
             return self._dispatch(inputs, outputs)
@@ -104,7 +124,8 @@ class Function:
         """The same generic def with types for some of its variables, each a dtype or a name such as "bfloat16"."""
         name, _, earlier = self.__name__.removesuffix(">").partition("<")
         stated = [f"{variable}={name_of_type(kind)}" for variable, kind in types.items()]
-        return Function(self._tc, f"{name}<{','.join(filter(None, [earlier, *stated]))}>", self._factory, self._cache)
+        entry = f"{name}<{','.join(filter(None, [earlier, *stated]))}>"
+        return Function(self._tc, entry, self._factory, self._cache, self._dynamic)
 
     def executor(self, *inputs: Any, outputs: Any = None) -> Executor:
         """What a call with these arguments runs."""
@@ -122,7 +143,7 @@ class Function:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A model that holds this can be copied and pickled. The copy finds the kernels in the cache."""
-        return Function, (self._tc, self.__name__, self._factory, self._cache)
+        return Function, (self._tc, self.__name__, self._factory, self._cache, self._dynamic)
 
     def _compile(self, inputs: tuple[Any, ...], outputs: Any) -> Executor:
         executor = self._def.compile(inputs, outputs, self._options_for(inputs), "", self._cache, False)
@@ -152,16 +173,16 @@ class TC:
     # `copy` looks for attributes before the object has any.
     __names: Sequence[str] = ()
 
-    def __init__(self, tc: str, factory: OptionsFactory | None, cache: str | None) -> None:
+    def __init__(self, tc: str, factory: OptionsFactory | None, cache: str | None, dynamic: str) -> None:
         self.__names = def_names(tc)
-        self.__tc, self.__factory, self.__cache = tc, factory, cache
+        self.__tc, self.__settings = tc, (factory, cache, dynamic)
 
     def __getattr__(self, name: str) -> Function:
         if name not in self.__names:
             raise AttributeError(f"there is no def '{name}', only {', '.join(self.__names)}")
         if _hooks.is_dynamo_compiling():  # which can make no Function
-            return cast(Function, functools.partial(_hooks.trace_def, self.__tc, name, self.__factory, self.__cache))
-        function = Function(self.__tc, name, self.__factory, self.__cache)
+            return cast(Function, functools.partial(_hooks.trace_def, self.__tc, name, *self.__settings))
+        function = Function(self.__tc, name, *self.__settings)
         setattr(self, name, function)
         return function
 
@@ -172,10 +193,19 @@ class TC:
         return list(self.__names)
 
 
-def define(tc: str, mapping_options_factory: OptionsFactory | None = None, *, cache: FilePath | None = None) -> TC:
+def define(
+    tc: str,
+    mapping_options_factory: OptionsFactory | None = None,
+    *,
+    cache: FilePath | None = None,
+    dynamic: Dynamic = None,
+) -> TC:
     """Parse the source `tc`, and return its defs: `define(source).name(*tensors)`.
 
     For each new signature, `mapping_options_factory(tc, name, *inputs)` gives the options. Without it they are the
     tuned ones if there are any, and else the defaults. `cache` is a file to use in place of the user's cache directory.
+
+    A size or an integer scalar that has had four values becomes a parameter of the kernels. `dynamic` names those that
+    are one from the start: "N", ["M", "N"], {"N": (1, 4096)}, or True for all. False keeps all of them fixed.
     """
-    return TC(as_source(tc), mapping_options_factory, as_path(cache))
+    return TC(as_source(tc), mapping_options_factory, as_path(cache), as_dynamic(dynamic))

@@ -28,9 +28,9 @@ def _as_traceable(inputs: Sequence[Any]) -> list[Any] | None:
 
 
 def trace_def(
-    source: str, name: str, factory: OptionsFactory | None, cache: str | None, *inputs: Any, outputs: Any
+    source: str, name: str, factory: OptionsFactory | None, cache: str | None, dynamic: str, *inputs: Any, outputs: Any
 ) -> Any:
-    identity = _identity_of(source, name, cache, factory, "", False)
+    identity = _identity_of(source, name, cache, factory, "", dynamic, False)
     traceable = _as_traceable(inputs)
     if traceable is None:
         return _call_outside_graph(identity, inputs, outputs)

@@ -1,11 +1,12 @@
 """The types and shapes of a def's outputs, from tensors that have no values, and whose sizes may be symbolic."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from . import _formulas
 from ._compile import name_of_type
 from ._native import Entry, Error, Outline
 
@@ -43,11 +44,17 @@ def is_floating(kind: str) -> bool:
     return "float" in kind
 
 
+def _numbers(
+    outline: Outline, inputs: Sequence[Any], as_int: Callable[[Any], int]
+) -> tuple[list[list[int]], list[int]]:
+    shapes = [[as_int(size) for size in getattr(value, "shape", ())] for value in inputs]
+    scalars = (value if wanted else 0 for value, wanted in zip(inputs, outline.compiled_in))
+    return shapes, [as_int(value.item() if hasattr(value, "item") else value) for value in scalars]
+
+
 def infer(outline: Outline, inputs: Sequence[Any]) -> list[tuple[str, list[int]]]:
     """The type and shape of each output, or the error that compiling the def would raise."""
-    shapes = [[int(size) for size in getattr(value, "shape", ())] for value in inputs]
-    scalars = (value if wanted else 0 for value, wanted in zip(inputs, outline.compiled_in))
-    return outline.infer(shapes, [int(value.item() if hasattr(value, "item") else value) for value in scalars])
+    return outline.infer(*_numbers(outline, inputs, int))
 
 
 def unknowns(outline: Outline, inputs: Sequence[Any]) -> list[Any]:
@@ -69,11 +76,24 @@ def typical_size(size: Any) -> int:
 
 
 def _stays_symbolic(outline: Outline, inputs: Sequence[Any]) -> bool:
-    """A size that is an input's stays symbolic. Any other ties the graph to today's sizes, if those are known."""
-    symbols = unknowns(outline, inputs)
-    if not symbols or [rank for _, _, rank in outline.inputs] != [getattr(value, "ndim", 0) for value in inputs]:
-        return False
-    return all(None not in places for places in outline.size_sources()) or any(map(_depends_on_data, symbols))
+    ranks = [getattr(value, "ndim", 0) for value in inputs]
+    return bool(unknowns(outline, inputs)) and [rank for _, _, rank in outline.inputs] == ranks
+
+
+def _hint(value: Any) -> int:
+    return int(value.node.hint if isinstance(value, torch.SymInt) else value)
+
+
+def _shapes_by_formulas(outline: Outline, inputs: Sequence[Any]) -> list[list[Any]]:
+    """It ties the graph to the formulas' guard, and to today's value of each size that they cannot follow."""
+    given = {(i, d): size for i, value in enumerate(inputs) for d, size in enumerate(getattr(value, "shape", ()))}
+    given |= {(i, -1): value for i, value in enumerate(inputs) if outline.compiled_in[i]}
+    varying = [place for place, value in given.items() if isinstance(value, torch.SymInt)]
+    places, nodes, guard, results = outline.size_formulas(*_numbers(outline, inputs, _hint), varying)
+    for place in set(outline.size_places + [place for place in varying if place[1] < 0]).difference(places):
+        int(given[place])
+    sizes = iter(_formulas.evaluate(nodes, guard, results, [given[place] for place in places]))
+    return [[next(sizes) for _ in range(rank)] for _, _, rank in outline.outputs]
 
 
 def _may_widen(outline: Outline) -> bool:
@@ -104,8 +124,11 @@ def _outputs(outline: Outline, inputs: Sequence[Any], checks_int32: bool) -> lis
     if not _stays_symbolic(outline, inputs) or (_may_widen(outline) and not checks_int32):
         return infer(outline, inputs)
     sources = outline.size_sources()
-    unknown_size = torch.library.get_ctx().new_dynamic_size
-    shapes = [[inputs[place[0]].shape[place[1]] if place else unknown_size() for place in places] for places in sources]
+    if all(None not in places for places in sources) or any(map(_depends_on_data, unknowns(outline, inputs))):
+        unknown_size = torch.library.get_ctx().new_dynamic_size
+        shapes = [[inputs[at[0]].shape[at[1]] if at else unknown_size() for at in places] for places in sources]
+    else:
+        shapes = _shapes_by_formulas(outline, inputs)
     return [(kind, shape) for (_, kind, _), shape in zip(outline.outputs, shapes)]
 
 

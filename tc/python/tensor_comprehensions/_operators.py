@@ -19,8 +19,8 @@ from ._frameworks import Torch, first_line, needs_dispatcher
 from ._native import Entry, Error, MappingOptions
 
 # The arguments of `function_for`, as `identity_of` gives them.
-_IDENTITY = "str source, str name, str cache, str factory, str options, bool quiet"
-Identity = tuple[str, str, str, str, str, bool]
+_IDENTITY = "str source, str name, str cache, str factory, str options, str dynamic, bool quiet"
+Identity = tuple[str, str, str, str, str, str, bool]
 # What `split` gives, but for the floating numbers.
 _INPUTS = "str kinds, Tensor[] tensors, SymInt[] integers"
 
@@ -62,16 +62,24 @@ def _unquoted(text: str) -> str:
 
 
 def identity_of(
-    source: str, name: str, cache: str | None, factory: OptionsFactory | None, options: str, quiet: bool
+    source: str, name: str, cache: str | None, factory: OptionsFactory | None, options: str, dynamic: str, quiet: bool
 ) -> Identity:
-    return _quoted(source), name, _quoted(cache or ""), _quoted(_key_of(factory)), _quoted(options), quiet
+    return (
+        _quoted(source),
+        name,
+        _quoted(cache or ""),
+        _quoted(_key_of(factory)),
+        _quoted(options),
+        _quoted(dynamic),
+        quiet,
+    )
 
 
 @functools.cache
-def function_for(source: str, name: str, cache: str, factory: str, options: str, quiet: bool) -> Function:
-    source, cache, factory, options = map(_unquoted, (source, cache, factory, options))
+def function_for(source: str, name: str, cache: str, factory: str, options: str, dynamic: str, quiet: bool) -> Function:
+    source, cache, factory, options, dynamic = map(_unquoted, (source, cache, factory, options, dynamic))
     chosen = (lambda *arguments: MappingOptions.from_text(options)) if options else _FACTORIES.get(factory)
-    return (QuietFunction if quiet else Function)(source, name, chosen, cache or None)
+    return (QuietFunction if quiet else Function)(source, name, chosen, cache or None, dynamic)
 
 
 def inouts_of(source: str, name: str, input_count: int) -> tuple[int, ...]:
@@ -185,12 +193,16 @@ def single_or_tuple(results: list[Any]) -> Any:
 def dispatch(function: Function, inputs: Sequence[Any], outputs: Any = None) -> Any:
     """Makes a call through torch's dispatcher."""
     quiet = isinstance(function, QuietFunction)
-    identity = identity_of(function._tc, function.__name__, function._cache, function._factory, "", quiet)
+    identity = identity_of(
+        function._tc, function.__name__, function._cache, function._factory, "", function._dynamic, quiet
+    )
     return single_or_tuple(_dispatch(identity, inputs, as_list(outputs)))
 
 
 def dispatch_executor(source: str, name: str, options: str, inputs: Sequence[Any], outputs: Any) -> Any:
-    return single_or_tuple(_dispatch(identity_of(source, name, None, None, options, True), inputs, as_list(outputs)))
+    return single_or_tuple(
+        _dispatch(identity_of(source, name, None, None, options, "", True), inputs, as_list(outputs))
+    )
 
 
 # The implementations of the operators follow.

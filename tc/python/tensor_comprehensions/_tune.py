@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ._compile import FilePath, Options, as_options, as_path, as_source, log, log_compilation, warn
+from ._compile import Dynamic, FilePath, Options, as_dynamic, as_options, as_path, as_source, log, log_compilation, warn
 from ._native import Def, Executor, MappingOptions, TuningBudget
 
 
@@ -74,17 +74,19 @@ def autotune_and_compile(
     cache_filename: FilePath | None = None,
     load_from_cache: bool = False,
     store_to_cache: bool = False,
+    dynamic: Dynamic = None,
 ) -> Executor:
     """Search for the fastest options for tensors like `inputs`, and return the def compiled with them.
 
     The result is recorded in the user's cache directory, where `define` and `compile` find it, or with
     `store_to_cache` in `cache_filename`. With `load_from_cache`, the search starts from the best options in that file.
+    With `dynamic`, which is as for `define`, the search is over the sizes' intervals.
     Ctrl-C ends the search, and is raised once the best so far is recorded.
     """
     path = as_path(cache_filename)
     if bool(path) != (load_from_cache or store_to_cache):
         raise AssertionError("cache_filename goes with load_from_cache or store_to_cache, and they with it")
-    definition, start = Def(as_source(tc), entry_point), as_options(starting_options)
+    definition, start = Def(as_source(tc), entry_point, as_dynamic(dynamic)), as_options(starting_options)
     if path and load_from_cache:
         if start is not None:
             raise AssertionError("give either starting_options or load_from_cache")
@@ -108,6 +110,7 @@ def autotune(
     cache_filename: FilePath | None = None,
     load_from_cache: bool = False,
     store_to_cache: bool = False,
+    dynamic: Dynamic = None,
 ) -> MappingOptions:
     """Like `autotune_and_compile`, but return the options."""
     return autotune_and_compile(
@@ -119,4 +122,5 @@ def autotune(
         cache_filename=cache_filename,
         load_from_cache=load_from_cache,
         store_to_cache=store_to_cache,
+        dynamic=dynamic,
     ).options
