@@ -67,7 +67,7 @@ int FormulaWriter::translate(const Expr& expr) {
   }
 }
 
-void add_formulas(LaunchList& list, FormulaWriter writer, std::span<const Tensor> tensors,
+void add_formulas(LaunchList& list, FormulaWriter writer, const Tensors& tensors,
                   std::span<const kernel::Kernel> kernels) {
   std::map<const std::int64_t*, int> nodes;
   const auto bind = [&](std::span<const std::int64_t> numbers, std::span<const Extent> extents) {

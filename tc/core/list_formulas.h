@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "tc/group/tensors.h"
 #include "tc/kernel/kernel.h"
-#include "tc/program/program.h"
 #include "tc/runtime/launch_list.h"
 
 namespace tc {
@@ -26,7 +26,7 @@ class FormulaWriter {
 };
 
 /// Gives `list`, which is at the likely values of the parameters, its formulas.
-void add_formulas(LaunchList& list, FormulaWriter writer, std::span<const Tensor> tensors,
+void add_formulas(LaunchList& list, FormulaWriter writer, const Tensors& tensors,
                   std::span<const kernel::Kernel> kernels);
 
 }  // namespace tc

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <utility>
 
 #include "tc/group/expressions.h"
@@ -56,7 +58,8 @@ class Updater {
 
   /// Appends the statement as the first write of a temporary, and returns what it writes.
   Expr add_temporary(Statement statement, std::vector<Extent> shape) {
-    program_.tensors.push_back(make_temporary(program_.tensors[statement.target].name, statement.value->type, std::move(shape)));
+    program_.tensors.push_back(
+        make_temporary(program_.tensors[statement.target].name, statement.value->type, std::move(shape)));
     statement.target = static_cast<int>(program_.tensors.size()) - 1;
     statement.resets = true;
     return element_of(program_.statements.emplace_back(std::move(statement)));
@@ -77,8 +80,9 @@ class Updater {
     const Layout layout = program_.tensors[statement.target].layout;
     const bool rounds = statement.value->type != layout.type;
     const bool is_regular = statement.checked == 0 && std::ranges::all_of(statement.subscripts, is_affine);
-    if (is_plain(statement, program_.tensors[statement.target].geometry().shape) || (rounds && !is_regular && !is_slice(statement) &&
-                                              points_of(axes_where(statement, true)) > real(layout.elements()))) {
+    if (is_plain(statement, program_.tensors[statement.target].geometry().shape) ||
+        (rounds && !is_regular && !is_slice(statement) &&
+         points_of(axes_where(statement, true)) > real(layout.elements()))) {
       return false;
     }
     reduce_ignored_axes(statement);
@@ -113,7 +117,7 @@ class Updater {
       const Extent low = max(Extent(lowest(terms.subscripts[d])), 0);
       const Extent end = min(Extent(highest(terms.subscripts[d])) + 1, program_.tensors[terms.target].size(d));
       terms.subscripts[d] = terms.subscripts[d] - low;
-      statement.subscripts[d] = box.emplace_back(make_axis(d, "x" + std::to_string(d), end - low)) + low;
+      statement.subscripts[d] = box.emplace_back(make_axis(d, fmt::format("x{}", d), end - low)) + low;
     }
     statement.value = with_operands(add_temporary(std::move(terms), extents_of(box)), box);
     statement.axes = box;

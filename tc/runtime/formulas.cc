@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "tc/base/operators.h"
+#include "tc/base/arithmetic.h"
 
 namespace tc {
 namespace {

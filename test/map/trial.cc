@@ -207,15 +207,18 @@ std::string Trial::difference_on(const std::shared_ptr<const Device>& device, co
 }
 
 std::string Trial::difference_of(const PrintedDef& def, const std::shared_ptr<const Device>& device) {
-  evaluate_once();
   CompiledDef built = Builder(*device).build(def, 1);
-  const Executable executable(device, std::move(built.list), std::move(built.code));
+  return difference_of(Executable(device, std::move(built.list), std::move(built.code)));
+}
+
+std::string Trial::difference_of(const Executable& executable) {
+  evaluate_once();
   std::vector<std::size_t> homes(before_.size());
   std::iota(homes.begin(), homes.end(), 0);
   std::string difference = difference_in_run(executable, homes);
   // In place, a vector may take in lanes that another thread writes. They are not used, but to the emulator it is a
   // race.
-  if (is_emulator(*device)) return difference;
+  if (is_emulator(*executable.device())) return difference;
   for (const auto& [input, output] : executable.list().in_place) {
     const Tensor& tensor = program_.tensors[output];
     if (tensor.layout.rank() == 0 || tensor.accumulator != ReduceOp::None) continue;

@@ -28,6 +28,7 @@ class Trial {
  public:
   explicit Trial(Example example, std::uint64_t seed = 0);
 
+  const Example& example() const { return example_; }
   const Program& program() const { return program_; }
 
   /// Lowers, compiles and runs it. Returns how the outcome differs from the evaluator's, or nothing if it does not.
@@ -36,6 +37,7 @@ class Trial {
                             Trace* trace = nullptr);
   /// The same for kernels that the caller has made of the program.
   std::string difference_of(const PrintedDef& def, const std::shared_ptr<const Device>& device);
+  std::string difference_of(const Executable& executable);
 
  private:
   void evaluate_once();

@@ -63,7 +63,7 @@ void write_by_way_of_copy(ImplicitGemm& gemm, const Group& whole, const Product&
   for (const Definition& result : product.group.definitions()) {
     const auto copy = std::ranges::find(copies, result.tensor, &Definition::tensor);
     if (copy == copies.end()) continue;
-    const int own = add_temporary(tensors, tensors[result.tensor].name, result.value->type, bounds_of(axes));
+    const int own = add_temporary(tensors, tensors[result.tensor].name, result.value->type, extents_of(axes));
     const Expr value = gemm.digits.empty() ? result.element() : result.value;
     group.stages[0].pointwise.push_back({.tensor = own, .axes = axes, .subscripts = axes, .value = value});
     group.stored.insert(own);

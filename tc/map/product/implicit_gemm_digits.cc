@@ -56,7 +56,7 @@ void index_by_digits(Group& cut, Tensors& tensors) {
     for (Definition& definition : *definitions) {
       const Expr element = definition.element();
       definition.value = Rewriter(temporaries)(definition.value);
-      definition.tensor = add_temporary(tensors, tensors[element->id].name, element->type, bounds_of(cut.shared));
+      definition.tensor = add_temporary(tensors, tensors[element->id].name, element->type, extents_of(cut.shared));
       definition.axes = definition.subscripts = cut.shared;
       temporaries.emplace(element, definition.element());
       if (cut.stored.contains(element->id))

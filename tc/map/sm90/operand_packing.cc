@@ -25,7 +25,8 @@ Definition copy_of(const Expr& value, const std::vector<Expr>& axes, std::size_t
   const int tensor = add_temporary(tensors, tensors[reads_in(value).back()->id].name, value->type, extents_of(axes));
   Geometry geometry = tensors[tensor].geometry();
   const Extent length = product_of(extents_of(std::span(axes).last(inner)));
-  Extent stride = round_up(length, (length.likely() >= 256 ? kernel::kSwizzleBytes : kVectorBytes) / size_of(value->type));
+  Extent stride =
+      round_up(length, (length.likely() >= 256 ? kernel::kSwizzleBytes : kVectorBytes) / size_of(value->type));
   for (std::size_t d = axes.size() - inner; d-- > 0; stride = stride * geometry.shape[d]) geometry.strides[d] = stride;
   tensors.set_geometry(tensor, std::move(geometry));
   return {.tensor = tensor, .axes = axes, .subscripts = axes, .value = value};
@@ -93,7 +94,7 @@ class Packer {
     if (last == read->operands.end() || shape[last - read->operands.begin()] == 1) return false;
     std::vector<Expr> from, axes, subscripts;
     for (int d = 0; d < std::ssize(shape); ++d) {
-      from.push_back(simplified(make_axis(axis_ids::kPacking + d, "i" + std::to_string(d), shape[d]), {}));
+      from.push_back(simplified(make_axis(axis_ids::kPacking + d, fmt::format("i{}", d), shape[d]), {}));
       if (shape[d] == 1) continue;
       const auto place = d > last - read->operands.begin() ? std::ssize(axes) - 1 : std::ssize(axes);
       axes.insert(axes.begin() + place, from.back());

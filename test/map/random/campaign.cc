@@ -10,8 +10,10 @@
 #include "tc/base/error.h"
 #include "tc/base/system/files.h"
 #include "tc/core/devices.h"
+#include "tc/core/symbols.h"
 #include "test/map/random/families.h"
 #include "test/map/random/features.h"
+#include "test/map/random/parameters.h"
 #include "test/map/random/shrink.h"
 #include "test/map/trial.h"
 
@@ -109,12 +111,26 @@ class Attempt {
   std::string fault_here(Trial& trial, const Settings& settings, const Observer& observer) const {
     const Device& device = *place_.device;
     Trace trace;
-    PrintedDef def{campaign_.lower(trial.program(), settings, device.target(), &trace)};
-    for (const kernel::Kernel& kernel : def.lowered.kernels) def.sources.push_back(device.print(kernel));
+    const auto print = [&](const Program& program) {
+      PrintedDef def{campaign_.lower(program, settings, device.target(), &(trace = {}))};
+      for (const kernel::Kernel& kernel : def.lowered.kernels) def.sources.push_back(device.print(kernel));
+      return def;
+    };
+    const auto count = [&](const std::string& what) { observer ? observer(Event::Counts, what) : void(); };
+    const std::optional<PrintedDef> printed =
+        campaign_.dynamic ? with_random_parameters(trial.example(), seed_, print) : print(trial.program());
+    if (!printed) return "";
+    const PrintedDef& def = *printed;
+    if (campaign_.dynamic) count("cases with parameters");
     for (const std::string& feature : observer ? features_of(def.lowered, trace) : std::set<std::string>{})
       observer(Event::Counts, feature);
     if (std::string misfit = misfit_in(def.lowered, trace, device.target()); !misfit.empty()) return misfit;
     if (campaign_.depth == Depth::Lower) return "";
+    if (campaign_.depth == Depth::Run && campaign_.dynamic) {
+      return difference_with_parameters(
+          trial.example(), seed_, def, place_.device, [&](Trial& other) { return passes_plainly(other); },
+          [&] { count("runs with parameters"); });
+    }
     if (campaign_.depth == Depth::Run) return trial.difference_of(def, place_.device);
     return std::ranges::count(Builder(device).build(def, 1).code, "", &KernelCode::binary) == 0 ? ""
                                                                                                 : "a binary is empty";
@@ -176,6 +192,8 @@ std::int64_t Tally::count(const std::string& name) const { return counts.contain
 void Campaign::try_seed(std::int64_t seed, const Observer& observer) const {
   if (family_of(seed).name.find(family) == std::string_view::npos) return;
   const Example example = random_example(seed, scale);
+  const auto has_symbols = [&] { return !symbols_of(*def_of(example), example.signature).empty(); };
+  if (dynamic && !has_symbols()) return;
   observer(Event::Counts, "programs");
   observer(Event::Counts, fmt::format("programs of the family {}", family_of(seed).name));
   observer(Event::Starts, fmt::format("seed {}: specialising\n{}", seed, example.source));

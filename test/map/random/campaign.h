@@ -45,6 +45,8 @@ struct Campaign {
   double seconds_to_shrink = 20;
   /// Whether each case runs in a forked process, so that a crash is a failure like another, and can be shrunk.
   bool isolates = false;
+  /// Whether random symbols are parameters. Programs that have none are passed over.
+  bool dynamic = false;
   std::function<Lowered(const Program&, const Settings&, const Target&, Trace*)> lower = tc::lower;
 
   /// It stops at the seed's first failure, and may run on many threads unless it `isolates`.
