@@ -76,7 +76,7 @@ void check(const Relay& relay, const kernel::Kernel& kernel, const Device& devic
   const auto work = [&](Stream stream) {
     device.fill(values.get(), number(Type::Int32, -1), relay.elements(), stream);
     device.fill(arrivals.get(), number(Type::Int32, 0), relay.counters(), stream);
-    loaded->launch(parameters, stream);
+    loaded->launch(launch_of(kernel), parameters, stream);
   };
   const auto result = [&] {
     std::vector<std::int32_t> found(relay.elements());

@@ -85,7 +85,7 @@ bool TestKernel::run_on(const Device& device, int min_blocks) {
   if (kernel.can_fail) parameters.push_back(&status_address);
 
   const auto loaded = device.load(launch_of(kernel), binary);
-  loaded->launch(parameters, nullptr);
+  loaded->launch(launch_of(kernel), parameters, nullptr);
   device.synchronize(nullptr);
   status_ = *static_cast<std::int32_t*>(status_address);
   for (std::size_t i = 0; i < count; ++i) {

@@ -288,8 +288,8 @@ TEST_P(BackEnd, KernelsOfOneNameStayApartAndAreTimedByTheirWork) {
     // The third is loaded after the others have gone.
     if (loaded.size() == 2) loaded.clear();
     loaded.push_back(device_->load(launch_of(kernel), device_->compile(kernel, device_->print(kernel))));
-    const std::vector<double> samples =
-        device_->time([&](Stream stream) { loaded.back()->launch(parameters, stream); }, 5);
+    const std::vector<double> samples = device_->time(
+        [&, launch = launch_of(kernel)](Stream stream) { loaded.back()->launch(launch, parameters, stream); }, 5);
     ASSERT_EQ(samples.size(), 5);
     times.push_back(std::ranges::min(samples));
     std::array<float, 2> result{};

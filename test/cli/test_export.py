@@ -123,3 +123,39 @@ def test_an_instance_of_a_generic_def_updates_its_inout(export):
     assert run(at(table), at(x), at(rows), at(workspace)) == 0
     assert table[:, 0].tolist() == [1, 0, 1, 1, -1]
     assert run(at(table), at(table), at(rows), at(workspace)) == -1
+
+
+def test_one_function_takes_the_sizes_and_checks_them(export):
+    printed = export(LOSS, f"{SHAPES} --dynamic=B:1:500,I:2:90:2,shift:-3:3 --options=apart.txt")
+    header = Path("loss.h").read_text()
+    assert "X: float(B, I), input" in header and "I is from 2 to 90, and a multiple of 2" in header
+    shell(f"{printed.splitlines()[-1]} -fPIC -Wall -Werror && cc -shared loss.o -o loss.so -fopenmp -lm")
+    library = ctypes.CDLL(str(Path("loss.so").resolve()))
+    library.loss_workspace_bytes.restype = ctypes.c_size_t
+    random = np.random.default_rng(0)
+
+    def run(b, i, shift):
+        x, w = random.standard_normal((b, i), "float32"), random.standard_normal((33, i), "float32")
+        label, y, total = random.integers(3, 30, b, "int32"), np.zeros((b, 33), "float32"), np.zeros((), "float32")
+        sizes = list(map(ctypes.c_int64, (b, i, shift)))
+        workspace = np.full(library.loss_workspace_bytes(*sizes) + 16, 255, np.uint8)
+        if failure := library.loss_run(
+            at(x), at(w), at(label), ctypes.c_float(1), at(y), at(total), *sizes, at(workspace)
+        ):
+            return failure
+        np.testing.assert_allclose(y, x @ w.T, atol=1e-4)
+        np.testing.assert_allclose(total, (np.log(np.exp(y).sum(1)) - y[range(b), label + shift]).sum(), rtol=1e-4)
+        assert (workspace[-16:] == 255).all()
+        return 0
+
+    assert [run(*sizes) for sizes in [(40, 70, 2), (1, 2, -3), (500, 90, 3), (77, 14, 0)]] == [0] * 4
+    assert [run(*sizes) for sizes in [(501, 70, 2), (0, 70, 2), (40, 71, 2), (40, 70, 4)]] == [-1] * 4
+
+
+@pytest.mark.parametrize(
+    "flag, words",
+    [("N", "'N' stays fixed, since an index is multiplied"), ("M:5:9", "'M' is 4, which --dynamic does not admit")],
+)
+def test_a_size_that_the_function_could_not_take_is_refused(export, flag, words):
+    source = "def flat(float(M,N) X) -> (Y) { Y(m * N + n) = X(m,n) }"
+    assert words in export(source, f"X=4x3 --dynamic={flag}", status=1)

@@ -234,7 +234,7 @@ TEST_F(Twice, TheProcessesCachesServeCompileAndSurviveAFile) {
 struct RecordingGpu : ForwardingDevice {
   struct Kernel : LoadedKernel {
     explicit Kernel(std::vector<std::int32_t>& seen) : seen(seen) {}
-    void launch(std::span<void*> parameters, Stream) const override {
+    void launch(const Launch&, std::span<void*> parameters, Stream) const override {
       for (const void* parameter : parameters) std::memcpy(&seen.emplace_back(), parameter, 4);
     }
     std::vector<std::int32_t>& seen;

@@ -98,7 +98,7 @@ TEST(CudaDevice, TheDriverTranslatesPtx) {
   const Memory memory = device->allocate(sizeof values);
   void* address = memory.get();
   std::vector<void*> parameters{static_cast<void*>(&address)};
-  loaded->launch(parameters, nullptr);
+  loaded->launch(launch_of(kernel), parameters, nullptr);
   device->download(values.data(), address, sizeof values, nullptr);
   for (int i = 0; i < 32; ++i) EXPECT_EQ(values[i], i);
 }
@@ -141,7 +141,7 @@ TEST(CudaDevice, LoadingAndAllocatingDoNotSpoilACapture) {
   const Memory memory = device->allocate(1024);
   void* address = memory.get();
   std::vector<void*> parameters(kernel.buffers.size(), &address);
-  loaded->launch(parameters, stream);
+  loaded->launch(launch_of(kernel), parameters, stream);
   CUgraph graph = nullptr;
   EXPECT_EQ(api.end_capture(stream, &graph), 0);
   api.graph_destroy(graph);

@@ -241,7 +241,7 @@ TEST(RegisterBudgets, ComeOutOfWhatOthersGiveUp) {
         [&] { k.append({SetRegisters{producer}}); });
     const Kernel kernel = std::move(k).finish(1);
     const auto device = emulator::open_device(target_named("sm_90"));
-    device->load(launch_of(kernel), device->compile(kernel, {}))->launch({}, nullptr);
+    device->load(launch_of(kernel), device->compile(kernel, {}))->launch(launch_of(kernel), {}, nullptr);
   };
   EXPECT_NO_THROW(run(40, 232));
   EXPECT_NO_THROW(run(24, 240));

@@ -89,7 +89,7 @@ TEST(CpuMapper, RefusesATileOfMoreGathersThanACompilerCanTake) {
 
 TEST(CpuMapper, StartsThreadsForLongWorkOnly) {
   const auto blocks = [](const char* source, const Shapes& shapes) {
-    return lower(program_of(source, shapes), {}, four_cores()).kernels.at(0).grid[0];
+    return lower(program_of(source, shapes), {}, four_cores()).kernels.at(0).grid[0].fixed();
   };
   EXPECT_EQ(blocks(kScale, {{16, 100}}), 1);
   EXPECT_EQ(blocks(kProduct, {{16, 16}, {16, 16}}), 1);
@@ -99,7 +99,7 @@ TEST(CpuMapper, StartsThreadsForLongWorkOnly) {
 
 TEST(CpuMapper, LeavesPiecesForAFasterCoreToTakeOverButKeepsRunsOfMemoryLong) {
   const auto blocks = [](const char* source, const Shapes& shapes) {
-    return lower(program_of(source, shapes), {.kernel = {.split = 1}}, four_cores()).kernels.at(0).grid[0];
+    return lower(program_of(source, shapes), {.kernel = {.split = 1}}, four_cores()).kernels.at(0).grid[0].fixed();
   };
   EXPECT_GE(blocks(kScale, {{8192, 8192}}), 16);
   EXPECT_LE(blocks(kColumnSums, {{50000, 1536}}), 4);

@@ -102,7 +102,7 @@ TEST(AffineMapper, LaunchesTheGridAndBlockThatTheOptionsOf2018AskFor) {
        {Example{kScale, all_floats({{100, 130}})}, Example{kProduct, all_floats({{100, 5}, {5, 130}})}}) {
     Trial trial(example);
     const Kernel kernel = first_kernel(trial.program(), options);
-    EXPECT_EQ(kernel.grid, (kernel::Extents{5, 3, 1}));
+    EXPECT_EQ(kernel.grid, (kernel::Grid{5, 3, 1}));
     EXPECT_EQ(kernel.block, (kernel::Extents{32, 4, 1}));
     EXPECT_EQ(trial.difference_on(open_device("emulator"), options.settings()), "");
   }

@@ -148,15 +148,32 @@ TEST(RandomPrograms, ReachEveryKindOfNestAndAgreeWithTheEvaluatorOnTheCpu) {
                                                                                   {"kernel with K tiles", 5}});
 }
 
+TEST(RandomPrograms, AgreeWithTheEvaluatorAtSeveralValuesOfTheirParameters) {
+  expect_shares(
+      run_without_failure({.devices = devices_of_kind("emulator"), .dynamic = true}, chosen_seeds(kUsualPrograms)),
+      {{"cases with parameters", 70},
+       {"runs with parameters", 200},
+       {"mapper reduction", 15},
+       {"mapper chain", 3},
+       {"kernel that loads by TMA", 2},
+       {"kernel of a split", 5}});
+  expect_shares(run_without_failure({.devices = devices_of_kind("cpu"), .dynamic = true}, chosen_seeds(69)),
+                {{"runs with parameters", 200}});
+}
+
 TEST(RandomPrograms, AgreeWithTheEvaluatorOnTheGpu) {
   if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
   run_without_failure({devices_of_kind("cuda")}, chosen_seeds(std::int64_t{18} * usable_cores()));
+  run_without_failure({.devices = devices_of_kind("cuda"), .dynamic = true},
+                      chosen_seeds(std::int64_t{18} * usable_cores()));
 }
 
 TEST(RandomPrograms, BecomeValidKernelsAtLargeSizes) {
   std::vector<NamedDevice> devices = printers_for({"sm_90", "sm_90", "sm_80", "sm_70"});
   devices.push_back({"cpu", open_device("cpu")});
   run_without_failure({.devices = devices, .depth = Depth::Lower, .scale = Scale::Large}, chosen_seeds(46));
+  run_without_failure({.devices = devices, .depth = Depth::Lower, .scale = Scale::Large, .dynamic = true},
+                      chosen_seeds(46));
 }
 
 TEST(RandomPrograms, CompileWithNvrtc) {

@@ -158,8 +158,8 @@ TEST(Planner, GivesALargeConsumerOfAFullReductionAKernelOfItsOwn) {
       lower_for_h100(program_of("def f(float(N) X) -> (Y) { S +=! X(i)  Y(i) = X(i) / S }", {{1 << 26}}));
   ASSERT_GE(lowered.kernels.size(), 2);
   // Both passes over the data keep most of the GPU busy.
-  EXPECT_GE(lowered.kernels.front().grid[0], target_named("sm_90").processors / 2);
-  EXPECT_GE(lowered.kernels.back().grid[0], target_named("sm_90").processors / 2);
+  EXPECT_GE(lowered.kernels.front().grid[0].fixed(), target_named("sm_90").processors / 2);
+  EXPECT_GE(lowered.kernels.back().grid[0].fixed(), target_named("sm_90").processors / 2);
 }
 
 TEST(Planner, FollowsTheFusionStrategiesOf2018) {

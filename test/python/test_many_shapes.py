@@ -59,7 +59,7 @@ def test_the_kernels_used_longest_ago_are_unloaded_unless_somebody_holds_them():
 
 def test_whoever_keeps_recompiling_a_def_is_told_once():
     # Without elements there is nothing for the C compiler to do.
-    function = tc.define("def restless(float(M) A, float(N,0) B) -> (Y) { Y(n,k) = B(n,k) }").restless
+    function = tc.define("def restless(float(M) A, float(N,0) B) -> (Y) { Y(n,k) = B(n,k) }", dynamic=False).restless
     with warnings.catch_warnings(record=True) as told:
         warnings.simplefilter("always")
         for size in range(2 * MANY_COMPILATIONS + 1):

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "tc/group/expressions.h"
-#include "tc/program/simplify.h"
 #include "tc/program/parameters.h"
+#include "tc/program/simplify.h"
 
 namespace tc::map {
 namespace {
@@ -20,9 +20,8 @@ bool differ_by_constants(const Expr& a, const Expr& b) {
 Access describe(std::vector<Expr> sites, std::span<const Expr> loops, const Tensors& tensors) {
   const Expr first = at_likely_values(sites[0]);
   const Layout& layout = tensors[first->id].layout;
-  Access access{.sites = std::move(sites),
-                .is_regular = first->checked == 0 && std::ranges::all_of(first->operands, is_affine),
-                .bytes = size_of(layout.type)};
+  const bool is_regular = sites[0]->checked == 0 && std::ranges::all_of(sites[0]->operands, is_affine);
+  Access access{.sites = std::move(sites), .is_regular = is_regular, .bytes = size_of(layout.type)};
   for (int d = 0; d < layout.rank(); ++d) {
     if (layout.strides[d] == 0) continue;
     Access::Dimension& dimension = access.dimensions.emplace_back(layout.shape[d], std::abs(layout.strides[d]));

@@ -86,6 +86,10 @@ std::function<void()> OperandStream::fetch(const KTile& k_tile) {
   };
 }
 
+void OperandStream::drain() {
+  if (waits_ && k_tiles_.least() < depth_) builder_.append({kernel::AsyncWait{0}});
+}
+
 void OperandStream::await_next_k_tile() {
   if (waits_) builder_.append({kernel::AsyncWait{static_cast<int>(std::max<std::int64_t>(0, depth_ - 2))}});
   builder_.barrier();

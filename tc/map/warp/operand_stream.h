@@ -26,6 +26,8 @@ class OperandStream {
   std::function<void()> fetch(const KTile& k_tile);
   /// Waits until the oldest K tile that was fetched is there for all threads.
   void await_next_k_tile();
+  /// Waits for what was fetched beyond the last K tile, where there may be fewer of them than stages.
+  void drain();
 
   const OperandStages& stages(std::size_t operand) const { return stages_[operand]; }
 

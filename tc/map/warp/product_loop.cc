@@ -26,8 +26,7 @@ class Mainloop {
     const Interval stages{0, depth - 1};
     const Expr read_stage = builder_.assignable("read_stage", make_index(0), stages);
     const Expr write_stage = builder_.assignable("write_stage", make_index(depth - 1), stages);
-    const Extent whole =
-        product_.pads_with_zeros ? stream_.k_tiles() : extent_of(product_.k) / tiling_.tile_k;
+    const Extent whole = product_.pads_with_zeros ? stream_.k_tiles() : extent_of(product_.k) / tiling_.tile_k;
     builder_.loop("k_tile", whole, [&](const Expr& k_tile) {
       const Expr stage = builder_.let("stage", read_stage);
       const Expr next_stage =
@@ -43,6 +42,7 @@ class Mainloop {
       builder_.assign(read_stage, next_stage);
       accumulators.carry_if_due(tiling_.tile_k);
     });
+    stream_.drain();
     // What a partial K tile lacks is not padded but left out, so it contributes the identity of any reducer.
     builder_.loop("k", extent_of(product_.k) - whole * tiling_.tile_k, [&](const Expr& k) {
       multiply(accumulators, load((whole % depth).expr(), k), k + whole * tiling_.tile_k);

@@ -14,7 +14,9 @@ namespace {
 
 struct KernelOf : LoadedKernel {
   explicit KernelOf(std::function<void(std::span<void*>, Stream)> action) : action(std::move(action)) {}
-  void launch(std::span<void*> parameters, Stream stream) const override { action(parameters, stream); }
+  void launch(const Launch& /*launch*/, std::span<void*> parameters, Stream stream) const override {
+    action(parameters, stream);
+  }
 
   std::function<void(std::span<void*>, Stream)> action;
 };
@@ -36,11 +38,11 @@ class SpoiltDevice : public ForwardingDevice {
       launched_ = true;
       last_was_default_ = is_default;
       if (is_default || mode_ == "favour" || mode_ == "lucky" || mode_ == "remote")
-        return real->launch(parameters, stream);
+        return real->launch(launch, parameters, stream);
       if (mode_ == "hang") ::pause();
       if (mode_ == "crash") std::abort();
       if (mode_ == "idle") return;
-      real->launch(parameters, stream);
+      real->launch(launch, parameters, stream);
       if (output == std::ssize(launch.arguments)) return;
       (*static_cast<float**>(parameters[output]))[mode_ == "wrong-deep" ? 70'000 : 3] += 100;
     });

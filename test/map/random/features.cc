@@ -91,7 +91,7 @@ void note_statement(const Statement& statement, Features& features) {
 void note_kernel(const kernel::Kernel& kernel, Features& features) {
   features.note(kernel.cooperative_blocks > 1, "kernel with cooperative blocks");
   features.note(kernel.cluster > 1, "kernel with clusters");
-  features.note(kernel.grid[0] > 1, "kernel with several blocks");
+  features.note(kernel.grid[0].likely() > 1, "kernel with several blocks");
   for (const kernel::Buffer& buffer : kernel.buffers) {
     features.note(buffer.name.ends_with("_special"), "kernel that looks for infinities");
     features.note(buffer.name == "epilogue" && buffer.type == Type::UInt16,
