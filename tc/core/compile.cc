@@ -218,7 +218,8 @@ bool is_cached(const lang::CheckedDef& def, const Signature& signature, const De
                const std::optional<MappingOptions>& options, const CacheChoice& cache) {
   ForgivingCache stored(cache, problem_of(def, signature, device));
   bool is_found = !options && (stored.best_options() || stored.chosen_options(stored.stamp()));
-  if (options) stored.attempt([&](CacheStore& store) { is_found = store.find_kernels(*options).has_value(); });
+  stored.attempt(
+      [&](CacheStore& store) { is_found = is_found || store.find_kernels(options.value_or(MappingOptions())); });
   return is_found || manual_kernel(def, signature, device);
 }
 

@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <future>
 
+#include "tc/base/system/interruption.h"
+#include "tc/base/system/stack.h"
 #include "tc/core/symbols.h"
 #include "tc/lang/limits.h"
 #include "tc/program/parameters.h"
@@ -15,8 +19,8 @@ using Kind = Parameter::Kind;
 constexpr std::int64_t kEndOfFirstBucket = 16;
 /// Half a bucket gets kernels of its own if they take less than this share of the time.
 constexpr double kWorthAKernel = 0.95;
-/// Kernels that take fewer microseconds have little to gain at smaller sizes.
-constexpr double kShortOnGpu = 8, kShortOnCpu = 10;
+/// Work takes a few microseconds if its arrays have at most so many bytes, and its statements so many points for each.
+constexpr double kFewBytesOnGpu = 5e6, kFewBytesOnCpu = 1e5, kPointsPerByte = 64;
 
 bool has_bucket(const Parameter& parameter) {
   return parameter.kind != Kind::Stride && parameter.likely > 0 && parameter.values == bucket_of(parameter.likely);
@@ -69,20 +73,45 @@ class Generaliser {
     };
     const auto typical = [](Parameter& parameter, const Parameter& given) { parameter.likely = typical_value(given); };
     const auto from_one = [](Parameter& parameter, const Parameter&) { parameter.values.low = 1; };
-    std::optional<Generalised> best = latitude.likely_values ? attempt(changed(signature_, typical)) : std::nullopt;
-    if (!best) best = attempt(signature_);
+    const Signature wide = latitude.likely_values ? changed(signature_, typical) : signature_;
+    const bool is_small = has_little_work(wide);
+    std::future<std::optional<Generalised>> beside;
+    if (latitude.intervals && std::ranges::any_of(signature_.parameters, has_bucket)) {
+      beside = std::async(std::launch::async, [&, caller = Interruptible::current()] {
+        const Interruptible::Helper helper(caller);
+        return attempt(is_small ? changed(wide, from_one) : changed(wide, in_halves));
+      });
+    }
+    std::optional<Generalised> best = attempt(wide);
+    if (std::optional<Generalised> other = beside.valid() ? beside.get() : std::nullopt) {
+      const double time = best ? best->def.lowered.microseconds : INFINITY;
+      if (other->def.lowered.microseconds < (is_small ? time / kWorthAKernel : time * kWorthAKernel))
+        return std::move(*other);
+    }
+    if (!best && wide.parameters != signature_.parameters) best = attempt(signature_);
     // Bounds may pass a limit, such as that of a grid, in the other half of a bucket.
-    if (!best) return lowered(changed(signature_, in_halves));
-    if (!latitude.intervals || std::ranges::none_of(signature_.parameters, has_bucket)) return std::move(*best);
-    const double time = best->def.lowered.microseconds;
-    const bool is_short = time < (device_.target().is_gpu() ? kShortOnGpu : kShortOnCpu);
-    std::optional<Generalised> other =
-        attempt(is_short ? changed(best->signature, from_one) : changed(best->signature, in_halves));
-    const double bar = is_short ? time / kWorthAKernel : time * kWorthAKernel;
-    return std::move(other && other->def.lowered.microseconds < bar ? *other : *best);
+    return best ? std::move(*best) : lowered(changed(signature_, in_halves));
   }
 
  private:
+  /// Whether a call would take little more than its launches even at the ends of the intervals, and so has little to
+  /// gain from kernels for smaller values.
+  bool has_little_work(const Signature& signature) const {
+    const double most = device_.target().is_gpu() ? kFewBytesOnGpu : kFewBytesOnCpu;
+    double bytes = 0, points = 0;
+    try {
+      const Program program = specialise_def(def_, signature);
+      for (const Tensor& tensor : program.tensors) {
+        if (tensor.role != Role::Temporary)
+          bytes += static_cast<double>(product_of(tensor.geometry().shape).bound()) * size_of(tensor.layout.type);
+      }
+      for (const Statement& statement : program.statements) points += most_points_of(statement.axes);
+    } catch (const Error&) {
+      return false;
+    }
+    return bytes <= most && points <= kPointsPerByte * most;
+  }
+
   /// Applies the change to each parameter that came with a bucket.
   Signature changed(Signature signature, void (*change)(Parameter&, const Parameter&)) const {
     for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
@@ -98,11 +127,12 @@ class Generaliser {
   }
 
   std::optional<Generalised> attempt(Signature signature) const {
+    std::optional<Generalised> made;
     try {
-      return lowered(std::move(signature));
-    } catch (const Error&) {
-      return std::nullopt;
+      with_large_stack([&] { made = lowered(std::move(signature)); });
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the last attempt gives the reason
     }
+    return made;
   }
 
   const lang::CheckedDef& def_;

@@ -1,11 +1,13 @@
 #include "tc/program/extent.h"
 
+#include <fmt/core.h>
+
 #include <numeric>
 
 #include "tc/base/arithmetic.h"
 #include "tc/base/error.h"
-#include "tc/program/simplify.h"
 #include "tc/program/parameters.h"
+#include "tc/program/simplify.h"
 
 namespace tc {
 namespace {
@@ -34,6 +36,13 @@ Expr readable(const Expr& expr) {
                          : part;
   };
   for (const auto& [atom, coefficient] : sum.terms) {
+    // A parameter with a divisor is called "(N / 8)".
+    const std::string divided = fmt::format(" / {})", std::abs(coefficient));
+    if (atom->op == Op::Parameter && atom->name.ends_with(divided)) {
+      append(coefficient < 0,
+             make_variable(0, atom->name.substr(1, atom->name.size() - divided.size() - 1), Type::Index));
+      continue;
+    }
     std::vector<Expr> operands = atom->operands;
     for (Expr& operand : operands) operand = readable(operand);
     const Expr part = with_operands(atom, std::move(operands));
@@ -48,7 +57,8 @@ Expr readable(const Expr& expr) {
 
 std::string to_string(const Extent& extent) { return to_string(readable(extent.expr())); }
 
-Extent::Extent(const Expr& expr, std::int64_t likely) : expr_(expr->range.low == expr->range.high ? Expr() : expr), likely_(likely) {}
+Extent::Extent(const Expr& expr, std::int64_t likely)
+    : expr_(expr->range.low == expr->range.high ? Expr() : expr), likely_(likely) {}
 
 Extent::Extent(const Expr& expr) : Extent(expr, value_of(expr)) {}
 
@@ -90,7 +100,9 @@ std::vector<std::int64_t> likely_values_of(std::span<const Extent> extents) {
   return values;
 }
 
-Extent product_of(std::span<const Extent> extents) { return std::accumulate(extents.begin(), extents.end(), Extent(1), std::multiplies()); }
+Extent product_of(std::span<const Extent> extents) {
+  return std::accumulate(extents.begin(), extents.end(), Extent(1), std::multiplies());
+}
 
 double points_of(std::span<const Expr> axes) { return product(&Extent::likely, axes); }
 double most_points_of(std::span<const Expr> axes) { return product(&Extent::bound, axes); }

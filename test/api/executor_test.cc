@@ -56,6 +56,29 @@ TEST_F(Api, ImpossibleTensorsAreRefusedByName) {
   for (View& view : views) EXPECT_THAT([&] { compile(kSource, "twice", {view}, kUncached); }, refuses("'X'"));
 }
 
+TEST_F(Api, DynamicSizesAndScalarsShareTheirKernels) {
+  const Executor first =
+      compile(kSource, "scale", inputs(), {.cache = CacheChoice::none(), .dynamic = {{"N", 1, 100}, {"plus"}}});
+  x_.shape = y_.shape = {3};
+  plus_value_ = -1;
+  const Executor second = first.at(inputs());
+  EXPECT_THAT(second.outputs()[0].shape, ElementsAre(3));
+  EXPECT_EQ(&second.sources(), &first.sources());
+  first.run(inputs(), {y_});
+  EXPECT_THAT(y_values_, ElementsAre(1, 3, 5, 0));
+  y_.shape = {4};
+  EXPECT_THAT([&] { first.run(inputs(), {y_}); }, refuses("'Y'"));
+  EXPECT_THAT([&] { compile(kSource, "scale", inputs(), {.dynamic = {{"by"}}}); }, refuses("'by' cannot be dynamic"));
+}
+
+TEST_F(Api, ADynamicExecutorRunsAtALargerSize) {
+  View two{x_values_.data(), {2}};
+  const Executor twice =
+      compile(kSource, "twice", {two}, {.cache = CacheChoice::none(), .device = "emulator", .dynamic = {{"N"}}});
+  twice.run({x_}, {y_});
+  EXPECT_THAT(y_values_, ElementsAre(5, 5, 5, 5));
+}
+
 TEST_F(Api, AGenericDefUpdatesAnInoutAmongItsInputs) {
   constexpr const char* kAdd =
       "def add<T, U>(inout T(...) Y, T(...) X, inout int32 Calls) { Y(...) += U(X(...) / 2)  Calls += 1 }";

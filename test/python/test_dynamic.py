@@ -128,8 +128,8 @@ def test_a_position_and_a_seed(compilations):
     for at in range(0, 100, 2):
         ops.put(cache, x, at)
     assert (cache == np.tile(x, (50, 1))).all() and compilations() == 5
-    with pytest.raises(tc.SourceError, match="out of bounds"):
-        ops.put(cache, x, 99)
+    ops.put(cache, x, 99)  # which leaves room for one row
+    assert (cache[98:] == x[0]).all() and compilations() == 1
     seeds = [1, 2, 3, 4, 5, -7, 2**40, 2**63 - 2, 0]
     drawn = [ops.draw(x[0], seed) for seed in seeds]
     assert compilations() == 5

@@ -47,6 +47,11 @@ CASES = {
         ["wgmma.mma_async", "tc_encode(", "__cluster_dims__", "tc_kernel1::"],
     ),
     "attention": ("--entry=attention Q=16x1024x64 K=16x1024x64 V=16x1024x64", "", ["wgmma.mma_async", "tc_encode("]),
+    "any_attention": (
+        "--entry=attention Q=16x1024x64 K=16x1024x64 V=16x1024x64 --dynamic=S:1:4096",
+        "",
+        ["wgmma.mma_async", "tc_encode(", "tc_evaluate("],
+    ),
     "lookup": ("--entry=lookup M_E=10x64 L_tmpnam=32", "", ["&status"]),
 }
 
@@ -95,13 +100,18 @@ def torch():
 def call(torch, folder):
     """Gives the output and the status, having checked that a captured call gives the same."""
 
-    def run(name, inputs, shape):
-        function = ctypes.CDLL(str(folder / "all.so"))[f"{name}_run"]
-        size = int(re.search(r"_WORKSPACE_BYTES \D+(\d+)", (folder / f"{name}.h").read_text())[1])
+    def run(name, inputs, shape, *sizes):
+        library, sizes = ctypes.CDLL(str(folder / "all.so")), list(map(ctypes.c_int64, sizes))
+        function = library[f"{name}_run"]
+        if sizes:
+            size = library[f"{name}_workspace_bytes"](*sizes)
+        else:
+            size = int(re.search(r"_WORKSPACE_BYTES \D+(\d+)", (folder / f"{name}.h").read_text())[1])
         output, status = torch.empty(shape, device="cuda"), torch.zeros(1, dtype=torch.int32, device="cuda")
         workspace = torch.full([size], 255, dtype=torch.uint8, device="cuda")
         values = [*inputs, output, workspace, status]
         arguments = [ctypes.c_float(x) if isinstance(x, float) else ctypes.c_void_p(x.data_ptr()) for x in values]
+        arguments[-2:-2] = sizes
 
         def launch():
             output.fill_(-7)
@@ -132,11 +142,13 @@ def test_products_by_warpgroups_are_exact_on_small_integers(torch, call):
     assert torch.equal(call("products", [a, b, c], (1024, 512))[0], expected)
 
 
-def test_attention_is_right(torch, call):
-    q, k, v = (torch.randn(16, 1024, 64, device="cuda").bfloat16() for _ in range(3))
-    hidden = torch.ones(1024, 1024, dtype=torch.bool, device="cuda").triu(1)
+@pytest.mark.parametrize("name, length", [("attention", 1024), ("any_attention", 77), ("any_attention", 2001)])
+def test_attention_is_right(torch, call, name, length):
+    q, k, v = (torch.randn(16, length, 64, device="cuda").bfloat16() for _ in range(3))
+    hidden = torch.ones(length, length, dtype=torch.bool, device="cuda").triu(1)
     expected = (q.double() @ k.double().mT / 8).masked_fill(hidden, -torch.inf).softmax(-1) @ v.double()
-    torch.testing.assert_close(call("attention", [q, k, v], q.shape)[0], expected, rtol=0, atol=2e-2)
+    sizes = [length] if name == "any_attention" else []
+    torch.testing.assert_close(call(name, [q, k, v], q.shape, *sizes)[0], expected, rtol=0, atol=2e-2)
 
 
 def test_a_subscript_out_of_bounds_sets_the_status(torch, call):

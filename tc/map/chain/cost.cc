@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tc/group/expressions.h"
+#include "tc/map/sm90/pipeline.h"
 #include "tc/program/parameters.h"
 
 namespace tc::map {
@@ -47,7 +48,9 @@ double ChainModel::most_work_tiles(const ChainTiling& tiling) const {
 
 double ChainModel::live_tiles(const ChainTiling& tiling, std::int64_t row_tile) const {
   const auto [entry, is_new] = live_.try_emplace({tiling.rows(), tiling.keys(), row_tile});
-  if (is_new) entry->second = real(at_likely_values(tiling.live_tiles(chain, make_index(0), make_index(row_tile)).count())->range.high);
+  if (is_new)
+    entry->second =
+        real(at_likely_values(tiling.live_tiles(chain, make_index(0), make_index(row_tile)).count())->range.high);
   return entry->second;
 }
 
@@ -61,6 +64,18 @@ double ChainModel::mean_tiles(const ChainTiling& tiling) const {
       sum += std::max(1.0, std::ceil(live_tiles(tiling, tile) / real(tiling.slices)));
   }
   return sum / (2 * kSamples);
+}
+
+bool ChainModel::needs_copies() const {
+  if (needs_copies_) return *needs_copies_;
+  bool needs = false;
+  for (const Product* product : {&chain.scores, &chain.output}) {
+    for (const Operand& operand : product->operands) {
+      const bool is_pipelined = product == &chain.scores || operand.side == 1;
+      needs = needs || (is_pipelined && !route_of(operand, *product, tensors).tma_tile);
+    }
+  }
+  return needs_copies_.emplace(needs);
 }
 
 double ChainModel::loaded_registers(const std::array<std::int64_t, 2>& points) const {

@@ -16,6 +16,8 @@ struct ChainModel {
   double mean_tiles(const ChainTiling& tiling) const;
   /// Returns the registers that the terms load for a thread with these numbers of rows and keys.
   double loaded_registers(const std::array<std::int64_t, 2>& points) const;
+  /// Whether TMA cannot fetch some operand that a pipeline would.
+  bool needs_copies() const;
 
   Chain chain;
   /// The tensors of the plan, those of the online reduction, and those that `packing` writes.
@@ -30,6 +32,7 @@ struct ChainModel {
 
  private:
   mutable std::map<std::array<std::int64_t, 3>, double> live_;
+  mutable std::optional<bool> needs_copies_;
 };
 
 }  // namespace tc::map

@@ -13,12 +13,7 @@ constexpr double kOtherRegisters = 28;
 WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTiling& tiling, const Target& target) {
   const Chain& chain = model.chain;
   roles.consumers = tiling.scores.threads[0] / kWarpSize;
-  for (const Product* product : {&chain.scores, &chain.output}) {
-    for (const Operand& operand : product->operands) {
-      const bool is_pipelined = product == &chain.scores || operand.side == 1;
-      roles.copies = roles.copies || (is_pipelined && !route_of(operand, *product, model.tensors).tma_tile);
-    }
-  }
+  roles.copies = model.needs_copies();
   keeps_rows = tiling.scores.tile_k >= extent_of(chain.scores.k).bound();
   keys = {{tiling.rows(), tiling.keys()}, tiling.scores.tile_k, tiling.scores.depth, roles.consumers};
   values = {{tiling.rows(), round_up(extent_of(chain.column).bound(), 8)},
