@@ -22,7 +22,7 @@ std::vector<double> doubles(const Values& values);
 /// A kernel under construction, with the arrays that it will run on.
 class TestKernel : public kernel::Builder {
  public:
-  TestKernel(const kernel::Extents& grid, const kernel::Extents& block) : Builder("tc_test_kernel", grid, block) {}
+  TestKernel(const kernel::Grid& grid, const kernel::Extents& block) : Builder("tc_test_kernel", grid, block) {}
 
   int add_array(std::string name, Values values, kernel::Space space = kernel::Space::Global);
   /// Adds an array that starts unwritten.

@@ -91,7 +91,7 @@ std::optional<ImplicitGemm> as_implicit_gemm(const Group& group, const Context& 
   const bool is_cut = cut_into_digits(gemm, context.tensors);
   const bool is_in_place = reads_what_it_writes(group, context.tensors);
   const bool is_padded = context.target.is_gpu() && !is_in_place && pad_with_zeros(gemm, context.tensors);
-  const bool overshoots = points_of(gemm.product.shared) > points_of(group.shared);
+  const bool overshoots = is_cut && product_of(extents_of(gemm.product.shared)) != product_of(extents_of(group.shared));
   if (overshoots) bound_reads(gemm, context.tensors);
   const std::optional<Product> product = as_product(gemm.product, context.tensors);
   if (!product || (!is_asked && reuse_of(*product) < kLeastReuse)) return std::nullopt;
