@@ -232,7 +232,7 @@ auto CExpressionPrinter::operation(const Expr& expr) -> Code {
     case Op::Or: return infix(x[0], "||", x[1], kOr, type);
     case Op::Select:
       if (x[2].type != type) x[1] = convert(x[1], type);
-      return {fmt::format("{} ? {} : {}", x[0].in(kOr), x[1].in(kOr), x[2].text), kChoice, type};
+      return chosen({fmt::format("{} ? {} : {}", x[0].in(kOr), x[1].in(kOr), x[2].text), kChoice, type}, expr);
     default: return infix(x[0], symbol_of(op), x[1], kComparison, type);
   }
 }

@@ -53,6 +53,8 @@ class CExpressionPrinter {
   virtual Code builtin(Builtin builtin, const std::vector<Code>& operands) = 0;
   /// `convert`, for the result of arithmetic or of a cast, which may wrap.
   virtual Code wrapped(const Code& value, Type type) { return convert(value, type); }
+  /// The code of a `Select`, given as C has it.
+  virtual Code chosen(const Code& choice, const Expr& /*select*/) { return choice; }
   /// The body of a function that converts a floating `x` to an integer type as a cast does.
   virtual std::string saturation(Type from, Type to) const;
   /// What goes before the helper "tc_<name>_<type>".

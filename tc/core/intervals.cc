@@ -1,8 +1,7 @@
 #include "tc/core/intervals.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
+#include <array>
 #include <future>
 
 #include "tc/base/system/interruption.h"
@@ -17,7 +16,7 @@ namespace {
 using Kind = Parameter::Kind;
 
 constexpr std::int64_t kEndOfFirstBucket = 16;
-/// Half a bucket gets kernels of its own if they take less than this share of the time.
+/// The quarters of a bucket get kernels of their own if they take less than this share of the time.
 constexpr double kWorthAKernel = 0.95;
 /// Work takes a few microseconds if its arrays have at most so many bytes, and its statements so many points for each.
 constexpr double kFewBytesOnGpu = 5e6, kFewBytesOnCpu = 1e5, kPointsPerByte = 64;
@@ -26,18 +25,29 @@ bool has_bucket(const Parameter& parameter) {
   return parameter.kind != Kind::Stride && parameter.likely > 0 && parameter.values == bucket_of(parameter.likely);
 }
 
-Interval half_bucket_of(std::int64_t value) {
-  if (value <= kEndOfFirstBucket) return bucket_of(value);
-  const auto end = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
-  return {end / 2 + 1, std::min(end, lang::kMaxSize)};
+/// Each ends at 1.33 or 1.5 times its start. A bucket is taken at the middle of this one.
+constexpr int kQuarters = 4, kTypicalQuarter = 2;
+
+Interval quarter_of(const Interval& bucket, int quarter) {
+  constexpr std::array<std::int64_t, kQuarters + 1> kEighths{2, 3, 4, 6, 8};
+  const std::int64_t eighth = ceil_div(bucket.high, 8);
+  return {quarter == 0 ? bucket.low : kEighths[quarter] * eighth + 1,
+          std::min(kEighths[quarter + 1] * eighth, bucket.high)};
 }
 
-/// An odd multiple of the divisor, since most values leave ragged edges.
-std::int64_t typical_value(const Parameter& parameter) {
-  const Interval half = half_bucket_of(parameter.likely);
-  const std::int64_t value = (half.high * 7 / 10 / parameter.divisor | 1) * parameter.divisor;
-  return half.contains({value, value}) ? value : parameter.likely;
+/// Moves the likely value to the middle of an interval: to an odd multiple of the divisor, since most values leave
+/// ragged edges.
+void centre_on(Parameter& parameter, const Interval& values) {
+  const std::int64_t middle = ((values.low + values.high) / 2 / parameter.divisor | 1) * parameter.divisor;
+  if (values.contains({middle, middle})) parameter.likely = middle;
 }
+
+bool have_same_blocks(const Generalised& a, const Generalised& b) {
+  return std::ranges::equal(a.def.lowered.list.launches, b.def.lowered.list.launches, {}, &Launch::block,
+                            &Launch::block);
+}
+
+double time_of(const Generalised& general) { return general.def.lowered.microseconds; }
 
 bool is_in_an_extent(const Program& program) {
   return std::ranges::any_of(program.statements, [](const Statement& statement) {
@@ -65,32 +75,34 @@ std::optional<Interval> interval_of_scalar(const lang::CheckedDef& def, Signatur
 class Generaliser {
  public:
   Generaliser(const lang::CheckedDef& def, const Signature& signature, const Settings& settings, const Device& device)
-      : def_(def), signature_(signature), settings_(settings), device_(device), symbols_(symbols_of(def, signature)) {}
+      : def_(def), signature_(signature), settings_(settings), device_(device), symbols_(symbols_of(def, signature)) {
+    for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
+      if (has_bucket(signature.parameters[i])) bucketed_.push_back(i);
+    }
+  }
 
-  Generalised run(Latitude latitude) const {
-    const auto in_halves = [](Parameter& parameter, const Parameter& given) {
-      parameter.values = half_bucket_of(given.likely);
-    };
-    const auto typical = [](Parameter& parameter, const Parameter& given) { parameter.likely = typical_value(given); };
-    const auto from_one = [](Parameter& parameter, const Parameter&) { parameter.values.low = 1; };
-    const Signature wide = latitude.likely_values ? changed(signature_, typical) : signature_;
-    const bool is_small = has_little_work(wide);
-    std::future<std::optional<Generalised>> beside;
-    if (latitude.intervals && std::ranges::any_of(signature_.parameters, has_bucket)) {
-      beside = std::async(std::launch::async, [&, caller = Interruptible::current()] {
-        const Interruptible::Helper helper(caller);
-        return attempt(is_small ? changed(wide, from_one) : changed(wide, in_halves));
-      });
+  std::vector<Generalised> run(Latitude latitude) const {
+    Signature whole = signature_;
+    for (const std::size_t i : bucketed_) {
+      if (latitude.likely_values)
+        centre_on(whole.parameters[i], quarter_of(whole.parameters[i].values, kTypicalQuarter));
     }
-    std::optional<Generalised> best = attempt(wide);
-    if (std::optional<Generalised> other = beside.valid() ? beside.get() : std::nullopt) {
-      const double time = best ? best->def.lowered.microseconds : INFINITY;
-      if (other->def.lowered.microseconds < (is_small ? time / kWorthAKernel : time * kWorthAKernel))
-        return std::move(*other);
+    std::vector<Generalised> found = !latitude.intervals      ? made_of({whole})
+                                     : has_little_work(whole) ? from_one_if_as_fast(whole)
+                                                              : in_quarters_if_faster(whole);
+    // Sizes that depend on each other may have no typical values.
+    if (!bring_forward(found)) found = made_of({signature_});
+    if (bring_forward(found)) return found;
+    // Bounds may pass a limit, such as that of a grid, elsewhere in a bucket.
+    Signature narrow = signature_;
+    for (const std::size_t i : bucketed_) {
+      Parameter& parameter = narrow.parameters[i];
+      parameter.values = {std::max(parameter.values.low, parameter.likely * 3 / 4),
+                          std::min(parameter.values.high, parameter.likely * 5 / 4 + 1)};
     }
-    if (!best && wide.parameters != signature_.parameters) best = attempt(signature_);
-    // Bounds may pass a limit, such as that of a grid, in the other half of a bucket.
-    return best ? std::move(*best) : lowered(changed(signature_, in_halves));
+    found = {lowered(narrow)};
+    if (!bring_forward(found)) throw Error("these arrays would not meet the guard");
+    return found;
   }
 
  private:
@@ -112,25 +124,77 @@ class Generaliser {
     return bytes <= most && points <= kPointsPerByte * most;
   }
 
-  /// Applies the change to each parameter that came with a bucket.
-  Signature changed(Signature signature, void (*change)(Parameter&, const Parameter&)) const {
-    for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
-      if (has_bucket(signature_.parameters[i])) change(signature.parameters[i], signature_.parameters[i]);
+  std::vector<Generalised> from_one_if_as_fast(const Signature& whole) const {
+    Signature from_one = whole;
+    for (const std::size_t i : bucketed_) from_one.parameters[i].values.low = 1;
+    std::vector<Generalised> both =
+        made_of(from_one.parameters == whole.parameters ? std::vector{whole} : std::vector{from_one, whole});
+    if (both.size() == 2) both.erase(both.begin() + (time_of(both[0]) * kWorthAKernel < time_of(both[1]) ? 1 : 0));
+    return both;
+  }
+
+  /// Cuts the bucket of a parameter whose bound shapes the kernels, as it does for a row that is held in registers.
+  std::vector<Generalised> in_quarters_if_faster(const Signature& whole) const {
+    const auto cut = [&](std::size_t i, int quarter) {
+      Signature signature = whole;
+      Parameter& parameter = signature.parameters[i];
+      centre_on(parameter, parameter.values = quarter_of(parameter.values, quarter));
+      return signature;
+    };
+    std::vector probes{whole};
+    std::vector<std::size_t> large;
+    std::ranges::copy_if(bucketed_, std::back_inserter(large), [&](std::size_t i) {
+      return whole.parameters[i].values.high >= 16 * whole.parameters[i].divisor && whole.parameters[i].values.low > 1;
+    });
+    for (const std::size_t i : large) probes.push_back(cut(i, kTypicalQuarter));
+    std::vector<Generalised> made = made_of(probes);
+    if (made.size() < probes.size()) return made;
+    for (std::size_t probe = 1; probe < made.size(); ++probe) {
+      if (time_of(made[probe]) > time_of(made[0]) * (have_same_blocks(made[probe], made[0]) ? kWorthAKernel : 1))
+        continue;
+      std::vector<Signature> others;
+      for (int quarter = 0; quarter < kQuarters; ++quarter) {
+        if (quarter != kTypicalQuarter) others.push_back(cut(large[probe - 1], quarter));
+      }
+      std::vector<Generalised> quarters = made_of(others);
+      quarters.push_back(std::move(made[probe]));
+      return quarters;
     }
-    return signature;
+    made.resize(1);
+    return made;
   }
 
-  Generalised lowered(Signature signature) const {
-    PrintedDef printed = print_def(specialise_def(def_, signature), settings_, device_);
-    if (!for_call(printed.lowered.list, signature_, symbols_)) throw Error("these arrays would not meet the guard");
-    return {std::move(signature), std::move(printed)};
+  /// Puts kernels that are right for the call first. Returns whether there are any.
+  bool bring_forward(std::vector<Generalised>& found) const {
+    const auto right = std::ranges::find_if(found, [&](const Generalised& general) {
+      return for_call(general.def.lowered.list, signature_, symbols_).has_value();
+    });
+    if (right != found.end()) std::iter_swap(found.begin(), right);
+    return right != found.end();
   }
 
-  std::optional<Generalised> attempt(Signature signature) const {
-    std::optional<Generalised> made;
-    try {
-      with_large_stack([&] { made = lowered(std::move(signature)); });
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the last attempt gives the reason
+  Generalised lowered(const Signature& signature) const {
+    return {signature, print_def(specialise_def(def_, signature), settings_, device_)};
+  }
+
+  /// Lowers them side by side, and leaves out those that fail.
+  std::vector<Generalised> made_of(const std::vector<Signature>& signatures) const {
+    std::vector<std::future<Generalised>> futures;
+    for (const Signature& signature : signatures) {
+      futures.push_back(std::async(futures.empty() ? std::launch::deferred : std::launch::async,
+                                   [&, caller = Interruptible::current()] {
+                                     const Interruptible::Helper helper(caller);
+                                     Generalised general;
+                                     with_large_stack([&] { general = lowered(signature); });
+                                     return general;
+                                   }));
+    }
+    std::vector<Generalised> made;
+    for (std::future<Generalised>& future : futures) {
+      try {
+        made.push_back(future.get());
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the last attempt gives the reason
+      }
     }
     return made;
   }
@@ -140,6 +204,8 @@ class Generaliser {
   const Settings& settings_;
   const Device& device_;
   std::vector<Parameter> symbols_;
+  /// The positions of the parameters that came with a bucket.
+  std::vector<std::size_t> bucketed_;
 };
 
 }  // namespace
@@ -151,8 +217,8 @@ Interval bucket_of(std::int64_t value) {
   return bucket;
 }
 
-Generalised generalise(const lang::CheckedDef& def, Signature signature, const Settings& settings, const Device& device,
-                       Latitude latitude) {
+std::vector<Generalised> generalise(const lang::CheckedDef& def, Signature signature, const Settings& settings,
+                                    const Device& device, Latitude latitude) {
   const int count = static_cast<int>(signature.parameters.size());
   for (int position = 0; position < count; ++position) {
     Parameter& parameter = signature.parameters[position];

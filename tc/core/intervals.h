@@ -14,18 +14,19 @@ Interval bucket_of(std::int64_t value);
 struct Latitude {
   /// Whether values that are typical of a bucket may take the place of the call's.
   bool likely_values = true;
-  /// Whether a bucket may be halved, or joined with those below it.
+  /// Whether a bucket may be cut into quarters, or joined with those below it.
   bool intervals = true;
 };
 
-/// Kernels with parameters, which are right for the call that they were made for.
+/// Kernels with parameters.
 struct Generalised {
   Signature signature;
   PrintedDef def;
 };
 
-/// Throws `MustBeFixed`, with positions among the signature's parameters, if there are none.
-Generalised generalise(const lang::CheckedDef& def, Signature signature, const Settings& settings, const Device& device,
-                       Latitude latitude);
+/// The first are right for the call, and any others serve the rest of its bucket. Throws `MustBeFixed`, with positions
+/// among the signature's parameters, if there are none.
+std::vector<Generalised> generalise(const lang::CheckedDef& def, Signature signature, const Settings& settings,
+                                    const Device& device, Latitude latitude);
 
 }  // namespace tc

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <future>
 #include <numeric>
 
+#include "tc/base/system/interruption.h"
 #include "tc/base/system/log.h"
 #include "tc/base/system/stack.h"
 #include "tc/core/forgiving_cache.h"
@@ -59,8 +61,8 @@ Provenance provenance_for(const std::optional<MappingOptions>& options, const Ca
   return {.options = tuned.value_or(MappingOptions()), .tuned = tuned.has_value(), .warnings = cache.warnings()};
 }
 
-Generalised generalise_with(Provenance& provenance, const lang::CheckedDef& def, const Signature& signature,
-                            const Device& device, const Dynamic& dynamic) {
+std::vector<Generalised> generalise_with(Provenance& provenance, const lang::CheckedDef& def,
+                                         const Signature& signature, const Device& device, const Dynamic& dynamic) {
   // Options are for the whole of a bucket.
   const Latitude latitude{!dynamic.for_given_values,
                           !dynamic.for_given_values && provenance.options == MappingOptions() && !provenance.tuned};
@@ -90,12 +92,14 @@ class Specialiser::Call {
         pattern_(to_string(digest_of(pattern_of(def, signature)))) {}
 
   /// Null if none of them is right for the call.
-  ExecutablePointer from_loaded() {
+  ExecutablePointer from_loaded(bool cache_hit = true) {
+    provenance_.cache_hit = cache_hit;
     const std::lock_guard lock(owner_.mutex_);
     for (const auto& [pattern, general] : owner_.loaded_) {
       if (pattern != pattern_ || general->device() != device_ || general->provenance().options != provenance_.options)
         continue;
-      if (std::optional<LaunchList> list = admitted(general->list())) return instance(*general, std::move(*list), true);
+      if (std::optional<LaunchList> list = admitted(general->list()))
+        return std::make_shared<const Executable>(*general, std::move(*list), provenance_);
     }
     return nullptr;
   }
@@ -107,7 +111,9 @@ class Specialiser::Call {
       if (!found) return nullptr;
       if (!admitted(found->list)) continue;
       try {
-        return load(std::move(*found), true);
+        load(std::move(*found));
+        if (is_logging()) log_message(fmt::format("cache hit for {}", def_.name));
+        return from_loaded();
       } catch (const Error&) {
         // Another driver or C library may refuse a binary that was good where it was made.
         if (cache_.cache_only) throw;
@@ -120,7 +126,7 @@ class Specialiser::Call {
 
   /// Takes the slot at which `from_cache` has ended.
   ExecutablePointer build() {
-    const Generalised general = generalise_with(provenance_, def_, signature_, *device_, owner_.dynamic_);
+    const std::vector<Generalised> all = generalise_with(provenance_, def_, signature_, *device_, owner_.dynamic_);
     if (cache_.cache_only) {
       throw Error(fmt::format(
           "the cache{} has no kernel of '{}' with these dynamic sizes, for these arguments, options and device",
@@ -128,9 +134,25 @@ class Specialiser::Call {
     }
     if (is_logging())
       log_message(fmt::format("cache miss for {}: no kernel with parameters admits these arguments", def_.name));
-    CompiledDef built = Builder(*device_).build(general.def);
-    in_slot([&](CacheStore& store) { store.store_kernels(provenance_.options, built); });
-    return load(std::move(built), false);
+    // Whoever has this value will soon have the others of its bucket, and they compile side by side.
+    Builder builder(*device_);
+    std::vector<std::future<CompiledDef>> futures;
+    for (const Generalised& general : all) {
+      futures.push_back(std::async(futures.empty() ? std::launch::deferred : std::launch::async,
+                                   [&, caller = Interruptible::current()] {
+                                     const Interruptible::Helper helper(caller);
+                                     return builder.build(general.def);
+                                   }));
+    }
+    for (std::future<CompiledDef>& future : futures) {
+      CompiledDef built = future.get();
+      in_slot([&](CacheStore& store) { store.store_kernels(provenance_.options, built); });
+      slot_ = (slot_ + 1) % kSlots;
+      load(std::move(built));
+    }
+    ExecutablePointer made = from_loaded(false);
+    ensure(made != nullptr, "new kernels do not admit their own call");
+    return made;
   }
 
  private:
@@ -154,21 +176,13 @@ class Specialiser::Call {
     return for_call(list, signature_, symbols_);
   }
 
-  ExecutablePointer instance(const Executable& general, LaunchList list, bool cache_hit) {
-    provenance_.cache_hit = cache_hit;
-    return std::make_shared<const Executable>(general, std::move(list), provenance_);
-  }
-
-  ExecutablePointer load(CompiledDef built, bool cache_hit) {
+  void load(CompiledDef built) {
     const LoggedStage logged("load", def_.name);
-    LaunchList list = for_call(built.list, signature_, symbols_).value();
-    const auto general =
+    auto general =
         std::make_shared<const Executable>(device_, std::move(built.list), std::move(built.code), provenance_);
-    if (cache_hit && is_logging()) log_message(fmt::format("cache hit for {}", def_.name));
     const std::lock_guard lock(owner_.mutex_);
     if (owner_.loaded_.size() == kMostLoaded) owner_.loaded_.erase(owner_.loaded_.begin());
-    owner_.loaded_.emplace_back(pattern_, general);
-    return instance(*general, std::move(list), cache_hit);
+    owner_.loaded_.emplace_back(pattern_, std::move(general));
   }
 
   Specialiser& owner_;
@@ -280,7 +294,7 @@ Signature Specialiser::signature_for(const lang::CheckedDef& def, const Signatur
   for (bool is_done = false; !is_done && !general.parameters.empty();) {
     Provenance provenance = provenance_for(options, cache, problem_of(def, general, device));
     try {
-      with_large_stack([&] { general = generalise_with(provenance, def, general, device, dynamic_).signature; });
+      with_large_stack([&] { general = generalise_with(provenance, def, general, device, dynamic_)[0].signature; });
       is_done = true;
     } catch (const MustBeFixed& refusal) {
       fix(general, refusal.parameters, refusal.what());

@@ -173,6 +173,17 @@ static __device__ __forceinline__ uint32 tc_bytes_to_bfloat16_pair(uint32 bytes)
 #endif
 }
 
+// For sm_90 the assembler joins two integer minima into one instruction, and loses the sign of a negated operand. This
+// permutation changes nothing and costs no instruction, but keeps them apart.
+static __device__ __forceinline__ int tc_apart(int x) {
+  asm("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(x));
+  return x;
+}
+
+static __device__ __forceinline__ int tc_min_int(int a, int b) { return tc_apart(a < b ? a : b); }
+
+static __device__ __forceinline__ int tc_max_int(int a, int b) { return tc_apart(a > b ? a : b); }
+
 static __device__ __forceinline__ float tc_min_float(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   float c;

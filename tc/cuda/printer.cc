@@ -71,6 +71,11 @@ class Printer final : public WarpgroupPrinter {
     return narrows ? function_call("tc_to_" + type_name(type), {value}, type) : convert(value, type);
   }
 
+  /// The compiler may see a minimum in it.
+  Code chosen(const Code& choice, const Expr& select) override {
+    return select->type == Type::Int32 ? function_call("tc_apart", {choice}, Type::Int32) : choice;
+  }
+
   std::string saturation(Type from, Type to) const override { return saturating_conversion(from, to); }
 
   std::string_view qualifiers_of(std::string_view name, Type type) const override {

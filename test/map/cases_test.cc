@@ -101,6 +101,17 @@ TEST(Negation, WrapsTheLowestByteOnTheGpu) {
   EXPECT_EQ(Trial(negated).difference_on(open_device("cuda"), {}), "");
 }
 
+TEST(Negation, KeepsItsSignAmongThreeIntegersOnTheGpu) {
+  if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
+  for (const char* statement :
+       {"Y(i) min=! -int32(X(i,j))", "Y(i) max=! -128 * int32(X(i,j))",
+        "Y(i) = min(min(int32(X(i,0)), -int32(X(i,1))), int32(X(i,2)))",
+        "Y(i) = m < c ? m : c where a = int32(X(i,0)), b = -int32(X(i,1)), c = int32(X(i,2)), m = a < b ? a : b"}) {
+    const Example example{fmt::format("def f(float(N,3) X) -> (Y) {{ {} }}", statement), {{floats({64, 3})}}};
+    EXPECT_EQ(Trial(example).difference_on(open_device("cuda"), {}), "") << statement;
+  }
+}
+
 TEST(SmallPowers, BecomeProductsWithTheSameSpecialValues) {
   for (const int exponent : {1, 2, 3, 4}) {
     const Example power{fmt::format("def f(float(N) X) -> (Y) {{ Y(i) = pow(X(i), {}) }}", exponent),

@@ -35,8 +35,9 @@ Demand demand_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, 
   const WarpgroupChainPlan plan(model, tiling, target);
   const double consumers = real(plan.roles.consumers);
   const std::int64_t k = extent_of(chain.scores.k).likely();
-  const double work_tiles = real(ceil_div(plan.units.likely(), plan.blocks.likely())) * (plan.pairs ? 2 : 1);
-  const double most = std::max(model.live_tiles(tiling, 0), model.live_tiles(tiling, tiling.row_tiles(chain).likely() - 1));
+  const double work_tiles = waves_of(plan.units, plan.blocks.bound()) * (plan.pairs ? 2 : 1);
+  const double most =
+      std::max(model.live_tiles(tiling, 0), model.live_tiles(tiling, tiling.row_tiles(chain).likely() - 1));
   const double tiles = std::max(work_tiles * model.mean_tiles(tiling), std::ceil(most / real(tiling.slices))) *
                        (1 + 0.02 / real(plan.keys.depth - 1)) * (tiling.keys() >= kTooManyKeys ? 1.15 : 1);
   const double columns = columns_of(chain.scores, k, tiling.keys(), false) +

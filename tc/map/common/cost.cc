@@ -103,6 +103,21 @@ double soft_maximum(std::initializer_list<double> values, int sharpness) {
   return sum;
 }
 
+double waves_of(const Extent& jobs, std::int64_t workers) {
+  if (jobs.is_fixed()) return real(ceil_div(jobs.likely(), workers));
+  constexpr int kSamples = 12;
+  constexpr double kSpread = 0.6;
+  const double likely = real(jobs.likely());
+  const double least = std::max(real(jobs.least()), (1 - kSpread) * likely),
+               most = std::min(real(jobs.bound()), (1 + kSpread) * likely);
+  double waves_per_job = 0;
+  for (int sample = 0; sample < kSamples; ++sample) {
+    const double count = std::max(1.0, least + (most - least) * (sample + 0.5) / kSamples);
+    waves_per_job += std::ceil(count / real(workers)) / count / kSamples;
+  }
+  return std::max(1.0, waves_per_job * likely);
+}
+
 std::span<const NamedNumber<Demand>> demand_fields() { return kFields; }
 
 void Demand::add(const Demand& stage) {

@@ -63,6 +63,10 @@ constexpr std::int64_t kLineBytes = 128;
 /// `sharpness`, a power of two.
 double soft_maximum(std::initializer_list<double> values, int sharpness);
 
+/// The turns that so many workers take for the jobs. Where their number varies, the last turn is as full as it is on
+/// average around the likely number, so that no tiling wins by fitting just that one.
+double waves_of(const Extent& jobs, std::int64_t workers);
+
 /// The address that each lane accesses, in bytes from any line's start.
 using LaneOffsets = std::array<std::int64_t, kWarpSize>;
 

@@ -136,7 +136,7 @@ double memory_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& ti
 
 Demand demand_of(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target) {
   const Product& product = pipelined.product;
-  const double waves = std::ceil(real(tiling.jobs(product).likely()) / real(tiling.clusters(product, target).likely()));
+  const double waves = waves_of(tiling.jobs(product), tiling.clusters(product, target).bound());
   const double k_tiles = real(tiling.k_tiles(product).likely());
   Demand demand = k_tile_demand(pipelined, tiling, waves, target);
   const double multiplying = k_tiles * (overlapped_cycles(demand, target) + demand.serial);

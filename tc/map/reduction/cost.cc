@@ -13,7 +13,8 @@ class Estimator {
  public:
   Estimator(const Rows& rows, const RowLayout& layout, const Target& target)
       : rows_(rows), layout_(layout), target_(target) {
-    demand_.blocks = static_cast<double>(ceil_div(rows.count().likely(), layout.rows_per_block()) * layout.cooperative_blocks);
+    demand_.blocks =
+        static_cast<double>(ceil_div(rows.count().likely(), layout.rows_per_block()) * layout.cooperative_blocks);
     demand_.threads = static_cast<double>(layout.threads());
     demand_.instructions = demand_.code = 20;
   }
@@ -26,10 +27,12 @@ class Estimator {
       const double elements = own_rows * static_cast<double>(steps * layout_.lanes);
       const double batches = std::ceil(static_cast<double>(steps) / static_cast<double>(layout_.unroll));
       const double masked =
-          stage.length().divisor() % (layout_.cooperative_blocks * layout_.across * layout_.lanes) != 0 || layout_.shifts(rows_)
+          stage.length().divisor() % (layout_.cooperative_blocks * layout_.across * layout_.lanes) != 0 ||
+                  layout_.shifts(rows_)
               ? 3 * own_rows * static_cast<double>(layout_.lanes)
               : 0;
-      double instructions = elements * (stage.work - (held ? stage.repeated_work : 0)) + masked;
+      double instructions =
+          elements * (stage.work - (held ? stage.repeated_work : 0)) + masked + (held ? masks_for_lengths(stage) : 0);
       double words = 0;
       for (const Access& access : stage.accesses) {
         const bool again = !access.is_write && !seen_.insert(access.tensor()).second;
@@ -53,7 +56,8 @@ class Estimator {
     if (layout_.cooperative_blocks > 1) {
       // Room for blocks that no whole cooperative group fills stays idle.
       const int resident = blocks_to_compile_for(demand_, target_);
-      const std::int64_t turns = ceil_div(rows_.count().likely(), cooperative_groups_of(rows_, layout_, target_, resident));
+      const std::int64_t turns =
+          ceil_div(rows_.count().likely(), cooperative_groups_of(rows_, layout_, target_, resident));
       if (turns > 1) demand_.blocks = static_cast<double>(turns * resident * target_.processors);
     }
     demand_.slowdown = slowdown();
@@ -66,6 +70,12 @@ class Estimator {
   /// Registers that hold a row are computed on, however much of them it fills.
   std::int64_t steps_of(const RowStage& stage) const {
     return layout_.steps(rows_, is_held() ? stage.length().bound() : stage.length().likely());
+  }
+
+  /// Each element of a row in registers needs a test if only some lengths have it.
+  double masks_for_lengths(const RowStage& stage) const {
+    return real(stage.length().bound() - stage.length().least()) * real(layout_.repeats * layout_.run) /
+           real(layout_.cooperative_blocks * layout_.across);
   }
 
   double slowdown() const {
@@ -118,7 +128,8 @@ class Estimator {
         block_bytes * std::min(demand_.blocks, target_.processors * resident_blocks(demand_, target_));
     const double missed =
         again ? std::clamp(3 * in_flight / static_cast<double>(target_.last_level_cache) - 0.5, 0.0, 1.0) : 1;
-    demand_.memory_bytes += missed * compulsory_bytes(access, std::array{rows_.count().likely(), stage.length().likely()}) *
+    demand_.memory_bytes += missed *
+                            compulsory_bytes(access, std::array{rows_.count().likely(), stage.length().likely()}) *
                             locality_penalty(access, in_block);
     return requests;
   }

@@ -63,12 +63,18 @@ Fault fault_of(const RowLayout& layout, const Rows& rows, const Target& target) 
   return std::nullopt;
 }
 
+bool has_fixed_lengths(const Rows& rows) {
+  return std::ranges::all_of(rows.stages, &Extent::is_fixed, &RowStage::length);
+}
+
 double time_of(const Rows& rows, const RowLayout& layout, const Target& target) {
   const Demand demand = demand_of(rows, layout, target);
-  // Where memory is the limit the estimates tie, and wide accesses are then the safer choice.
+  // Where memory is the limit the estimates tie, and wide accesses are then the safer choice. Where lengths vary,
+  // narrow ones would win by fitting the longest row closely, though they reach much less of the bandwidth.
   const double narrowness =
-      1 + 0.01 * std::log2(static_cast<double>(rows.most_lanes) /
-                           static_cast<double>(std::min(rows.most_lanes, layout.lanes * layout.run)));
+      1 + (has_fixed_lengths(rows) ? 0.01 : 0.08) *
+              std::log2(static_cast<double>(rows.most_lanes) /
+                        static_cast<double>(std::min(rows.most_lanes, layout.lanes * layout.run)));
   return microseconds(demand, target) * narrowness * penalty_for_code(demand, kMostCode);
 }
 
@@ -76,8 +82,9 @@ double time_of(const Rows& rows, const RowLayout& layout, const Target& target) 
 /// it.
 RowLayout completed(RowLayout layout, const Rows& rows) {
   const std::int64_t sharers = layout.across * layout.columns;
-  layout.outer = std::min(std::max<std::int64_t>(1, 128 / sharers),
-                          round_up(ceil_div(rows.count().likely(), layout.columns * layout.run), ceil_div(kWarpSize, sharers)));
+  layout.outer =
+      std::min(std::max<std::int64_t>(1, 128 / sharers),
+               round_up(ceil_div(rows.count().likely(), layout.columns * layout.run), ceil_div(kWarpSize, sharers)));
   const std::int64_t steps = layout.steps(rows, rows.longest());
   const std::int64_t width = layout.repeats * layout.run * layout.lanes;
   const std::int64_t in_flight = std::clamp<std::int64_t>(8 * rows.most_lanes / width, 1, 16);
@@ -117,7 +124,10 @@ RowLayout best_layout(const Rows& rows, const Target& target) {
   Search<RowLayout> search([&](const RowLayout& layout) { return fault_of(layout, rows, target); },
                            [&](const RowLayout& layout) { return time_of(rows, layout, target); });
   const auto consider = [&](const RowLayout& partial) { search.consider(completed(partial, rows)); };
-  for (const std::int64_t across : {1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024}) {
+  std::vector<std::int64_t> sharers{1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024};
+  // Intervals end at round lengths, and such a row takes a warp more once it is shifted.
+  if (!has_fixed_lengths(rows)) sharers.insert(sharers.end(), {160, 224, 288, 320, 352, 416, 544, 800});
+  for (const std::int64_t across : sharers) {
     for (std::int64_t width = rows.most_lanes; width > 0 && across < 2 * rows.longest(); width /= 2) {
       for (std::int64_t repeats = 1; repeats <= 8 && across * width < 2 * rows.longest(); repeats *= 2) {
         if (repeats == 1 || (across <= 256 && repeats * 32 < rows.count().likely()))
@@ -225,8 +235,8 @@ class ReductionMapping final : public Mapping {
     return fmt::format(
         "mapper reduction\n{} rows of {}\n  a block has {} rows = {} repeats x {} sets x {} columns x {} neighbours\n"
         "  {} blocks x {} threads share a row, each with {} vectors of {}{}, {}\n",
-        rows_.count().likely(), rows_.longest(), layout_.rows_per_block(), layout_.repeats, layout_.outer, layout_.columns,
-        layout_.run, layout_.cooperative_blocks, layout_.across, steps, layout_.lanes,
+        rows_.count().likely(), rows_.longest(), layout_.rows_per_block(), layout_.repeats, layout_.outer,
+        layout_.columns, layout_.run, layout_.cooperative_blocks, layout_.across, steps, layout_.lanes,
         layout_.shifts(rows_) ? " shifted to alignment" : "",
         steps <= layout_.unroll ? "held in registers" : fmt::format("read {} at a time", layout_.unroll));
   }
