@@ -69,8 +69,8 @@ def test_libraries_stay_in_their_layers():
 
 
 def test_a_python_module_imports_no_module_after_it():
-    order = """_native _command _hooks _frameworks _compile _einsum _tune _factories _given_backward _gradient _fake
-    _autograd _operators _dynamo _torch_import distributed __init__""".split()
+    order = """_native _command _hooks _frameworks _compile _einsum _tune _factories _given_backward _gradient _formulas
+    _fake _autograd _operators _dynamo _torch_import distributed __init__""".split()
     package = "tensor_comprehensions"
     files = sorted((ROOT / "tc/python" / package).glob("*.py*"))
     assert sorted(file.stem for file in files) == sorted(order)

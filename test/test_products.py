@@ -35,6 +35,7 @@ def test_the_public_header_includes_nothing_internal(root):
         "tc/api/executor.h",
         "tc/base/error.h",
         "tc/cache/choice.h",
+        "tc/options/dynamic.h",
         "tc/options/mapping_options.h",
         "tc/options/settings.h",
     }

@@ -14,9 +14,9 @@ enum class Op : std::uint8_t {
   Constant,
   Variable,
   Parameter,  ///< An `Index` that a launch is given, such as a size that is not fixed.
-  Read,     ///< Operands: the subscripts, of type `Index`.
-  Cast,     ///< To and from `Index` as to and from `int64`.
-  Bitcast,  ///< Between types of one size, other than bool and `Index`.
+  Read,       ///< Operands: the subscripts, of type `Index`.
+  Cast,       ///< To and from `Index` as to and from `int64`.
+  Bitcast,    ///< Between types of one size, other than bool and `Index`.
   Negate,
   BitNot,    ///< The operations on bits take integers other than `Index`.
   Popcount,  ///< Of a `uint32` or `uint64`, in that type.

@@ -133,7 +133,8 @@ class Generaliser {
     return both;
   }
 
-  /// Cuts the bucket of a parameter whose bound shapes the kernels, as it does for a row that is held in registers.
+  /// Cuts the bucket of a parameter whose bound shapes the kernels, as it does for a row that is held in registers, or
+  /// whose small values call for other kernels, as the rows of a product with few tiles do.
   std::vector<Generalised> in_quarters_if_faster(const Signature& whole) const {
     const auto cut = [&](std::size_t i, int quarter) {
       Signature signature = whole;
@@ -146,18 +147,17 @@ class Generaliser {
     std::ranges::copy_if(bucketed_, std::back_inserter(large), [&](std::size_t i) {
       return whole.parameters[i].values.high >= 16 * whole.parameters[i].divisor && whole.parameters[i].values.low > 1;
     });
-    for (const std::size_t i : large) probes.push_back(cut(i, kTypicalQuarter));
+    for (const std::size_t i : large) probes.insert(probes.end(), {cut(i, 0), cut(i, kTypicalQuarter)});
     std::vector<Generalised> made = made_of(probes);
     if (made.size() < probes.size()) return made;
-    for (std::size_t probe = 1; probe < made.size(); ++probe) {
-      if (time_of(made[probe]) > time_of(made[0]) * (have_same_blocks(made[probe], made[0]) ? kWorthAKernel : 1))
+    for (std::size_t n = 0; n < large.size(); ++n) {
+      Generalised &first = made[2 * n + 1], &typical = made[2 * n + 2];
+      if (have_same_blocks(first, made[0]) &&
+          time_of(typical) > time_of(made[0]) * (have_same_blocks(typical, made[0]) ? kWorthAKernel : 1))
         continue;
-      std::vector<Signature> others;
-      for (int quarter = 0; quarter < kQuarters; ++quarter) {
-        if (quarter != kTypicalQuarter) others.push_back(cut(large[probe - 1], quarter));
-      }
-      std::vector<Generalised> quarters = made_of(others);
-      quarters.push_back(std::move(made[probe]));
+      std::vector<Generalised> quarters = made_of({cut(large[n], 1), cut(large[n], kQuarters - 1)});
+      quarters.push_back(std::move(first));
+      quarters.push_back(std::move(typical));
       return quarters;
     }
     made.resize(1);

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "tc/base/arithmetic.h"
-#include "tc/program/simplify.h"
 #include "tc/program/parameters.h"
+#include "tc/program/simplify.h"
 
 namespace tc {
 namespace {

@@ -1,12 +1,13 @@
 #include "tc/kernel/builder.h"
 
+#include <fmt/format.h>
+
 #include "tc/base/arithmetic.h"
 #include "tc/base/layout.h"
 #include "tc/kernel/passes.h"
 #include "tc/kernel/random.h"
-#include "tc/program/simplify.h"
 #include "tc/program/parameters.h"
-#include <fmt/format.h>
+#include "tc/program/simplify.h"
 
 namespace tc::kernel {
 
@@ -76,7 +77,8 @@ int Builder::add_map(TensorMap map, const Geometry& geometry) {
 Expr Builder::new_counter(std::string name, std::int64_t low, const Expr& end) {
   Expr plain = new_variable(name, Type::Index, {low, end->range.high - 1});
   const Extent limit(highest(end));
-  return limit.is_fixed() ? plain : make_variable(plain->id, std::move(name), plain->range, limit.expr(), limit.likely());
+  return limit.is_fixed() ? plain
+                          : make_variable(plain->id, std::move(name), plain->range, limit.expr(), limit.likely());
 }
 
 Expr Builder::new_variable(std::string name, Type type, Interval range) {

@@ -40,8 +40,11 @@ Expr without_parametric_division(const Expr& expr) {
   const Expr product = make_operation(Op::Multiply, {expr[0], make_operation(Op::Divide, {expr[1] + power, expr[1]})});
   if (!product->range.bounded()) return {};
   // The minimum changes no value, but keeps what follows in 32 bits.
-  const Expr quotient = make_operation(Op::Min, {make_operation(Op::Divide, {product, make_index(power)}), make_index(dividend.high / divisor.low)});
-  return expr->op == Op::Divide ? quotient : make_operation(Op::Subtract, {expr[0], make_operation(Op::Multiply, {quotient, expr[1]})});
+  const Expr quotient = make_operation(
+      Op::Min, {make_operation(Op::Divide, {product, make_index(power)}), make_index(dividend.high / divisor.low)});
+  return expr->op == Op::Divide
+             ? quotient
+             : make_operation(Op::Subtract, {expr[0], make_operation(Op::Multiply, {quotient, expr[1]})});
 }
 
 /// Turns a small index divided by a constant into a multiplication and a shift, and returns null for anything else.
@@ -113,7 +116,8 @@ class Namer {
   }
 
   Renamed rename(const Expr& expr, Block& before) {
-    if (expr->operands.empty() || (is_parametric(expr) && expr->type == Type::Index && is_affine(expr))) return {expr, 0};
+    if (expr->operands.empty() || (is_parametric(expr) && expr->type == Type::Index && is_affine(expr)))
+      return {expr, 0};
     Facts& facts = facts_[expr];
     if (facts.name) return {facts.name, 0};
     std::vector<Expr> operands;

@@ -133,8 +133,8 @@ Kernel side_by_side(Kernel first, Kernel second) {
   const Extent boundary = first.grid[0];
   Block then = hosted(both, std::move(first), 0);
   Block otherwise = hosted(both, std::move(second), boundary);
-  both.body.push_back({If{make_operation(Op::Less, {both.block_index[0], boundary.expr()}), std::move(then),
-                          std::move(otherwise)}});
+  both.body.push_back(
+      {If{make_operation(Op::Less, {both.block_index[0], boundary.expr()}), std::move(then), std::move(otherwise)}});
   verify(both);
   return both;
 }

@@ -307,8 +307,8 @@ class Verifier {
 
 void verify(const Kernel& kernel) {
   ensure(kernel.cooperative_blocks == 1 ||
-             (kernel.cooperative_blocks > 1 && kernel.grid[0].divisor() % kernel.cooperative_blocks == 0 && kernel.grid[1] == 1 &&
-              kernel.grid[2] == 1),
+             (kernel.cooperative_blocks > 1 && kernel.grid[0].divisor() % kernel.cooperative_blocks == 0 &&
+              kernel.grid[1] == 1 && kernel.grid[2] == 1),
          "the grid is not a row of whole cooperative groups");
   for (const Buffer& buffer : kernel.buffers) {
     const std::int64_t end = buffer.offset + (buffer.span.high + 1) * size_of(buffer.type);

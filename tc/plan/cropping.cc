@@ -13,7 +13,8 @@ bool is_crop(const Expr& read, const Tensor& tensor) {
   for (std::size_t d = 0; d < read->operands.size(); ++d) {
     const Interval range = read[d]->range;
     if (read[d]->has_parameters || !tensor.size(d).is_fixed()) {
-      if (read[d]->op != Op::Variable || extent_of(read[d]) != tensor.size(d) || !axes.insert(read[d]).second) return false;
+      if (read[d]->op != Op::Variable || extent_of(read[d]) != tensor.size(d) || !axes.insert(read[d]).second)
+        return false;
       elements *= real(tensor.layout.shape[d]);
       continue;
     }
@@ -42,8 +43,10 @@ void crop(Definition& producer, Definition& reader, const Expr& read, Tensors& t
   for (std::size_t d = 0; d < read->operands.size(); ++d) {
     const Expr& old = producer.subscripts[d];
     const Interval range = read[d]->range;
-    subscripts.push_back(range.size() == 1 ? make_index(0)
-                                           : axes.emplace_back(make_axis(old->id, old->name, read[d]->has_parameters ? extent_of(old) : range.size())));
+    subscripts.push_back(range.size() == 1
+                             ? make_index(0)
+                             : axes.emplace_back(make_axis(old->id, old->name,
+                                                           read[d]->has_parameters ? extent_of(old) : range.size())));
     if (old->op == Op::Variable) shifted.emplace(old, subscripts.back() + range.low);
   }
   producer.value = Rewriter(std::move(shifted))(producer.value);

@@ -65,7 +65,8 @@ class AxisMatcher {
 
  private:
   void match(const Expr& from, const Expr& to) {
-    if (extent_of(from) == extent_of(to) && !renaming_.contains(from) && taken_.insert(to).second) renaming_.emplace(from, to);
+    if (extent_of(from) == extent_of(to) && !renaming_.contains(from) && taken_.insert(to).second)
+      renaming_.emplace(from, to);
   }
 
   void match_reads(const Definition& first, const std::vector<Expr>& accesses, const Node& later) {

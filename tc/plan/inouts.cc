@@ -75,8 +75,7 @@ void place_inouts(Plan& plan) {
             Overwrite(*group, stage, write, inout).is_safe()) {
           continue;
         }
-        plan.tensors.replace(write.tensor,
-                             make_temporary(view.name, view.layout.type, view.geometry().shape));
+        plan.tensors.replace(write.tensor, make_temporary(view.name, view.layout.type, view.geometry().shape));
         const Definition copy{.tensor = plan.tensors.add(view),
                               .axes = write.axes,
                               .subscripts = write.subscripts,

@@ -45,7 +45,8 @@ class Converter {
   /// The subscripts of any element of a tensor.
   std::vector<Expr> new_element(const Tensor& tensor) {
     std::vector<Expr> element;
-    for (const Extent& size : tensor.geometry().shape) element.push_back(new_axis(fmt::format("x{}", element.size()), size));
+    for (const Extent& size : tensor.geometry().shape)
+      element.push_back(new_axis(fmt::format("x{}", element.size()), size));
     return element;
   }
 
@@ -101,7 +102,11 @@ class Converter {
       const Tensor& tensor = program_.tensors[inout];
       if (!tensor.inout || current_[inout] == inout || tensor.layout.elements() == 0) continue;
       const std::vector<Expr> element = new_element(tensor);
-      define(flow_.tensors.add({.name = tensor.name, .role = Role::Output, .layout = tensor.layout, .alias_of = inout, .parametric = tensor.parametric}),
+      define(flow_.tensors.add({.name = tensor.name,
+                                .role = Role::Output,
+                                .layout = tensor.layout,
+                                .alias_of = inout,
+                                .parametric = tensor.parametric}),
              element, read(std::exchange(current_[inout], inout), element));
     }
   }

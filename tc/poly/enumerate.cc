@@ -1,7 +1,8 @@
 #include "tc/poly/enumerate.h"
 
-#include "tc/base/arithmetic.h"
 #include <algorithm>
+
+#include "tc/base/arithmetic.h"
 
 namespace tc::poly {
 
@@ -19,7 +20,8 @@ Enumeration::Enumeration(std::span<const Expr> exprs) {
 
 std::int64_t Enumeration::cost() const {
   constexpr std::int64_t kMostPoints = 1 << 22;
-  if (std::ranges::any_of(steps_, [](const Step& step) { return step.expr->has_parameters; })) return Interval::kUnbounded;
+  if (std::ranges::any_of(steps_, [](const Step& step) { return step.expr->has_parameters; }))
+    return Interval::kUnbounded;
   std::int64_t points = 1;
   for (const std::size_t variable : variables_) {
     const Interval& range = steps_[variable].expr->range;

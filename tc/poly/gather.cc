@@ -98,7 +98,8 @@ class Inverter {
       std::vector<Expr> known = part.subscripts;
       known.insert(known.end(), part.axes.begin(), part.axes.begin() + static_cast<std::ptrdiff_t>(position));
       std::vector<Expr> all_arguments = arguments;
-      for (const Expr& parameter : parameters_of(part.subscripts)) all_arguments.push_back(known.emplace_back(parameter));
+      for (const Expr& parameter : parameters_of(part.subscripts))
+        all_arguments.push_back(known.emplace_back(parameter));
       Translator translator(variables_of(part.subscripts, part.axes));
       const isl::map relation = translator.image(known).reverse().apply_range(translator.image({&axis, 1}));
       return find_progression(relation.coalesce(), all_arguments, axis);

@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "tc/base/error.h"
-#include "tc/program/parameters.h"
 #include "tc/poly/solver.h"
+#include "tc/program/parameters.h"
 
 namespace tc::poly {
 namespace {
@@ -61,10 +61,13 @@ Expr basic_set_to_expr(const isl::basic_set& set, std::span<const Expr> argument
 /// Whether the node multiplies or divides by something that varies.
 bool is_nonlinear(const Expr& node) {
   const auto varies = [&](int operand) { return node[operand]->newest >= 0 || node[operand]->has_parameters; };
-  return (node->op == Op::Multiply && varies(0) && varies(1)) || ((node->op == Op::Divide || node->op == Op::Modulo) && varies(1));
+  return (node->op == Op::Multiply && varies(0) && varies(1)) ||
+         ((node->op == Op::Divide || node->op == Op::Modulo) && varies(1));
 }
 
-bool is_own_dimension(const Expr& node) { return node->op == Op::Parameter || (is_parametric(node) && is_nonlinear(node)); }
+bool is_own_dimension(const Expr& node) {
+  return node->op == Op::Parameter || (is_parametric(node) && is_nonlinear(node));
+}
 
 void collect_parameters(const Expr& node, ExprSet& seen, std::vector<Expr>& found) {
   if (!node->has_parameters || !seen.insert(node).second) return;
@@ -77,7 +80,8 @@ void collect_parameters(const Expr& node, ExprSet& seen, std::vector<Expr>& foun
 
 bool is_affine(const Expr& expr) {
   bool affine = tc::is_affine(expr);
-  if (affine && expr->has_parameters) for_each_node(expr, [&](const Expr& node) { affine = affine && (node->newest < 0 || !is_nonlinear(node)); });
+  if (affine && expr->has_parameters)
+    for_each_node(expr, [&](const Expr& node) { affine = affine && (node->newest < 0 || !is_nonlinear(node)); });
   return affine;
 }
 
@@ -209,7 +213,7 @@ isl::map Translator::image(std::span<const Expr> values) {
   isl::map map = result_of(isl_map_from_domain, box_);
   for (const Expr& expr : values) {
     map = poly::is_affine(expr) ? result_of(isl_map_flat_range_product, map, value(expr).as_map())
-                          : result_of(isl_map_add_dims, map, isl_dim_out, 1);
+                                : result_of(isl_map_add_dims, map, isl_dim_out, 1);
   }
   return map;
 }

@@ -46,7 +46,8 @@ class Translator {
  public:
   explicit Translator(std::vector<Expr> variables);
 
-  /// The variables' ranges, and those extents whose parameters are among them. The functions below are right inside it, and may say anything outside.
+  /// The variables' ranges, and those extents whose parameters are among them. The functions below are right inside it,
+  /// and may say anything outside.
   const isl::set& box() const { return box_; }
 
   /// A bool counts as 0 or 1.
@@ -81,7 +82,8 @@ Expr to_expr(const isl::set& set, std::span<const Expr> arguments);
 /// The distinct variables of the expressions, after those of `first`.
 std::vector<Expr> axes_of(std::span<const Expr> exprs, std::vector<Expr> first = {});
 
-/// The parameters of the expressions and of their axes' extents. A product or quotient of parameters counts as one more.
+/// The parameters of the expressions and of their axes' extents. A product or quotient of parameters counts as one
+/// more.
 std::vector<Expr> parameters_of(std::span<const Expr> exprs);
 
 /// What isl needs a dimension for: `axes_of`, and then their and the expressions' parameters.

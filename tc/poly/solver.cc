@@ -208,13 +208,17 @@ Expr Solver::exists(const Expr& condition, std::span<const Expr> kept) {
   // The simplifier knows the extents, and settles most.
   if (Expr plain = Rewriter({})(condition); plain->op == Op::Constant) return plain;
   std::vector<Expr> variables = variables_of({&condition, 1}, {kept.begin(), kept.end()});
-  const std::size_t eliminated = std::ranges::count(variables, Op::Variable, [](const Expr& one) { return one->op; }) - kept.size();
+  const std::size_t eliminated =
+      std::ranges::count(variables, Op::Variable, [](const Expr& one) { return one->op; }) - kept.size();
   const auto question = [&] {
     Translator translator(variables);
-    const auto projected = [&](const isl::set& set) { return result_of(isl_set_project_out, set, isl_dim_set, kept.size(), eliminated); };
+    const auto projected = [&](const isl::set& set) {
+      return result_of(isl_set_project_out, set, isl_dim_set, kept.size(), eliminated);
+    };
     const isl::set points = projected(translator.points_where(condition).intersect(translator.box()));
     std::vector<Expr> rest = variables;
-    rest.erase(rest.begin() + std::ssize(kept), rest.begin() + std::ssize(kept) + static_cast<std::ptrdiff_t>(eliminated));
+    rest.erase(rest.begin() + std::ssize(kept),
+               rest.begin() + std::ssize(kept) + static_cast<std::ptrdiff_t>(eliminated));
     return to_expr(points.gist(projected(translator.box())).coalesce(), rest);
   };
   return Rewriter({})(*ask_isl(question));

@@ -43,7 +43,8 @@ class Solver {
   /// A point at which `condition` holds.
   std::optional<Witness> find_point(const Expr& condition);
 
-  /// The condition, in the parameters and in `kept`, under which `condition` holds at some values of its other variables.
+  /// The condition, in the parameters and in `kept`, under which `condition` holds at some values of its other
+  /// variables.
   Expr exists(const Expr& condition, std::span<const Expr> kept = {});
 
   /// The values of a parameter at which a condition without variables may hold, which it does somewhere.

@@ -16,7 +16,8 @@ Interval range_of(Type type) {
 
 Interval quotient_range(const Interval& a, const Interval& b) {
   if (a.bounded() && b.bounded() && b.low > 0) {
-    return {std::min(floor_div(a.low, b.low), floor_div(a.low, b.high)), std::max(floor_div(a.high, b.low), floor_div(a.high, b.high))};
+    return {std::min(floor_div(a.low, b.low), floor_div(a.low, b.high)),
+            std::max(floor_div(a.high, b.low), floor_div(a.high, b.high))};
   }
   if (!a.bounded() || b.low != b.high) return {};
   if (b.low == 0) return {0, 0};

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
 #include "tc/base/layout.h"
 #include "tc/program/extent.h"
-#include <array>
 
 namespace tc {
 

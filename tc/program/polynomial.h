@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "tc/program/linear.h"
 
 namespace tc::index_rules {

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "tc/base/layout.h"
 #include "tc/program/expr.h"
 #include "tc/program/extent.h"
-#include <optional>
 #include "tc/program/geometry.h"
 
 namespace tc {
@@ -75,9 +75,9 @@ struct Statement {
 
 /// A def at concrete shapes, with calls inlined and `where` names pasted in.
 ///
-/// Sizes and integer scalars have become constants or parameters. Affine subscripts and conditions are of type `Index`; any other
-/// subscript is a cast to `Index`. An access whose bit in `checked` is clear is proven in bounds wherever its guards
-/// hold. The first statement that writes a tensor resets it, unless the tensor is an accumulator or an inout.
+/// Sizes and integer scalars have become constants or parameters. Affine subscripts and conditions are of type `Index`;
+/// any other subscript is a cast to `Index`. An access whose bit in `checked` is clear is proven in bounds wherever its
+/// guards hold. The first statement that writes a tensor resets it, unless the tensor is an accumulator or an inout.
 struct Program {
   std::string name;
   /// The inputs in the signature's order (integer scalars too, though nothing reads them), the outputs likewise,

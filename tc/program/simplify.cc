@@ -1,9 +1,9 @@
 #include "tc/program/simplify.h"
 
 #include "tc/base/arithmetic.h"
-#include "tc/program/simplify_index.h"
 #include "tc/program/parameters.h"
 #include "tc/program/polynomial.h"
+#include "tc/program/simplify_index.h"
 
 namespace tc {
 namespace {

@@ -1,6 +1,7 @@
 #include "tc/program/simplify_index.h"
 
 #include <numeric>
+
 #include "tc/program/polynomial.h"
 
 namespace tc::index_rules {

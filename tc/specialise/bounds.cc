@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+
 #include "tc/program/parameters.h"
 
 namespace tc::specialise {

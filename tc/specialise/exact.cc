@@ -1,6 +1,7 @@
 #include "tc/specialise/exact.h"
 
 #include <algorithm>
+
 #include "tc/program/parameters.h"
 
 namespace tc::specialise {
@@ -9,7 +10,8 @@ using lang::Node;
 using lang::NodeId;
 using lang::Wide;
 
-ExactBuilder::ExactBuilder(const Frame& frame, const lang::Nodes& nodes, std::vector<Expr> indices, Parameters parameters)
+ExactBuilder::ExactBuilder(const Frame& frame, const lang::Nodes& nodes, std::vector<Expr> indices,
+                           Parameters parameters)
     : frame_(frame), nodes_(nodes), indices_(std::move(indices)), parameters_(parameters) {
   for (std::size_t i = 0; i < indices_.size(); ++i) {
     if (indices_[i] && !indices_[i]->range.bounded()) unbounded_ |= 1U << i;
@@ -24,13 +26,16 @@ void ExactBuilder::fail_too_large(const Node& node) const {
 
 Expr ExactBuilder::parametric_leaf(const Node& node) const {
   if (node.kind == Node::Kind::Scalar) return frame_.tensors[node.id].parametric;
-  const Extent size = node.kind == Node::Kind::Size ? frame_.sizes[node.id] : node.kind == Node::Kind::Dimension ? frame_.size_of(node) : 0;
+  const Extent size = node.kind == Node::Kind::Size        ? frame_.sizes[node.id]
+                      : node.kind == Node::Kind::Dimension ? frame_.size_of(node)
+                                                           : 0;
   return size.actual().is_fixed() ? Expr() : size.expr();
 }
 
 bool ExactBuilder::is_parametric(NodeId id) {
   if (const auto known = parametric_.find(id); known != parametric_.end()) return known->second;
-  const bool found = parametric_leaf(nodes_[id]) || std::ranges::any_of(nodes_[id].operands, [&](NodeId operand) { return is_parametric(operand); });
+  const bool found = parametric_leaf(nodes_[id]) ||
+                     std::ranges::any_of(nodes_[id].operands, [&](NodeId operand) { return is_parametric(operand); });
   return parametric_[id] = found;
 }
 
@@ -89,7 +94,8 @@ Expr ExactBuilder::build_operator(const Node& node) {
     const bool condition = node.op == Op::Select && operands.empty();
     operands.push_back(on_bools || condition ? build(operand) : build_index(operand));
   }
-  if (is_on_bits(node.op)) throw MustBeFixed(operands[operands[0]->has_parameters ? 0 : 1], "it is shifted, or is the count of a shift");
+  if (is_on_bits(node.op))
+    throw MustBeFixed(operands[operands[0]->has_parameters ? 0 : 1], "it is shifted, or is the count of a shift");
   if (node.op >= Op::Multiply && node.op <= Op::Modulo && !poly::is_affine(make_operation(node.op, operands))) {
     throw MustBeFixed(operands[operands[1]->newest < 0 ? 1 : 0], "an index is multiplied or divided by it");
   }

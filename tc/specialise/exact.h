@@ -14,7 +14,8 @@ class ExactBuilder {
 
   /// `indices` has an expression for each index that is asked about. If all that a node depends on are bounded and
   /// its own values may not fit 64 bits, building it is an error.
-  ExactBuilder(const Frame& frame, const lang::Nodes& nodes, std::vector<Expr> indices = {}, Parameters parameters = Parameters::Kept);
+  ExactBuilder(const Frame& frame, const lang::Nodes& nodes, std::vector<Expr> indices = {},
+               Parameters parameters = Parameters::Kept);
 
   const Frame& frame() const { return frame_; }
   const lang::Nodes& nodes() const { return nodes_; }

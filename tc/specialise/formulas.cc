@@ -1,4 +1,5 @@
 #include "tc/specialise/formulas.h"
+
 #include "tc/program/simplify.h"
 
 namespace tc::specialise {
@@ -52,7 +53,8 @@ Extent Formulas::solution(NodeId size, int symbol, Extent given) {
 
 Extent Formulas::extreme(NodeId id, bool highest) {
   const Node& node = exact_.nodes()[id];
-  if (node.indices == 0 && exact_.is_parametric(id)) return Extent(Rewriter({})(ExactBuilder(exact_.frame(), exact_.nodes()).build_index(id)));
+  if (node.indices == 0 && exact_.is_parametric(id))
+    return Extent(Rewriter({})(ExactBuilder(exact_.frame(), exact_.nodes()).build_index(id)));
   switch (node.kind) {
     case Node::Kind::Integer: return node.integer;
     case Node::Kind::Size: return exact_.frame().sizes[node.id];

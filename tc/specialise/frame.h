@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -7,7 +8,6 @@
 #include "tc/poly/solver.h"
 #include "tc/program/extent.h"
 #include "tc/specialise/guard.h"
-#include <array>
 
 namespace tc::specialise {
 
@@ -27,7 +27,8 @@ struct Bounds {
   bool is_fixed() const { return low.actual().is_fixed() && high.actual().is_fixed(); }
   /// Whether `value` lies before the range, and whether after it.
   std::array<Expr, 2> faults_of(const Expr& value) const {
-    return {make_operation(Op::Less, {value, low.actual().expr()}), make_operation(Op::LessEqual, {high.actual().expr(), value})};
+    return {make_operation(Op::Less, {value, low.actual().expr()}),
+            make_operation(Op::LessEqual, {high.actual().expr(), value})};
   }
   Expr excludes(const Expr& value) const { return make_operation(Op::Or, {faults_of(value)[0], faults_of(value)[1]}); }
 };

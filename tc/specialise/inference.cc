@@ -177,18 +177,22 @@ class Inference {
   void assume_at_all_values(const std::optional<Bounds>& candidate, const Constraint& constraint, int index) {
     constexpr std::int64_t kFar = std::int64_t{1} << 40;
     const bool is_bare = nodes_[constraint.subscript].kind == Node::Kind::Index;
-    if (is_bare && candidate && candidate->low.actual() == constraint.valid.low.actual() && candidate->high.actual() == constraint.valid.high.actual()) return;
+    if (is_bare && candidate && candidate->low.actual() == constraint.valid.low.actual() &&
+        candidate->high.actual() == constraint.valid.high.actual())
+      return;
     std::vector<Expr> indices = variables();
     for (int i = 0; i < std::ssize(indices); ++i) {
       if (!ranges_[i].is_fixed()) indices[i] = shifted(make_axis(i, {}, ranges_[i].size().actual()), ranges_[i].low);
     }
-    const Expr fault = constraint.valid.excludes(ExactBuilder(frame_, nodes_, indices).build_index(constraint.subscript));
+    const Expr fault =
+        constraint.valid.excludes(ExactBuilder(frame_, nodes_, indices).build_index(constraint.subscript));
     if (!fault->has_parameters) return;
     Guard& guard = frame_.guard;
     const Expr& value = indices[index];
     const Expr misfits = guard.exists(fault, {&value, 1});
     if (candidate) return guard.assume_never(make_operation(Op::NotEqual, {misfits, candidate->excludes(value)}));
-    guard.assume_somewhere(make_operation(Op::And, {make_operation(Op::Not, {misfits}), Bounds{-kFar, kFar}.excludes(value)}));
+    guard.assume_somewhere(
+        make_operation(Op::And, {make_operation(Op::Not, {misfits}), Bounds{-kFar, kFar}.excludes(value)}));
   }
 
   std::optional<Range> candidate_from(const Constraint& constraint, ExactBuilder& exact, const Expr& index) {

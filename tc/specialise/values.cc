@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "tc/lang/promotion.h"
-#include "tc/specialise/operations.h"
 #include "tc/program/parameters.h"
 #include "tc/program/simplify.h"
+#include "tc/specialise/operations.h"
 
 namespace tc::specialise {
 namespace {
@@ -45,14 +45,15 @@ Expr converted(const Value& value, Type type) {
   return value.typing.literal ? cast_literal(value.expr, type) : fold_cast(value.expr, type);
 }
 
-void require_fitting(ExactBuilder& exact, NodeId id, const lang::Name& argument, std::string_view parameter, Type type) {
+void require_fitting(ExactBuilder& exact, NodeId id, const lang::Name& argument, std::string_view parameter,
+                     Type type) {
   const lang::Wide value = exact.constant(id);
   if (lang::fits(value, type)) {
     if (exact.is_parametric(id)) exact.frame().guard.assume(fits(exact.build_index(id), type));
     return;
   }
   exact.frame().source.fail(argument.span,
-              fmt::format("parameter '{}' is {}, which cannot hold {}", parameter, name_of(type), value));
+                            fmt::format("parameter '{}' is {}, which cannot hold {}", parameter, name_of(type), value));
 }
 
 Value ValueBuilder::build(NodeId id, Promotion promotion) {
@@ -126,7 +127,8 @@ Value ValueBuilder::build_bitcast(const Node& node, Promotion promotion) {
 Value ValueBuilder::build_random(const Node& node, Promotion promotion) {
   std::vector<Expr> operands;
   for (const NodeId operand : node.operands) {
-    const bool is_constant = exact_.nodes()[operand].dependence == Dependence::Constant && !exact_.is_parametric(operand);
+    const bool is_constant =
+        exact_.nodes()[operand].dependence == Dependence::Constant && !exact_.is_parametric(operand);
     operands.push_back(is_constant ? make_index(static_cast<std::int64_t>(exact_.constant(operand)))
                                    : build_index(operand, promotion));
   }
@@ -161,9 +163,11 @@ Value ValueBuilder::fold_integers(const Node& node, const std::vector<Value>& op
     for (const Value& operand : operands)
       indices.push_back(node.op == Op::Select && indices.empty() ? operand.expr : cast(Type::Index, operand.expr));
     const auto is_exact = [](const Expr& index) { return index->range.bounded() && is_affine(index); };
-    const Expr result = is_on_bits(node.op) || !std::ranges::all_of(indices, is_exact) ? Expr() : simplified(node.op, indices);
+    const Expr result =
+        is_on_bits(node.op) || !std::ranges::all_of(indices, is_exact) ? Expr() : simplified(node.op, indices);
     if (!result || !is_exact(result))
-      throw MustBeFixed(*std::ranges::find(indices, true, [](const Expr& index) { return index->has_parameters; }), "it decides whether a constant is too large for int32");
+      throw MustBeFixed(*std::ranges::find(indices, true, [](const Expr& index) { return index->has_parameters; }),
+                        "it decides whether a constant is too large for int32");
     if (!exact_.frame().guard.decide(fits(result, typing.type))) typing.type = Type::Int64;
     return {fold_cast(result, typing.type), typing};
   }

@@ -52,6 +52,7 @@ class ValueBuilder {
 Expr converted(const Value& value, Type type);
 
 /// Throws `SourceError` unless an integer or bool parameter can hold the constant that is its argument.
-void require_fitting(ExactBuilder& exact, lang::NodeId id, const lang::Name& argument, std::string_view parameter, Type type);
+void require_fitting(ExactBuilder& exact, lang::NodeId id, const lang::Name& argument, std::string_view parameter,
+                     Type type);
 
 }  // namespace tc::specialise

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "tc/base/error.h"
+#include "tc/program/parameters.h"
 #include "tc/program/simplify.h"
 
 namespace tc {
@@ -17,7 +17,7 @@ TEST(Extent, KeepsItsAspectsApart) {
   EXPECT_EQ(padded.likely(), 1008);
   EXPECT_EQ(padded.divisor(), 12);
   EXPECT_EQ((padded + 8).divisor(), 4);
-  EXPECT_THROW(padded.fixed(), InternalError);
+  EXPECT_THROW(padded.fixed(), MustBeFixed);
   EXPECT_EQ((size_n() + 5 - size_n()).fixed(), 5);
 }
 

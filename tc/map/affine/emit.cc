@@ -1,12 +1,13 @@
 #include <fmt/core.h>
 
+#include <numeric>
+
 #include "tc/base/error.h"
 #include "tc/map/affine/scatter_copy.h"
 #include "tc/map/affine/schedule.h"
 #include "tc/map/affine/staging.h"
 #include "tc/map/emit/accumulators.h"
 #include "tc/program/simplify.h"
-#include <numeric>
 
 namespace tc::map {
 namespace {
@@ -60,7 +61,9 @@ class StageEmitter {
     for (const Tiling::Parallel& cut : tiling_.parallel) {
       const std::size_t loop = passes.size();
       const bool is_tiled = tile_origins.contains(model_.band.loops[loop]);
-      count *= passes.emplace_back(is_tiled ? cut.passes : min(ceil_div(model_.extent(loop), cut.pass_extent()), cut.passes)).bound();
+      count *=
+          passes.emplace_back(is_tiled ? cut.passes : min(ceil_div(model_.extent(loop), cut.pass_extent()), cut.passes))
+              .bound();
     }
     const std::int64_t top = builder_.shared_top();
     for_each_pass(passes, {}, [&](std::span<const Expr> pass) {
@@ -133,9 +136,11 @@ class StageEmitter {
     };
     const Extent extent = extent_of(axis);
     if (!extent.is_fixed()) {
-      const Expr count = tiling_.staged ? simplified(Op::Min, {extent.expr() - origin, make_index(length)}) : extent.expr();
+      const Expr count =
+          tiling_.staged ? simplified(Op::Min, {extent.expr() - origin, make_index(length)}) : extent.expr();
       const Expr iterations = count / unrolled;
-      builder_.loop(axis->name, make_index(0), iterations, 1, [&](const Expr& i) { iteration(i * unrolled, unrolled); });
+      builder_.loop(axis->name, make_index(0), iterations, 1,
+                    [&](const Expr& i) { iteration(i * unrolled, unrolled); });
       if (std::gcd(extent.divisor(), tiling_.staged ? length : 0) % unrolled == 0) return;
       const Expr done = simplified(Op::Max, {iterations, make_index(0)}) * unrolled;
       return builder_.loop(axis->name, done, count, 1, [&](const Expr& i) { iteration(i, 1); });
@@ -221,7 +226,8 @@ class GroupEmitter {
     std::int64_t total = 1;
     for (std::size_t loop = 0; loop < counts.size(); ++loop) {
       counts[loop] = ceil_div(counts[loop], schedule.tiles[loop]);
-      if (__builtin_mul_overflow(total, counts[loop].bound(), &total)) throw Error("a statement has more than 2^63 points");
+      if (__builtin_mul_overflow(total, counts[loop].bound(), &total))
+        throw Error("a statement has more than 2^63 points");
     }
     return counts;
   }
@@ -230,14 +236,16 @@ class GroupEmitter {
   kernel::Grid grid() const {
     const Extent total = product_of(counts_);
     if (schedule_.copies_scatter)
-      return {std::min(total.bound(), blocks_for_scatter_copy(scatter(), schedule_.tilings[0].threads(), context_)), 1, 1};
-    if (!by_dimension_) return {total.bound() <= kMostBlocks[0] ? total : std::min(total.likely(), kMostBlocks[0]), 1, 1};
+      return {std::min(total.bound(), blocks_for_scatter_copy(scatter(), schedule_.tilings[0].threads(), context_)), 1,
+              1};
+    if (!by_dimension_)
+      return {total.bound() <= kMostBlocks[0] ? total : std::min(total.likely(), kMostBlocks[0]), 1, 1};
     kernel::Grid grid{1, 1, 1};
     for (std::size_t d = 0; d < std::min(schedule_.settings.grid.size(), counts_.size()); ++d) {
       grid[d] = std::min(schedule_.settings.grid[d], counts_[d].bound());
       if (grid[d].fixed() > kMostBlocks[d]) {
-        throw OptionsError(fmt::format("the options ask for {} blocks along {}, but the limit is {}", grid[d].fixed(), "xyz"[d],
-                                       kMostBlocks[d]));
+        throw OptionsError(fmt::format("the options ask for {} blocks along {}, but the limit is {}", grid[d].fixed(),
+                                       "xyz"[d], kMostBlocks[d]));
       }
     }
     return grid;
@@ -257,7 +265,8 @@ class GroupEmitter {
   /// The outermost tile loops are dealt out to the grid's dimensions in turn; each block runs all of the others.
   void for_each_tile(const std::vector<Expr>& outer) {
     const int loop = static_cast<int>(outer.size());
-    if (outer.size() == counts_.size()) return emit_tile(outer, product_of(counts_).bound() > product_of(grid_).fixed());
+    if (outer.size() == counts_.size())
+      return emit_tile(outer, product_of(counts_).bound() > product_of(grid_).fixed());
     builder_.loop(schedule_.loops[loop]->name + "_tile", loop < 3 ? builder_.block_index(loop) : make_index(0),
                   counts_[loop].expr(), loop < 3 ? grid_[loop].fixed() : 1, [&](const Expr& tile) {
                     for_each_tile(joined(outer, {&tile, 1}));

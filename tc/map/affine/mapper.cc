@@ -152,8 +152,8 @@ class AffineMapping final : public Mapping {
       model.most_threads = std::min(model.most_threads, kThreadsForStages);
       for (std::size_t loop = 0; loop < model.parallel(); ++loop) {
         const auto shared = std::ranges::find(schedule_.loops, model.band.loops[loop]);
-        model.fixed_tiles[loop] =
-            shared == schedule_.loops.end() ? model.extent(loop).bound() : schedule_.tiles[shared - schedule_.loops.begin()];
+        model.fixed_tiles[loop] = shared == schedule_.loops.end() ? model.extent(loop).bound()
+                                                                  : schedule_.tiles[shared - schedule_.loops.begin()];
       }
     }
   }

@@ -23,8 +23,8 @@ std::int64_t bytes_of_scatter_copy(const Group& group, const Context& context) {
   const double bytes = bytes_of(context.tensors[scatter.tensor]);
   const bool has_rows = std::ranges::any_of(
       scatter.subscripts, [](const Expr& subscript) { return is_affine(subscript) && subscript->range.size() >= 4; });
-  if (!scatter.scatter || scatter.reducer == ReduceOp::None || bytes == 0 || context.tensors[scatter.tensor].parametric ||
-      bytes > (has_rows ? kMostBytesOfRows : kMostBytes) ||
+  if (!scatter.scatter || scatter.reducer == ReduceOp::None || bytes == 0 ||
+      context.tensors[scatter.tensor].parametric || bytes > (has_rows ? kMostBytesOfRows : kMostBytes) ||
       most_blocks(scatter, context.tensors) < context.target.processors) {
     return 0;
   }

@@ -88,7 +88,8 @@ Stager::Stager(Emitter& emitter, const Context& context, const StageModel& model
   for (int loop = 0; loop < std::ssize(iterations); ++loop) {
     const bool is_parallel = loop < std::ssize(origins);
     if (!is_parallel)
-      k_tiles_.push_back(make_axis(axis_ids::kKTile + loop, "k_tile", tiling.staged ? ceil_div(model.extent(loop), iterations[loop]) : 1));
+      k_tiles_.push_back(make_axis(axis_ids::kKTile + loop, "k_tile",
+                                   tiling.staged ? ceil_div(model.extent(loop), iterations[loop]) : 1));
     const Expr origin = is_parallel ? origins[loop] : k_tiles_.back() * iterations[loop];
     offsets.emplace(model.band.loops[loop], origin + make_axis(axis_ids::kStaging + loop, "offset", iterations[loop]));
   }

@@ -166,7 +166,8 @@ class TilingSearch : public Search<Choice> {
       std::tie(tiling.ping_pong, tiling.slices) = std::tuple(ping_pong != 0, 1);
       if (!allows({&form, tiling})) continue;
       const auto to_fill = static_cast<std::int64_t>(target_.processors / form.model.work_tiles(tiling));
-      const std::int64_t tiles = std::max(fewest_slices(form, tiling), ceil_div(extent_of(form.model.chain.key).likely(), tiling.keys()));
+      const std::int64_t tiles =
+          std::max(fewest_slices(form, tiling), ceil_div(extent_of(form.model.chain.key).likely(), tiling.keys()));
       const Values usual = on_warpgroups ? Values{1, to_fill, to_fill / 2, 2 * to_fill + 1, to_fill < 2 ? 2 : 1}
                                          : Values{1, to_fill, 2 * to_fill + 2, 4 * to_fill + 4, 8 * to_fill};
       for (const std::int64_t slices : stated_or(settings_.split, usual)) {

@@ -42,9 +42,9 @@ struct Mainloop {
     const Expr tiles = builder.assignable("taken", make_index(0),
                                           {0, most * ceil_div(extent_of(chain.key).bound(), kernel.tiling.keys())});
     builder.loop("unit", builder.block_index(), plan.units.expr(), plan.blocks.bound(), [&](const Expr& number) {
-      const std::vector<Expr> digits =
-          coordinates_of(number, std::array<Extent, 3>{extent_of(chain.batch),
-                                            plan.pairs ? ceil_div(row_tiles, 2) : row_tiles, kernel.tiling.slices});
+      const std::vector<Expr> digits = coordinates_of(
+          number, std::array<Extent, 3>{extent_of(chain.batch), plan.pairs ? ceil_div(row_tiles, 2) : row_tiles,
+                                        kernel.tiling.slices});
       const Expr far = (row_tiles - 1).expr() - digits[1];
       const Expr halves = select(both(make_bool(plan.pairs), less(digits[1], far)), make_index(2), make_index(1));
       builder.loop("half", make_index(0), halves, 1, [&](const Expr& half) {

@@ -58,9 +58,7 @@ struct WarpgroupTiling {
     return {ceil_div(product.extent(0), tile_m() * cluster), ceil_div(product.extent(1), tile_n)};
   }
   /// Returns the number of K tiles in one split-K slice.
-  Extent k_tiles(const Product& product) const {
-    return ceil_div(ceil_div(extent_of(product.k), tile_k), slices);
-  }
+  Extent k_tiles(const Product& product) const { return ceil_div(ceil_div(extent_of(product.k), tile_k), slices); }
   /// A job, CUTLASS's work tile, is one split-K slice of one cluster's tile.
   Extent jobs(const Product& product) const;
   Extent clusters(const Product& product, const Target& target) const;

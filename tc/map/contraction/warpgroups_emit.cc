@@ -16,7 +16,8 @@ class WarpgroupProductEmitter {
         jobs_(tiling.jobs(product_)),
         clusters_(tiling.clusters(product_, context.target).bound()),
         k_tiles_(tiling.k_tiles(product_)),
-        builder_(std::move(name), {tiling.clusters(product_, context.target) * tiling.cluster, 1, 1}, {roles_.threads(), 1, 1}),
+        builder_(std::move(name), {tiling.clusters(product_, context.target) * tiling.cluster, 1, 1},
+                 {roles_.threads(), 1, 1}),
         emitter_(builder_, group, context, settings),
         epilogue_(emitter_, epilogue, roles_.consumers * kWarpsInGroup),
         pipeline_(emitter_, product_, tiling.pipeline(), context.tensors) {}
@@ -49,8 +50,10 @@ class WarpgroupProductEmitter {
     // The last band may be lower.
     const Expr is_whole = less(top, down / band * band);
     const Extent last = max(down % band, 1);
-    const Expr row = builder_.let("m_tile", top + select(is_whole, in_band % band, in_band % last), {0, down.bound() - 1});
-    const Expr column = builder_.let("n_tile", select(is_whole, in_band / band, in_band / last), {0, across.bound() - 1});
+    const Expr row =
+        builder_.let("m_tile", top + select(is_whole, in_band % band, in_band % last), {0, down.bound() - 1});
+    const Expr column =
+        builder_.let("n_tile", select(is_whole, in_band / band, in_band / last), {0, across.bound() - 1});
     return {{digits[0],
              {(row * tiling_.cluster + builder_.block_index() % tiling_.cluster) * tiling_.tile_m(),
               column * tiling_.tile_n},

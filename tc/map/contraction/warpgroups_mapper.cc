@@ -35,7 +35,8 @@ Fault fault_of(const WarpgroupTiling& tiling, const PipelinedProduct& pipelined,
   if (tiling.held_registers(pipelined) + kOtherRegisters > tiling.roles(pipelined).registers())
     return "a thread's results do not fit its registers";
   if (tiling.shared_bytes(pipelined) > target.max_shared_per_block) return "the pipeline does not fit in shared memory";
-  if (real(tiling.jobs(product).bound()) * real(tiling.k_tiles(product).bound()) >= 0x1p40) return "there are too many tiles";
+  if (real(tiling.jobs(product).bound()) * real(tiling.k_tiles(product).bound()) >= 0x1p40)
+    return "there are too many tiles";
   return std::nullopt;
 }
 
@@ -157,8 +158,8 @@ class TilingSearch : public Search<Choice> {
   void add_splits(const PipelinedProduct& pipelined, WarpgroupTiling tiling) {
     tiling.depth = settings_.pipeline_depth.value_or(2);
     if (!allows({&pipelined, tiling})) return;
-    const auto to_fill =
-        static_cast<std::int64_t>(real(target_.processors / tiling.cluster) / real(tiling.jobs(pipelined.product).likely()));
+    const auto to_fill = static_cast<std::int64_t>(real(target_.processors / tiling.cluster) /
+                                                   real(tiling.jobs(pipelined.product).likely()));
     std::set<std::int64_t> counts;
     for (const std::int64_t slices :
          stated_or(settings_.split, {1, to_fill, to_fill / 2, to_fill < 2 ? 2 : 1, to_fill < 2 ? 3 : 1}))
@@ -217,9 +218,9 @@ class WarpgroupMapping final : public Mapping {
         "  {} warpgroups multiply{}, and one fills a pipeline of {} stages, with K tiles of {}\n",
         pipelined->swapped ? ", transposed" : "", extent_of(product.batch).likely(), product.extent(0).likely(),
         product.extent(1).likely(), extent_of(product.k).likely(),
-        tiling.clusters(product, context_.target).likely() * tiling.cluster, tiling.cluster, tiling.tile_m(), tiling.tile_n,
-        tiling.band, tiling.roles(*pipelined).consumers, tiling.ping_pong ? " in ping-pong" : "", tiling.depth,
-        tiling.tile_k);
+        tiling.clusters(product, context_.target).likely() * tiling.cluster, tiling.cluster, tiling.tile_m(),
+        tiling.tile_n, tiling.band, tiling.roles(*pipelined).consumers, tiling.ping_pong ? " in ping-pong" : "",
+        tiling.depth, tiling.tile_k);
     for (std::size_t i = 0; i < product.operands.size(); ++i)
       text += describe_route(product.operands[i], pipelined->routes[i], pipelined->packing);
     return text;

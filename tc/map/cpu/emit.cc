@@ -12,7 +12,9 @@ constexpr std::int64_t kCacheLine = 64;
 Expr smaller(const Expr& a, const Extent& b) { return simplified(Op::Min, {a, b.expr()}); }
 
 /// How many runs of `span()` elements make a loop, and how many of them make a tile.
-Extent runs_of(const CpuStage& stage, std::size_t loop) { return ceil_div(stage.nest.exact_extents[loop], stage.tiling.cuts[loop].span()); }
+Extent runs_of(const CpuStage& stage, std::size_t loop) {
+  return ceil_div(stage.nest.exact_extents[loop], stage.tiling.cuts[loop].span());
+}
 
 std::int64_t runs_in_tile(const CpuStage& stage, std::size_t loop) {
   return has(stage.nest.divisible, loop) ? stage.tiling.cuts[loop].per_tile : runs_of(stage, loop).bound();

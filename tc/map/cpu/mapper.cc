@@ -230,7 +230,8 @@ std::unique_ptr<Mapping> map_stages(CpuSetting setting, const KernelSettings& se
       const std::int64_t stated = i < settings.tile.size() && settings.tile[i] > 0 ? settings.tile[i] : extent;
       const std::int64_t usual = i + 1 == group.shared.size() ? rows : 1;
       const std::int64_t tile = std::min(extent, settings.tile.empty() ? usual : stated);
-      setting.tiles[group.shared[i]] = setting.exact ? largest_divisor(extent_of(group.shared[i]).divisor(), tile) : tile;
+      setting.tiles[group.shared[i]] =
+          setting.exact ? largest_divisor(extent_of(group.shared[i]).divisor(), tile) : tile;
     }
     for (const bool rows_last : {false, true}) {
       if (rows_last && (group.shared.empty() || setting.tiles[group.shared.back()] < setting.lanes)) continue;

@@ -4,8 +4,8 @@
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/map/product/product.h"
-#include "tc/program/simplify.h"
 #include "tc/program/parameters.h"
+#include "tc/program/simplify.h"
 
 namespace tc::map {
 namespace {

@@ -94,7 +94,8 @@ class Tiler {
   void set_points(std::size_t loop, std::int64_t points) {
     Cut& cut = tiling_.cuts[loop];
     cut.points = std::clamp<std::int64_t>(points, 1, ceil_div(nest_.extents[loop], cut.lanes));
-    if (loop >= nest_.parallel && cut.lanes == 1 && nest_.exact_extents[loop].is_fixed()) cut.points = largest_divisor(nest_.extents[loop], cut.points);
+    if (loop >= nest_.parallel && cut.lanes == 1 && nest_.exact_extents[loop].is_fixed())
+      cut.points = largest_divisor(nest_.extents[loop], cut.points);
     cut.per_tile = cut.count = ceil_div(nest_.extents[loop], cut.span());
   }
 

@@ -88,7 +88,8 @@ bool is_full(const Run& run, std::int64_t start, std::int64_t lanes) {
 Expr at_least(const Expr& index, const Extent& bound) { return negation(less(index, bound)); }
 
 /// A condition that holds whenever the array holds any of these elements, and only if the vector overlaps its memory.
-Expr any_held(const Array& array, std::span<const Expr> reads, const Expr& index, std::int64_t lanes, const std::array<Extent, 2>& ends) {
+Expr any_held(const Array& array, std::span<const Expr> reads, const Expr& index, std::int64_t lanes,
+              const std::array<Extent, 2>& ends) {
   const Expr& first = reads.front();
   const Expr& last = reads.back();
   std::vector<Expr> conditions;

@@ -35,8 +35,8 @@ class RowEmitter {
     if (layout_.cooperative_blocks == 1) {
       emit_tile(builder_.block_index());
     } else {
-      builder_.loop("row", builder_.block_index() / layout_.cooperative_blocks, rows_.count().expr(), cooperative_groups_.fixed(),
-                    [&](const Expr& tile) { emit_tile(tile); });
+      builder_.loop("row", builder_.block_index() / layout_.cooperative_blocks, rows_.count().expr(),
+                    cooperative_groups_.fixed(), [&](const Expr& tile) { emit_tile(tile); });
     }
     return std::move(builder_).finish(min_blocks_);
   }

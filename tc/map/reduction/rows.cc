@@ -93,8 +93,8 @@ Expr common_misalignment(const Rows& rows, const Tensors& tensors) {
     for (const Access& access : stage.accesses) {
       if (!access.uses[1]) continue;
       const Tensor& tensor = tensors[access.tensor()];
-      const Expr start =
-          flat_index(access.sites[0]->operands, tensor.geometry().strides) - stage.position + tensor.layout.misalignment / access.bytes;
+      const Expr start = flat_index(access.sites[0]->operands, tensor.geometry().strides) - stage.position +
+                         tensor.layout.misalignment / access.bytes;
       if (start->has_reads || mentions(start, stage.position) || access.bytes * rows.most_lanes != kVectorBytes)
         return {};
       const Expr own = reduce_modulo(Linear::of(start), rows.most_lanes).to_expr() % rows.most_lanes;

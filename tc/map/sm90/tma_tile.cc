@@ -26,10 +26,13 @@ std::vector<Expr> clamped(const Expr& access, const Geometry& geometry) {
 
 }  // namespace
 
-bool TmaTile::is_aligned_to_lines() const { return geometry.strides[1].divisor() * size_of(access->type) % kLineBytes == 0; }
+bool TmaTile::is_aligned_to_lines() const {
+  return geometry.strides[1].divisor() * size_of(access->type) % kLineBytes == 0;
+}
 
 int TmaTile::add_map(Emitter& emitter, std::int64_t lines) const {
-  return emitter.builder().add_map({.array = emitter.memory().global(access->id).buffer, .start = start, .lines = lines}, geometry);
+  return emitter.builder().add_map(
+      {.array = emitter.memory().global(access->id).buffer, .start = start, .lines = lines}, geometry);
 }
 
 std::vector<Expr> TmaTile::coordinates(Emitter& emitter, const Point& point, const Expr& inner,
@@ -48,7 +51,8 @@ std::optional<TmaTile> as_tma_tile(const Expr& access, const Expr& inner, const 
   };
   const Expr others = at(0, 0);
   const Expr step = extent_of(outer) == 1 ? round_up(extent_of(inner), vector).expr() : at(0, 1) - others;
-  if (tensors[access->id].by_value || step->newest >= 0 || step->has_reads || !others->range.bounded() || others + inner + outer * step != index)
+  if (tensors[access->id].by_value || step->newest >= 0 || step->has_reads || !others->range.bounded() ||
+      others + inner + outer * step != index)
     return std::nullopt;
   const Linear rest = Linear::of(others);
   if (access->checked != 0 && rest.terms.empty()) return std::nullopt;
@@ -66,7 +70,8 @@ std::optional<TmaTile> as_tma_tile(const Expr& access, const Expr& inner, const 
   const auto is_stride = [&](const Extent& stride) {
     return stride.least() > 0 && stride.bound() < kLongestStride && stride.divisor() % vector == 0;
   };
-  if (std::ranges::max(extents, {}, &Extent::bound).bound() > kLongestExtent || !std::all_of(strides.begin() + 1, strides.end(), is_stride) ||
+  if (std::ranges::max(extents, {}, &Extent::bound).bound() > kLongestExtent ||
+      !std::all_of(strides.begin() + 1, strides.end(), is_stride) ||
       (tma_tile.start + layout.misalignment / size_of(layout.type)) % vector != 0) {
     return std::nullopt;
   }

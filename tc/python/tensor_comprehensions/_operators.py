@@ -18,9 +18,9 @@ from ._compile import Function, OptionsFactory, QuietFunction
 from ._frameworks import Torch, first_line, needs_dispatcher
 from ._native import Entry, Error, MappingOptions
 
-# The arguments of `function_for`, as `identity_of` gives them.
-_IDENTITY = "str source, str name, str cache, str factory, str options, str dynamic, bool quiet"
-Identity = tuple[str, str, str, str, str, str, bool]
+# The arguments of `function_for`, as `identity_of` gives them. Saved programs and torch's caches hold calls with these.
+_IDENTITY = "str source, str name, str cache, str factory, str options, bool quiet"
+Identity = tuple[str, str, str, str, str, bool]
 # What `split` gives, but for the floating numbers.
 _INPUTS = "str kinds, Tensor[] tensors, SymInt[] integers"
 
@@ -64,20 +64,15 @@ def _unquoted(text: str) -> str:
 def identity_of(
     source: str, name: str, cache: str | None, factory: OptionsFactory | None, options: str, dynamic: str, quiet: bool
 ) -> Identity:
-    return (
-        _quoted(source),
-        name,
-        _quoted(cache or ""),
-        _quoted(_key_of(factory)),
-        _quoted(options),
-        _quoted(dynamic),
-        quiet,
-    )
+    """The dynamic sizes are a second line after the factory's key."""
+    choice = f"{_key_of(factory)}\n{dynamic}" if dynamic else _key_of(factory)
+    return _quoted(source), name, _quoted(cache or ""), _quoted(choice), _quoted(options), quiet
 
 
 @functools.cache
-def function_for(source: str, name: str, cache: str, factory: str, options: str, dynamic: str, quiet: bool) -> Function:
-    source, cache, factory, options, dynamic = map(_unquoted, (source, cache, factory, options, dynamic))
+def function_for(source: str, name: str, cache: str, factory: str, options: str, quiet: bool) -> Function:
+    source, cache, factory, options = map(_unquoted, (source, cache, factory, options))
+    factory, _, dynamic = factory.partition("\n")
     chosen = (lambda *arguments: MappingOptions.from_text(options)) if options else _FACTORIES.get(factory)
     return (QuietFunction if quiet else Function)(source, name, chosen, cache or None, dynamic)
 
