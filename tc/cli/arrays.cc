@@ -19,10 +19,8 @@ bool has_run_time_checks(const lang::CheckedDef& def, const Signature& signature
   bool found = false;
   with_large_stack([&] {
     for (const Statement& statement : specialise::to_program(def, signature).statements) {
-      std::vector<Expr> roots = statement.subscripts;
-      roots.push_back(statement.value);
       found |= statement.checked != 0;
-      for_each_node(roots, [&](const Expr& node) { found |= node->checked != 0; });
+      for_each_node(statement.roots(), [&](const Expr& node) { found |= node->checked != 0; });
     }
   });
   return found;

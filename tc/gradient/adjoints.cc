@@ -27,19 +27,21 @@ void Adjoints::note_zeros(int tensor, Zeros zeros) {
   all = {all.unused && zeros.unused, all.saturated || zeros.saturated};
 }
 
-void Adjoints::add(Share share, Indices indices) {
+void Adjoints::add(Share share, Indices indices, const Formulas& conditions) {
   const bool reads_all =
+      conditions.empty() &&
       listing_.covers({.target = share.read->tensor(), .subscripts = share.read->operands, .indices = indices});
   note_zeros(share.read->tensor(),
              {share.zeros.unused || share.guard || share.condition || !reads_all, share.zeros.saturated});
-  if (share.guard) undo_shifts(share, indices);
+  if (share.guard && conditions.empty()) undo_shifts(share, indices);
   const Formula guard = share.guard;
   share.guard = both(share.guard, share.condition);
-  account_for_unused_indices(share, indices);
-  if (try_dense(share, indices)) return;
+  account_for_unused_indices(share, indices, conditions);
+  if (conditions.empty() && try_dense(share, indices)) return;
 
   const int tensor = share.read->tensor();
-  Statement statement{tensor, share.read->operands, ReduceOp::Sum, false, only_if(share.guard, share.value), indices};
+  Statement statement{
+      tensor, share.read->operands, ReduceOp::Sum, false, only_if(share.guard, share.value), indices, {}, conditions};
   // A write has no guard, so it must be in bounds even where the read does not happen.
   const std::vector<std::size_t> unsafe = guard ? unsafe_dimensions(share.read, indices) : std::vector<std::size_t>{};
   const auto is_affine = [](const Formula& subscript) { return subscript->affine; };
@@ -69,15 +71,17 @@ std::vector<std::size_t> Adjoints::unsafe_dimensions(const Formula& read, const 
 }
 
 /// An index that a statement does not mention adds no loop, but each of its values has its share.
-void Adjoints::account_for_unused_indices(Share& share, Indices& indices) const {
+void Adjoints::account_for_unused_indices(Share& share, Indices& indices, const Formulas& conditions) const {
   // If such an index is empty, the other accesses need not be in bounds, and then only the loop keeps them from
   // happening.
   bool in_bounds = true;
-  for_each_read({share.read, only_if(share.guard, share.value)},
+  Formulas parts = conditions;
+  parts.insert(parts.end(), {share.read, only_if(share.guard, share.value)});
+  for_each_read(parts,
                 [&](const Formula& read, bool) { in_bounds = in_bounds && unsafe_dimensions(read, indices).empty(); });
   std::erase_if(indices, [&](const Index& index) {
-    for (const Formula& part : {share.read, share.guard, share.value}) {
-      if (part && part->indices.contains(index.name)) return false;
+    for (const Formula& part : parts) {
+      if (part->indices.contains(index.name)) return false;
     }
     const Formula size = in_bounds ? listing_.size_of(index.range) : Formula();
     if (size) {
@@ -155,7 +159,14 @@ void Adjoints::add_through_padding(const Statement& statement, const std::vector
     listing_.tensors[padded].dimensions[d].range = range;
     cropping.indices[d].range.insert(range.begin(), range.end());
   }
-  listing_.append({padded, statement.subscripts, ReduceOp::Sum, true, cast(type, statement.value), statement.indices});
+  listing_.append({padded,
+                   statement.subscripts,
+                   ReduceOp::Sum,
+                   true,
+                   cast(type, statement.value),
+                   statement.indices,
+                   {},
+                   statement.conditions});
   sums_[tensor].others.push_back(std::move(cropping));
 }
 

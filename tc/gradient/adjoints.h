@@ -10,8 +10,8 @@ class Adjoints {
  public:
   explicit Adjoints(Listing& listing) : listing_(listing) {}
 
-  /// A share at each point of `indices`.
-  void add(Share share, Indices indices);
+  /// A share at each point of `indices` that passes the conditions.
+  void add(Share share, Indices indices, const Formulas& conditions);
   /// All of `gradient`, which has the ranges of `tensor`.
   void add_whole(int tensor, int gradient, Zeros zeros);
 
@@ -34,7 +34,7 @@ class Adjoints {
   void note_zeros(int tensor, Zeros zeros);
 
   std::vector<std::size_t> unsafe_dimensions(const Formula& read, const Indices& indices) const;
-  void account_for_unused_indices(Share& share, Indices& indices) const;
+  void account_for_unused_indices(Share& share, Indices& indices, const Formulas& conditions) const;
   void undo_shifts(Share& share, const Indices& indices) const;
   bool try_dense(const Share& share, const Indices& indices);
   void add_through_padding(const Statement& statement, const std::vector<std::size_t>& unsafe);

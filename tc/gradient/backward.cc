@@ -82,7 +82,7 @@ class Differentiator {
     for (Share& share : pull_back(statement.value, seed, sources_, result, heeded)) {
       share.condition = both(condition, share.condition);
       share.zeros = {zeros.unused, zeros.saturated || share.zeros.saturated};
-      adjoints_.add(share, statement.indices);
+      adjoints_.add(share, statement.indices, statement.conditions);
     }
   }
 
@@ -112,12 +112,16 @@ class Differentiator {
 
   /// How many points of a scatter name the element that each one does. They are counted once for a whole row.
   Formula writers_of(const Statement& statement) {
-    Statement count{.reducer = ReduceOp::Sum, .value = integer(1), .indices = statement.indices};
+    Statement count{.reducer = ReduceOp::Sum,
+                    .value = integer(1),
+                    .indices = statement.indices,
+                    .conditions = statement.conditions};
     Indices dimensions;
     for (std::size_t d = 0; d < statement.subscripts.size(); ++d) {
       const Formula& subscript = statement.subscripts[d];
       const auto shares_index = [&](const Formula& other) { return other->indices.contains(subscript->name); };
-      if (subscript->kind == Kind::Index && std::ranges::count_if(statement.subscripts, shares_index) == 1) {
+      if (subscript->kind == Kind::Index && std::ranges::count_if(statement.subscripts, shares_index) == 1 &&
+          std::ranges::none_of(statement.conditions, shares_index)) {
         std::erase_if(count.indices, [&](const Index& index) { return index.name == subscript->name; });
       } else {
         count.subscripts.push_back(subscript);
@@ -134,7 +138,8 @@ class Differentiator {
   int without_written(const Statement& statement, int gradient) {
     const int kept = listing_.add_like(gradient, name_of(gradient) + "Kept", type_of(gradient));
     listing_.start(listing_.for_all(kept, listing_.element_of(gradient)));
-    listing_.append({kept, statement.subscripts, ReduceOp::None, false, integer(0), statement.indices});
+    listing_.append(
+        {kept, statement.subscripts, ReduceOp::None, false, integer(0), statement.indices, {}, statement.conditions});
     return kept;
   }
 
@@ -153,7 +158,7 @@ class Differentiator {
           arithmetic_type(lang::combined_type(type_of(statement.target), statement.reducer, stable->typing));
       const int term =
           listing_.add_tensor({listing_.new_name(name_of(statement.target) + "Term"), type, statement.indices});
-      listing_.start(listing_.for_all(term, stable));
+      listing_.start(listing_.for_all(term, stable).where(statement.conditions));
       stable = listing_.element_of(term);
     }
     all.push_back({statement, stable});
@@ -168,7 +173,8 @@ class Differentiator {
     const int model = all[0].statement.target;
     const int tensor = listing_.add_like(model, name_of(model) + suffix, type);
     for (const Terms& terms : all) {
-      Statement statement{tensor, terms.statement.subscripts, reducer, false, value(terms), terms.statement.indices};
+      Statement statement{tensor,       terms.statement.subscripts, reducer, false,
+                          value(terms), terms.statement.indices,    {},      terms.statement.conditions};
       if (is_floating(type)) statement.value = cast(type, statement.value);
       &terms == all.data() ? listing_.start(statement) : listing_.append(statement);
     }

@@ -166,6 +166,8 @@ class Translator {
     statement.value = translate(assignment.value, assignment.promotion);
     for (const lang::NodeId subscript : assignment.subscripts)
       statement.subscripts.push_back(translate(subscript, assignment.promotion.without_widening()));
+    for (const lang::NodeId condition : assignment.conditions)
+      statement.conditions.push_back(translate(condition, assignment.promotion.without_widening()));
     const lang::Variable& target = body_.tensors[assignment.target];
     const bool is_start = target.starts_from_literal && current_[assignment.target] < 0;
     if (is_start && lang::inferred_type(statement.reducer, statement.value->typing) != target.type)
@@ -184,7 +186,12 @@ class Translator {
       listing_.where_names.emplace(translate(static_cast<lang::NodeId>(step.nodes.rend() - node - 1)),
                                    clause.name.text);
     }
-    write(assignment.target, std::move(statement));
+    std::map<std::size_t, Range> stated;
+    for (std::size_t d = 0; d < assignment.stated.size(); ++d) {
+      if (const lang::StatedRange& bounds = assignment.stated[d])
+        stated.emplace(d, listing_.stated_range(translate(bounds->first), translate(bounds->second)));
+    }
+    write(assignment.target, std::move(statement), stated);
   }
 
   /// The last version of a tensor keeps the name.
@@ -195,15 +202,17 @@ class Translator {
     return listing_.add_tensor({keeps_name ? name : listing_.new_name(name), tensor.type, std::move(dimensions)});
   }
 
-  void write(int variable, Statement statement) {
+  /// `stated` has the ranges that conditions give to dimensions.
+  void write(int variable, Statement statement, const std::map<std::size_t, Range>& stated = {}) {
     const int old = current_[variable];
     const std::vector<Limit> limits = declared_limits(variable, statement.subscripts);
     const auto first_new_bound = static_cast<int>(listing_.bounds.size());
     statement.indices = infer_ranges(listing_, statement, limits);
-    const bool is_fresh = old < 0 && !body_.tensors[variable].declared;
+    const bool is_fresh = old < 0 && !body_.tensors[variable].declared && stated.empty();
     Indices dimensions;
     for (const Formula& subscript : statement.subscripts) {
-      const std::optional<Range> given = range_so_far(variable, dimensions.size());
+      std::optional<Range> given = range_so_far(variable, dimensions.size());
+      if (!given && stated.contains(dimensions.size())) given = stated.at(dimensions.size());
       const Range* own = range_of(subscript, statement.indices);
       dimensions.push_back({own ? subscript->name : "", given ? *given : own ? *own : Range{}});
     }
@@ -214,7 +223,8 @@ class Translator {
     current_[variable] = statement.target = new_version(variable, std::move(dimensions));
 
     if (old < 0) statement.resets = statement.reducer != ReduceOp::None;
-    const bool replaces = statement.resets || (statement.reducer == ReduceOp::None && listing_.covers(statement));
+    const bool replaces = statement.resets || (statement.reducer == ReduceOp::None && statement.conditions.empty() &&
+                                               listing_.covers(statement));
     const int previous = replaces ? -1 : old;
     if (!is_fresh) statement.clauses.reset();
     if (previous >= 0) {
@@ -237,8 +247,12 @@ class Translator {
     for (const Index& index : statement.indices) {
       if (*index.range.rbegin() < first_new_bound) continue;
       Clauses clauses = statement.clauses.value();
-      clauses.hints.push_back(statement.value);
-      if (!statement.subscripts.empty()) clauses.hints.push_back(left);
+      if (statement.conditions.empty()) {
+        clauses.hints.push_back(statement.value);
+        if (!statement.subscripts.empty()) clauses.hints.push_back(left);
+      } else {
+        std::ranges::copy(as_hints(statement, left), std::back_inserter(clauses.hints));
+      }
       Statement span =
           listing_.for_all(listing_.add_tensor({listing_.new_name("Span"), Type::Int32, {index}}), integer(0));
       span.clauses = std::move(clauses);

@@ -1,6 +1,7 @@
 #include "tc/gradient/inference.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "tc/lang/inference.h"
@@ -32,6 +33,13 @@ Number slope_of(const Formula& subscript, const std::string& index) {
   return apply(op, literal(subscript[1 - varying]), slope_of(subscript[varying], index));
 }
 
+bool is_guarded_by(std::span<const Formula> conditions, const Formula& subscript) {
+  return subscript->kind != Kind::Index && std::ranges::any_of(conditions, [&](const Formula& condition) {
+           return std::ranges::any_of(subscript->indices,
+                                      [&](const std::string& index) { return condition->indices.contains(index); });
+         });
+}
+
 struct Constraint {
   Formula subscript;
   Range valid;
@@ -52,12 +60,14 @@ class Inference {
  public:
   Inference(Listing& listing, const Statement& statement, const std::vector<Limit>& left)
       : listing_(listing), resolved_(statement.clauses.value().ranges) {
-    Formulas roots = Line{statement}.formulas();
-    for (const Formula& root : roots) loops_.insert(root->indices.begin(), root->indices.end());
+    for (const Formula& root : Line{statement}.formulas()) loops_.insert(root->indices.begin(), root->indices.end());
+    open_ = loops_;
+    Formulas roots = statement.conditions.empty() ? Line{statement}.formulas() : as_hints(statement, {});
     std::ranges::copy(statement.clauses.value().hints, std::back_inserter(roots));
     for (const Formula& root : roots) open_.insert(root->indices.begin(), root->indices.end());
     for (const Index& index : resolved_) open_.erase(index.name);
-    for (const auto& [subscript, range] : left) constraints_.push_back({subscript, range});
+    for (const auto& [subscript, range] : left)
+      constraints_.push_back({subscript, range, is_guarded_by(statement.conditions, subscript)});
     for_each_read(roots, [&](const Formula& read, bool guarded) {
       for (std::size_t d = 0; d < read->operands.size(); ++d) {
         constraints_.push_back({read[d], listing.tensors[read->tensor()].dimensions[d].range, guarded});
@@ -124,6 +134,30 @@ class Inference {
 };
 
 }  // namespace
+
+Formulas as_hints(const Statement& statement, const Formula& left) {
+  Formulas hints;
+  const auto add = [&](const Formulas& roots, std::span<const Formula> tested) {
+    for_each_read(roots, [&](const Formula& read, bool is_guarded) {
+      // Inference ignores a constant subscript.
+      for (const bool guarded : {false, true}) {
+        Formulas subscripts = read->operands;
+        for (Formula& subscript : subscripts) {
+          if (!subscript->affine || guarded != (is_guarded || is_guarded_by(tested, subscript))) subscript = integer(0);
+        }
+        const Formula part = with_operands(read, std::move(subscripts));
+        const Formula hint = guarded ? select(equal(integer(0), integer(0)), part, part) : part;
+        if (!part->indices.empty() && std::ranges::count(hints, hint) == 0) hints.push_back(hint);
+      }
+    });
+  };
+  const std::span<const Formula> conditions = statement.conditions;
+  for (std::size_t i = 0; i < conditions.size(); ++i) add({conditions[i]}, conditions.first(i));
+  Formulas sides = statement.subscripts;
+  sides.insert(sides.end(), {statement.value, left ? left : statement.value});
+  add(sides, conditions);
+  return hints;
+}
 
 Indices infer_ranges(Listing& listing, const Statement& statement, const std::vector<Limit>& left) {
   return Inference(listing, statement, left).run();

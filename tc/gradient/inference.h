@@ -11,6 +11,10 @@ using Limit = std::pair<Formula, Range>;
 /// index that anything but a bare subscript limits gets a new bound.
 Indices infer_ranges(Listing& listing, const Statement& statement, const std::vector<Limit>& left);
 
+/// Expressions for `exists` clauses that tell inference what the reads of a statement with conditions do. `left` is
+/// null, or one more part of its right side.
+Formulas as_hints(const Statement& statement, const Formula& left);
+
 /// The least value of an affine subscript, if it is the same at all sizes.
 std::optional<std::int64_t> lowest_value(const Listing& listing, const Formula& subscript, const Indices& indices);
 

@@ -128,13 +128,20 @@ class Analysis {
   Change change_of(const Step& step) const {
     const Statement& statement = step.line.statement;
     std::map<Formula, Change> changes;
-    for (const Formula& node : nodes_of({statement.value})) {
+    for (const Formula& node : nodes_of(step.line.formulas())) {
       std::vector<Change> operands;
       for (const Formula& operand : node->operands) operands.push_back(changes.at(operand));
       changes.emplace(node, change_of(node, operands));
     }
     Change change = changes.at(statement.value);
+    for (const Formula& condition : statement.conditions) {
+      if (changes.at(condition).form != Form::None) change.form = Form::Unknown;
+    }
     if (change.form == Form::None) return change;
+    // An element that no point writes is 0, 1 or infinite.
+    if (!statement.conditions.empty() && !step.is_extreme() &&
+        (change.form != Form::Scale || statement.reducer == ReduceOp::Product))
+      return unknown();
     if (step.is_reduction() && !step.is_extreme() &&
         (statement.reducer != ReduceOp::Sum || change.form != Form::Scale)) {
       return unknown();

@@ -22,6 +22,7 @@ Formulas Line::formulas() const {
   if (!callee.empty()) return arguments;
   Formulas all = statement.subscripts;
   all.push_back(statement.value);
+  all.insert(all.end(), statement.conditions.begin(), statement.conditions.end());
   return all;
 }
 

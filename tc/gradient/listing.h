@@ -55,6 +55,14 @@ struct Statement {
   /// Without `clauses`, printing adds those that give the indices just these ranges.
   Indices indices;
   std::optional<Clauses> clauses;
+  /// In the order in which they are tested.
+  Formulas conditions;
+
+  /// This statement under those conditions.
+  Statement where(Formulas others) && {
+    conditions = std::move(others);
+    return std::move(*this);
+  }
 };
 
 /// A statement, or a call.

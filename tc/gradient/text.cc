@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "tc/gradient/inference.h"
 #include "tc/gradient/promotion.h"
 #include "tc/lang/limits.h"
 #include "tc/lang/printer.h"
@@ -105,12 +106,15 @@ class Speller {
     const Statement& statement = line.statement;
     for (const Index& index : statement.clauses.value().ranges) {
       const Bound& bound = listing_.bounds[*index.range.begin()];
-      sentence.clauses.push_back({lang::Clause::Form::Range, kept(index.name), terms_of({bound.low, bound.high})});
+      sentence.clauses.push_back(
+          {lang::Clause::Form::Range, {}, terms_of({index_named(index.name), bound.low, bound.high})});
     }
     name_parts(line.formulas(), sentence.clauses);
     for (const Formula& hint : statement.clauses.value().hints) {
       sentence.clauses.push_back({lang::Clause::Form::Exists, {}, {term_of(hint)}});
     }
+    for (const Formula& condition : statement.conditions)
+      sentence.clauses.push_back({lang::Clause::Form::Condition, {}, {term_of(condition)}});
     if (!statement.subscripts.empty()) sentence.subscripts = terms_of(statement.subscripts);
     sentence.reducer = statement.reducer;
     sentence.resets = statement.resets;
@@ -212,6 +216,7 @@ void keep_types(Statement& statement, Type target, bool has_type) {
   lang::Promotion promotion;
   if (target == Type::Double || std::ranges::any_of(nodes, is_double)) promotion.floating = Type::Double;
   for (Formula& subscript : statement.subscripts) subscript = kept_from_promotion(subscript, promotion);
+  for (Formula& condition : statement.conditions) condition = kept_from_promotion(condition, promotion);
   for (Formula& hint : statement.clauses.value().hints) hint = kept_from_promotion(hint, {});
   if (!has_type && is_8_bit_float(target)) statement.value = cast(target, statement.value);
   statement.value = kept_from_promotion(statement.value, has_type ? promotion.into(target) : promotion);
@@ -220,11 +225,20 @@ void keep_types(Statement& statement, Type target, bool has_type) {
 /// A reduced index may run over inputs of different sizes here, where it was not reduced or they were no inputs. The
 /// language takes that only from an index with a stated range, or as `k + 0`.
 void permit_different_sizes(Statement& statement, const Listing& listing, const std::vector<int>& inputs) {
+  Formulas roots = statement.conditions;
+  roots.push_back(statement.value);
+  std::set<std::tuple<int, std::size_t, std::string>> at_offsets;
+  for_each_read(roots, [&](const Formula& read, bool) {
+    for (std::size_t d = 0; d < read->operands.size(); ++d) {
+      if (read[d]->kind == Kind::Index || !read[d]->affine) continue;
+      for (const std::string& index : read[d]->indices) at_offsets.emplace(read->tensor(), d, index);
+    }
+  });
   std::map<std::string, std::set<Range>> ranges;
-  for_each_read({statement.value}, [&](const Formula& read, bool guarded) {
+  for_each_read(roots, [&](const Formula& read, bool guarded) {
     if (guarded || std::ranges::count(inputs, read->tensor()) == 0) return;
     for (std::size_t d = 0; d < read->operands.size(); ++d) {
-      if (read[d]->kind == Kind::Index)
+      if (read[d]->kind == Kind::Index && !at_offsets.contains({read->tensor(), d, read[d]->name}))
         ranges[read[d]->name].insert(listing.tensors[read->tensor()].dimensions[d].range);
     }
   });
@@ -239,7 +253,11 @@ void permit_different_sizes(Statement& statement, const Listing& listing, const 
       stated.push_back(index);
     } else {
       const Formula shifted = operation(Op::Add, {index_named(index.name), integer(0)});
+      // Conditions would guard the new subscripts.
+      if (!statement.conditions.empty())
+        std::ranges::copy(as_hints(statement, {}), std::back_inserter(statement.clauses.value().hints));
       statement.value = substituted(statement.value, {{index.name, shifted}});
+      for (Formula& condition : statement.conditions) condition = substituted(condition, {{index.name, shifted}});
     }
   }
 }

@@ -66,8 +66,9 @@ Formula Translation::translate(const Node& node, lang::Promotion promotion) {
     case Node::Kind::Builtin: return call(node.builtin, std::move(operands));
     case Node::Kind::Operator: break;
   }
-  if (node.term->mirrored) std::ranges::reverse(operands);
-  return operation(node.op, std::move(operands), node.term->mirrored);
+  const bool mirrored = node.term->mirrored && node.term->op == node.op;
+  if (mirrored) std::ranges::reverse(operands);
+  return operation(node.op, std::move(operands), mirrored);
 }
 
 }  // namespace tc::gradient

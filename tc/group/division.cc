@@ -66,7 +66,7 @@ std::vector<ExprSet> deciding_divisions(std::span<const Definition> definitions)
     const Definition& definition = definitions[i];
     std::vector<Expr> roots;
     if (tensors.contains(definition.tensor)) roots.push_back(definition.value);
-    for_each_node(joined({definition.value}, definition.subscripts), [&](const Expr& node) {
+    for_each_node(definition.roots(), [&](const Expr& node) {
       if (decides(node)) roots.push_back(node);
     });
     for_each_node(roots, [&](const Expr& node) {

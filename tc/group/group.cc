@@ -59,7 +59,9 @@ std::vector<Expr> reads_in(std::span<const Expr> exprs) {
   return found;
 }
 
-std::vector<Expr> Definition::reads() const { return reads_in(joined({value}, subscripts)); }
+std::vector<Expr> Definition::roots() const { return joined(joined({value}, subscripts), {&condition, 1}); }
+
+std::vector<Expr> Definition::reads() const { return reads_in(roots()); }
 
 Definition Definition::rewritten(const std::function<Expr(const Expr&)>& rewrite) const {
   Definition result = *this;
@@ -67,6 +69,7 @@ Definition Definition::rewritten(const std::function<Expr(const Expr&)>& rewrite
     for (Expr& expr : *exprs) expr = rewrite(expr);
   }
   result.value = rewrite(value);
+  result.condition = rewrite(condition);
   return result;
 }
 
@@ -174,8 +177,9 @@ std::string to_string(const Group& group, const Tensors& tensors) {
     text += fmt::format("    stage{}{}{}{}\n", stage.free.empty() ? "" : " for ", list_axes(stage.free),
                         stage.reduced.empty() ? "" : " reducing ", list_axes(stage.reduced));
     for (const Definition& definition : stage.definitions()) {
-      text += fmt::format("      {} {} {}  # {}\n", to_string(definition.element(), name_of),
+      text += fmt::format("      {} {} {}{}  # {}\n", to_string(definition.element(), name_of),
                           symbol_of(definition.reducer), to_string(definition.value, name_of),
+                          is_true(definition.condition) ? "" : " where " + to_string(definition.condition, name_of),
                           definition.scatter                         ? "scattered"
                           : group.stored.contains(definition.tensor) ? "stored"
                                                                      : "not stored");

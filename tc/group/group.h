@@ -20,7 +20,8 @@ struct Definition {
   int tensor = 0;
   /// No axis here or in `reduced` has extent 0 or 1.
   std::vector<Expr> axes;
-  /// Each subscript is one of `axes`, or 0 for a dimension of size 1. In a scatter they may be anything.
+  /// Each subscript is one of `axes`, or 0 for a dimension of size 1. In a scatter they may be anything; and where a
+  /// mapper has put rows in another order, anything that names no element twice.
   std::vector<Expr> subscripts;
   /// The reduced axes, outermost first. The reduction starts from the identity, and has the tensor's type.
   std::vector<Expr> reduced;
@@ -34,11 +35,16 @@ struct Definition {
   bool pinned = false;
   /// The source statements that it computes.
   std::vector<std::string> texts;
+  /// Only for such subscripts: where it is false, nothing is read, checked or written. Other definitions have their
+  /// conditions as guards in the value.
+  Expr condition = make_bool(true);
 
   bool is_reduction() const { return !reduced.empty(); }
   /// The element that a point writes, as a read.
   Expr element() const { return make_read(tensor, value->type, subscripts, checked); }
-  /// The distinct reads in the value and the subscripts.
+  /// What a point evaluates.
+  std::vector<Expr> roots() const;
+  /// The distinct reads in the value, the subscripts and the condition.
   std::vector<Expr> reads() const;
   /// The definition with `rewrite` applied to all its expressions and axes.
   Definition rewritten(const std::function<Expr(const Expr&)>& rewrite) const;
@@ -68,6 +74,8 @@ struct Group {
   /// If this condition is not null, the kernel does nothing unless it holds, which is rare. It has no axes. Only the
   /// `affine` mapper and a CPU's heed it.
   Expr only_if;
+  /// If this is not 0, a loop whose two bounds are read from memory is laid out for so many steps.
+  std::int64_t likely_steps = 0;
 
   std::vector<Definition> definitions() const;
   /// The tensors that a later stage reads.

@@ -7,7 +7,7 @@ namespace tc {
 /// A scatter as one of rows: at each point of `picking`, the row at `place` gets a term for each point of `along`.
 struct ScatterRows {
   /// `element` is what a point of `axes` writes, as a read.
-  ScatterRows(std::vector<Expr> axes, const Expr& element, const Tensor& target);
+  ScatterRows(std::vector<Expr> axes, const Expr& element, const Expr& condition, const Tensor& target);
 
   /// It can count the points of `picking`.
   Type counting_type() const { return most_points_of(picking) < 0x1p31 ? Type::Int32 : Type::Int64; }

@@ -73,10 +73,12 @@ struct Node {
 /// A DAG, operands first. It may have nodes that nothing uses.
 using Nodes = std::vector<Node>;
 
+/// The constants `low` and `high` of an `in` clause.
+using StatedRange = std::optional<std::pair<NodeId, NodeId>>;
+
 struct Index {
   Name name;
-  /// From an `in` clause: the constants `low` and `high`.
-  std::optional<std::pair<NodeId, NodeId>> bounds;
+  StatedRange bounds;
 };
 
 struct Assignment {
@@ -85,11 +87,23 @@ struct Assignment {
   NodeId value = 0;
   /// In order of appearance, those of the where clauses first.
   std::vector<Index> indices;
-  /// Those that occur on either side.
+  /// In the order in which they are tested.
+  std::vector<NodeId> conditions;
+  /// For each subscript, the bounds of a condition that is spelled with it.
+  std::vector<StatedRange> stated;
+  /// Those that occur on either side or in a condition.
   IndexSet loops = 0;
   /// The expressions of the `exists` clauses.
   std::vector<NodeId> hints;
   Promotion promotion;
+
+  /// What a point evaluates: the conditions, the subscripts and the value.
+  std::vector<NodeId> roots() const {
+    std::vector<NodeId> all = conditions;
+    all.insert(all.end(), subscripts.begin(), subscripts.end());
+    all.push_back(value);
+    return all;
+  }
 };
 
 struct Body;

@@ -11,8 +11,7 @@ namespace tc::lang {
 namespace {
 
 std::vector<NodeId> roots_of(const Assignment& assignment) {
-  std::vector<NodeId> roots = assignment.subscripts;
-  roots.push_back(assignment.value);
+  std::vector<NodeId> roots = assignment.roots();
   roots.insert(roots.end(), assignment.hints.begin(), assignment.hints.end());
   for (const Index& index : assignment.indices) {
     if (index.bounds) roots.insert(roots.end(), {index.bounds->first, index.bounds->second});
@@ -103,14 +102,17 @@ Assignment DefChecker::check_assignment(const Sentence& sentence, Nodes& nodes) 
   if (sentence.subtracts) assignment.value = negated(sentence, assignment, nodes);
   assignment.indices = resolver.indices();
   assignment.hints = resolver.hints();
-  assignment.loops = nodes[assignment.value].indices;
-  for (const NodeId subscript : assignment.subscripts) assignment.loops |= nodes[subscript].indices;
+  assignment.conditions = resolver.conditions();
+  for (const NodeId root : assignment.roots()) assignment.loops |= nodes[root].indices;
 
   check_length(name, nodes, roots_of(assignment));
+  for (const NodeId subscript : assignment.subscripts)
+    assignment.stated.push_back(resolver.range_stated_for(subscript));
   assignment.promotion = promotion_for(sentence, assignment, nodes);
   Typer typer(nodes);
-  for (const NodeId subscript : assignment.subscripts)
-    typer.typing_of(subscript, assignment.promotion.without_widening());
+  for (const auto* parts : {&assignment.conditions, &assignment.subscripts}) {
+    for (const NodeId part : *parts) typer.typing_of(part, assignment.promotion.without_widening());
+  }
   for (const NodeId hint : assignment.hints) typer.typing_of(hint, {});
   const Typing value = typer.typing_of(assignment.value, assignment.promotion);
   check_types([&] { typer.require_no_fault(scope_.library.source()); });
@@ -150,9 +152,7 @@ Type DefChecker::first_type(const Sentence& sentence, Typing value) const {
 }
 
 Promotion DefChecker::promotion_for(const Sentence& sentence, const Assignment& assignment, const Nodes& nodes) const {
-  std::vector<NodeId> roots = assignment.subscripts;
-  roots.push_back(assignment.value);
-  Promotion promotion = promotion_of(nodes, roots);
+  Promotion promotion = promotion_of(nodes, assignment.roots());
   const Typing value = nodes[assignment.value].typing;
   const Type type = has_type(assignment.target) ? body_.tensors[assignment.target].type : first_type(sentence, value);
   if (type == Type::Double) promotion.floating = type;
@@ -198,8 +198,11 @@ void DefChecker::check_first_write(const Sentence& sentence, const Assignment& a
   const Name& name = sentence.targets[0];
   Variable& tensor = body_.tensors[assignment.target];
   for (int d = 0; d < tensor.rank; ++d) {
-    if (nodes[assignment.subscripts[d]].dependence == Dependence::Data && !(tensor.declared && tensor.sizes[d].value)) {
-      scope_.fail_with_help(name, "declare the output's sizes, or write the tensor in an earlier statement",
+    const bool has_range = assignment.stated[d] || (tensor.declared && tensor.sizes[d].value);
+    if (nodes[assignment.subscripts[d]].dependence == Dependence::Data && !has_range) {
+      scope_.fail_with_help(name,
+                            "declare the output's sizes, write the tensor in an earlier statement, or bound the "
+                            "subscript, as in 'where Bin(n) in 0:B'",
                             "dimension {1} of '{0}' has no range, and a subscript that is not affine gives none", d);
     }
   }

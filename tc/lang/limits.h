@@ -13,6 +13,7 @@ constexpr int kMaxTerms = 20'000;
 constexpr int kMaxRank = 16;
 constexpr int kMaxTypeVariables = 32;
 constexpr int kMaxIndices = 32;
+constexpr int kMaxConditions = 64;
 /// Of a dimension, and of the magnitude of an index.
 constexpr std::int64_t kMaxSize = 0x7fff'ffff;
 constexpr int kMaxCallDepth = 64;

@@ -1,6 +1,7 @@
 #include "tc/lang/node_builder.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "tc/lang/limits.h"
 #include "tc/lang/promotion.h"
@@ -153,8 +154,16 @@ NodeId NodeBuilder::function(const Term& term, const Body& callee, std::vector<N
       variables[call->results[0]] = function(value, *call->callee, std::move(inner));
     } else {
       const auto& assignment = std::get<Assignment>(step.action);
-      variables[assignment.target] = store(value, callee.tensors[assignment.target],
-                                           copy(step.nodes, assignment.value, variables, copies), assignment.promotion);
+      const Variable& target = callee.tensors[assignment.target];
+      NodeId& present = variables[assignment.target];
+      NodeId stored = store(value, target, copy(step.nodes, assignment.value, variables, copies), assignment.promotion);
+      for (const NodeId condition : assignment.conditions | std::views::reverse) {
+        if (present < 0) present = cast(value, target.type, integer(value, 0));
+        const NodeId holds = store(value, {.type = Type::Bool}, copy(step.nodes, condition, variables, copies),
+                                   assignment.promotion.without_widening());
+        stored = cast(value, target.type, operation(value, Op::Select, {holds, stored, present}));
+      }
+      present = stored;
     }
   }
   const NodeId result = variables[arguments.size()];

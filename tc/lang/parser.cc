@@ -220,12 +220,19 @@ class Parser {
 
   Clause parse_clause() {
     if (at("exists")) return {Clause::Form::Exists, advance(), {parse_outer_expression()}};
-    const Name name = parse_name("a where clause");
-    if (accept("=")) return {Clause::Form::Definition, name, {parse_outer_expression()}};
-    if (!accept("in")) fail_expecting("'in' or '='");
+    if (token_.kind == Token::Kind::Word && Lexer(lexer_).next().text == "=") {
+      const Name name = parse_name("a where name");
+      advance();
+      return {Clause::Form::Definition, name, {parse_outer_expression()}};
+    }
+    if (at("}") || at(",") || token_.kind == Token::Kind::End) fail_expecting("a where clause");
+    const Term* value = parse_outer_expression();
+    if (!at("in")) return {Clause::Form::Condition, {}, {value}};
+    const Name word = advance();
     const Term* low = parse_outer_expression();
     expect(":");
-    return {Clause::Form::Range, name, {low, parse_outer_expression()}};
+    Terms terms{value, low, parse_outer_expression()};
+    return {Clause::Form::Range, {}, terms, add_operator(Op::And, word, terms)};
   }
 
   /// The checker counts a whole statement's terms. Counting each expression's here bounds the depth of any tree.

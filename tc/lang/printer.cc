@@ -68,9 +68,10 @@ class Printer {
 
   void write(const Clause& clause) {
     switch (clause.form) {
-      case Clause::Form::Range: write_all(clause.name, " in ", clause.terms[0], ":", clause.terms[1]); break;
+      case Clause::Form::Range: write_all(clause.terms[0], " in ", clause.terms[1], ":", clause.terms[2]); break;
       case Clause::Form::Definition: write_all(clause.name, " = ", clause.terms[0]); break;
       case Clause::Form::Exists: write_all("exists ", clause.terms[0]); break;
+      case Clause::Form::Condition: write(clause.terms[0]); break;
     }
   }
 

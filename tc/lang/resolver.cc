@@ -186,42 +186,4 @@ NodeId Resolver::resolve_read(const Term& term) {
   return is_8_bit_float(tensor.type) ? nodes_.cast(term, Type::Float, read) : read;
 }
 
-void Resolver::add_clause(const Clause& clause) {
-  switch (clause.form) {
-    case Clause::Form::Range: return add_range(clause);
-    case Clause::Form::Definition: return add_definition(clause);
-    case Clause::Form::Exists: return add_hint(clause);
-  }
-}
-
-void Resolver::add_range(const Clause& clause) {
-  const Name& name = clause.name;
-  if (const std::string_view meaning = meaning_of(name.text); !meaning.empty()) {
-    scope_.fail(name, "'{}' is {}, but only an index takes a range", meaning);
-  }
-  const int id = index_named(name);
-  if (indices_[id].bounds) scope_.fail(name, "index '{}' is given a second range");
-  const std::string role = fmt::format("a bound of index '{}'", name.text);
-  const NodeId low = resolve_constant(*clause.terms[0], role);
-  const NodeId high = resolve_constant(*clause.terms[1], role);
-  indices_[id].bounds = {low, high};
-}
-
-void Resolver::add_definition(const Clause& clause) {
-  const Name& name = clause.name;
-  const NodeId value = resolve(*clause.terms[0]);
-  std::string_view meaning = scope_.tensors.contains(name.text) ? "a tensor" : meaning_of(name.text);
-  if (std::ranges::any_of(indices_, [&](const Index& index) { return index.name.text == name.text; })) {
-    meaning = "an index, since it is used before this definition ends";
-  }
-  if (!meaning.empty()) scope_.fail(name, "a where name must be new, but '{}' is {}", meaning);
-  definitions_.emplace(name.text, value);
-}
-
-void Resolver::add_hint(const Clause& clause) {
-  in_hint_ = true;
-  hints_.push_back(resolve(*clause.terms[0]));
-  in_hint_ = false;
-}
-
 }  // namespace tc::lang

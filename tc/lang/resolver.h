@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "tc/lang/node_builder.h"
 
 namespace tc::lang {
@@ -21,11 +23,14 @@ class Resolver {
   std::vector<NodeId> resolve_subscripts(const Name& tensor, const Terms& terms);
   /// The sizes that `...` stands for.
   std::vector<NodeId> resolve_dots_as_sizes(const Term& dots);
-  /// Gives later terms the clause's name or range.
+  /// Gives later terms the clause's name or range, or notes its condition.
   void add_clause(const Clause& clause);
 
   const std::vector<Index>& indices() const { return indices_; }
   const std::vector<NodeId>& hints() const { return hints_; }
+  const std::vector<NodeId>& conditions() const { return conditions_; }
+  /// The constant bounds of the first condition `e in a:b` whose `e` is spelled like the subscript.
+  StatedRange range_stated_for(NodeId subscript) const;
 
  private:
   std::vector<NodeId> resolve_all(const Terms& terms);
@@ -42,9 +47,17 @@ class Resolver {
   /// What a bare name already stands for, such as "a size"; empty if it is free to be an index.
   std::string_view meaning_of(std::string_view name) const;
   int index_named(const Name& name);
+
+  // In `clauses.cc`.
   void add_range(const Clause& clause);
   void add_definition(const Clause& clause);
   void add_hint(const Clause& clause);
+  void add_condition(const Term& term, NodeId condition);
+  /// `a < b` or `a <= b`, whatever their integer types.
+  NodeId compare_exactly(const Term& term, Op op, NodeId a, NodeId b);
+  /// An affine expression that does not wrap beside a value that is not affine.
+  NodeId in_64_bits(NodeId id, std::map<NodeId, NodeId>& done);
+  bool are_alike(NodeId a, NodeId b) const;
 
   // In `builtins.cc`.
   NodeId resolve_builtin(const Term& term);
@@ -57,7 +70,9 @@ class Resolver {
   NodeBuilder nodes_;
   NameMap<NodeId> definitions_;
   std::vector<Index> indices_;
-  std::vector<NodeId> hints_;
+  std::vector<NodeId> hints_, conditions_;
+  /// The `e` of each condition `e in a:b` that has constant bounds, with those.
+  std::vector<std::pair<NodeId, StatedRange>> bounded_;
   /// Inside `exists`, which reads nothing, a declared output may be named before it is written.
   bool in_hint_ = false;
 };

@@ -57,14 +57,17 @@ struct Declaration {
 
 struct Clause {
   enum class Form : std::uint8_t {
-    Range,       ///< `name in terms[0]:terms[1]`
+    Range,       ///< `terms[0] in terms[1]:terms[2]`, which states a range or is a condition.
     Definition,  ///< `name = terms[0]`
     Exists,      ///< `exists terms[0]`
+    Condition,   ///< `terms[0]`
   };
 
   Form form = Form::Range;
   Name name;
   Terms terms;
+  /// Of a `Range`: the word `in`, as an operator.
+  const Term* in = nullptr;
 };
 
 /// An assignment, a reduction or a call.

@@ -8,8 +8,6 @@
 namespace tc::map {
 namespace {
 
-Group group_of(const Definition& definition) { return make_group({&definition, 1}, {definition.tensor}); }
-
 /// Adds a temporary, and returns the definition that sets all of it to the reducer's identity.
 Definition start_of(Tensors& tensors, const std::string& name, Type type, const std::vector<Extent>& shape,
                     ReduceOp reducer = ReduceOp::Sum) {
@@ -22,14 +20,16 @@ Definition start_of(Tensors& tensors, const std::string& name, Type type, const 
   return start;
 }
 
-Definition scatter_of(const Expr& element, std::vector<Expr> axes, ReduceOp reducer, const Expr& value) {
+Definition scatter_of(const Expr& element, std::vector<Expr> axes, ReduceOp reducer, const Expr& value,
+                      const Expr& condition = make_bool(true)) {
   return {.tensor = element->id,
           .axes = std::move(axes),
           .subscripts = element->operands,
           .reducer = reducer,
           .value = value,
           .scatter = true,
-          .checked = element->checked};
+          .checked = element->checked,
+          .condition = condition};
 }
 
 /// Adds the terms in a temporary of the target's shape.
@@ -52,7 +52,8 @@ Replacement in_double_by_point(const Definition& scatter, const ScatterRows& row
   const Expr point = flat_index(rows.picking, points.strides);
   const Definition none = start_of(tensors, name, points.type, rows.shape, ReduceOp::Min);
   const Expr first = make_read(none.tensor, points.type, rows.place, rows.checked);
-  const Definition finding = scatter_of(first, rows.picking, ReduceOp::Min, cast(points.type, point));
+  const Definition finding =
+      scatter_of(first, rows.picking, ReduceOp::Min, cast(points.type, point), scatter.condition);
 
   std::vector<Extent> shape = extents_of(rows.along);
   shape.insert(shape.begin(), points.elements());
@@ -62,15 +63,16 @@ Replacement in_double_by_point(const Definition& scatter, const ScatterRows& row
   };
   // The remainder changes no value, but shows that the subscript is in bounds.
   const Definition adding = scatter_of(row_of(cast(Type::Index, first) % points.elements()), scatter.axes,
-                                       ReduceOp::Sum, cast(Type::Double, scatter.value));
+                                       ReduceOp::Sum, cast(Type::Double, scatter.value), scatter.condition);
   const Definition handing_on =
-      scatter_of(scatter.element(), scatter.axes, ReduceOp::Sum, cast(Type::Float, row_of(point)));
+      scatter_of(scatter.element(), scatter.axes, ReduceOp::Sum, cast(Type::Float, row_of(point)), scatter.condition);
   return {{group_of(none), group_of(finding), group_of(zeros)}, group_of(adding), {group_of(handing_on)}};
 }
 
 /// Appends the groups that count the terms of each row, and returns whether some row may have too many. Rows share
 /// their counters, which at worst raises a false alarm.
-Expr count_terms(const ScatterRows& rows, const std::string& name, Tensors& tensors, std::vector<Group>& groups) {
+Expr count_terms(const ScatterRows& rows, const Expr& condition, const std::string& name, Tensors& tensors,
+                 std::vector<Group>& groups) {
   // Atomics on one line of the cache take turns, so the counters cover many.
   constexpr std::int64_t kFewestCounters = 4000, kHashFactor = 40'503;
   const std::int64_t counters =
@@ -80,7 +82,7 @@ Expr count_terms(const ScatterRows& rows, const std::string& name, Tensors& tens
   const Type type = rows.counting_type();
   const Definition zeros = start_of(tensors, name, type, {counters});
   const Definition counting = scatter_of(make_read(zeros.tensor, type, {counter}), rows.picking, ReduceOp::Sum,
-                                         identity_for(ReduceOp::Product, type));
+                                         identity_for(ReduceOp::Product, type), condition);
   const Definition most{.tensor = add_temporary(tensors, name, type, {}),
                         .reduced = zeros.axes,
                         .reducer = ReduceOp::Max,
@@ -100,7 +102,7 @@ std::vector<Replacement> accurate_scatters(const Group& group, Tensors& tensors)
   for (const Expr& subscript : scatter.subscripts) std::erase(colliding, subscript);
   const Tensor target = tensors[scatter.tensor];
   if (most_points_of(colliding) <= kLongestFloatSum || target.layout.elements() == 0) return {};
-  const ScatterRows rows(scatter.axes, scatter.element(), target);
+  const ScatterRows rows(scatter.axes, scatter.element(), scatter.condition, target);
   const Replacement wide = points_of(scatter.axes) * 2 < elements_of(target)
                                ? in_double_by_point(scatter, rows, tensors)
                                : in_double(scatter, tensors);
@@ -109,7 +111,7 @@ std::vector<Replacement> accurate_scatters(const Group& group, Tensors& tensors)
 
   Replacement counting{.after = wide.before};
   counting.after.insert(counting.after.end(), {wide.main, wide.after[0]});
-  const Expr is_long = count_terms(rows, target.name + "_terms", tensors, counting.before);
+  const Expr is_long = count_terms(rows, scatter.condition, target.name + "_terms", tensors, counting.before);
   for (Group& fallback : counting.after) fallback.only_if = is_long;
   scatter.value = select(is_long, identity_for(ReduceOp::Sum, Type::Float), scatter.value);
   counting.main = group_of(scatter);

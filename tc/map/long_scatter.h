@@ -1,15 +1,8 @@
 #pragma once
 
-#include "tc/map/emit/emitter.h"
+#include "tc/map/common/replacement.h"
 
 namespace tc::map {
-
-/// Groups that do the work of one, in this order. The user's settings are for `main`.
-struct Replacement {
-  std::vector<Group> before;
-  Group main;
-  std::vector<Group> after;
-};
 
 /// Ways to keep a `float` scatter accurate if one element may get too many terms; none for any other group.
 /// The first adds in a temporary of `double`. The second counts the terms beforehand, and takes the first way only if

@@ -4,6 +4,7 @@
 
 #include "tc/base/error.h"
 #include "tc/group/expressions.h"
+#include "tc/group/mask.h"
 #include "tc/group/reductions/split_k.h"
 #include "tc/map/affine/mapper.h"
 #include "tc/map/chain/mapper.h"
@@ -22,7 +23,7 @@ constexpr double kShortestSlice = 16;
 bool shares_operands(const Group& group, const Tensors& tensors) {
   const Stage& stage = group.stages[0];
   if (group.stages.size() > 1 || stage.reductions.empty()) return false;
-  const double terms = points_of(group.shared) * points_of(stage.reduced);
+  const double terms = points_of(group.shared) * likely_terms(group, stage);
   return std::ranges::all_of(stage.reductions[0].reads(),
                              [&](const Expr& read) { return elements_of(tensors[read->id]) * 2 <= terms; });
 }
@@ -34,7 +35,7 @@ double least_time_without_warpgroups(const Group& group, const Tensors& tensors,
   std::set<int> moved = group.stored;
   double terms = 0;
   for (const Definition& reduction : group.stages[0].reductions) {
-    terms += points_of(reduction.axes) * points_of(reduction.reduced);
+    terms += points_of(reduction.axes) * likely_terms(group, group.stages[0]);
     for (const Expr& read : reduction.reads()) moved.insert(read->id);
   }
 
@@ -44,7 +45,7 @@ double least_time_without_warpgroups(const Group& group, const Tensors& tensors,
 
 double longest_reduction(const Group& group) {
   double longest = 1;
-  for (const Stage& stage : group.stages) longest = std::max(longest, points_of(stage.reduced));
+  for (const Stage& stage : group.stages) longest = std::max(longest, likely_terms(group, stage));
   return longest;
 }
 
@@ -143,7 +144,8 @@ Candidate with_helpers(Candidate candidate, const Request& request) {
   const Mapping& main = *candidate.kernels[0];
   const std::vector<Group> before = main.preparation();
   for (auto group = before.rbegin(); group != before.rend(); ++group)
-    candidate.prepend(by_affine(*group, candidate.tensors, request.for_helper()));
+    candidate.prepend((group->stages[0].reductions.empty() ? by_affine : one_kernel)(*group, candidate.tensors,
+                                                                                     request.for_helper()));
   for (const Group& group : main.completion())
     candidate.append(one_kernel(group, candidate.tensors, request.for_helper()));
   return candidate;

@@ -5,6 +5,9 @@
 #include "tc/base/error.h"
 #include "tc/map/long_scatter.h"
 #include "tc/map/product/implicit_gemm.h"
+#include "tc/map/ragged/chunks.h"
+#include "tc/map/ragged/pieces.h"
+#include "tc/map/ragged/search.h"
 
 namespace tc::map {
 namespace {
@@ -28,8 +31,11 @@ KernelSettings idle_settings(const Group& group, const Target& target) {
   return settings;
 }
 
-Candidate map_replacement(const Replacement& groups, const Tensors& tensors, const Request& request) {
-  Candidate whole = choose_mapper(groups.main, tensors, request);
+using Choose = Candidate (*)(const Group&, const Tensors&, const Request&);
+
+Candidate map_replacement(const Replacement& groups, const Tensors& tensors, const Request& request,
+                          Choose for_main = choose_mapper) {
+  Candidate whole = for_main(groups.main, tensors, request);
   const auto helper = [&](const Group& group) {
     const bool is_idle = group.only_if && request.target.is_gpu();
     return choose_mapper(group, whole.tensors,
@@ -94,6 +100,19 @@ Candidate choose_form(const Group& group, const Tensors& tensors, const Request&
   return std::move(*gemm);
 }
 
+/// Maps the groups that take the place of one with ragged work, if there are such. Which they are depends neither on
+/// settings nor on estimates, which know nothing of the data.
+Candidate choose_for_data(const Group& group, const Tensors& tensors, const Request& request) {
+  for (const auto replace : {in_pieces, with_searched_ranges, in_chunks}) {
+    Tensors extended = tensors;
+    const std::optional<Replacement> groups = group.is_chain ? std::nullopt : replace(group, extended, request.target);
+    if (groups)
+      return map_replacement(*groups, extended, request,
+                             group.stages[0].reductions.empty() ? choose_form : choose_mapper);
+  }
+  return choose_form(group, tensors, request);
+}
+
 }  // namespace
 
 Candidate map_group(const Group& group, const Tensors& tensors, const Target& target, const Settings& settings,
@@ -101,13 +120,13 @@ Candidate map_group(const Group& group, const Tensors& tensors, const Target& ta
   Request request{target, settings, own, effort, passed_over};
   if (is_preference(own, target)) {
     try {
-      return choose_form(group, tensors, request);
+      return choose_for_data(group, tensors, request);
     } catch (const OptionsError&) {
       request.note("the tile operation of the options", "it does not suit these operands");
       request.own = {};
     }
   }
-  return choose_form(group, tensors, request);
+  return choose_for_data(group, tensors, request);
 }
 
 }  // namespace tc::map

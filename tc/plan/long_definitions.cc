@@ -91,7 +91,7 @@ void cut_long_definitions(Dataflow& flow, const Target& target) {
     if (operations_in(definition) > most_operations(target)) {
       std::vector<Definition> pieces;
       Cutter cutter(definition, most_operations(target) * 2 / 3, flow.tensors, pieces);
-      definition.value = cutter.cut(definition.value, make_bool(true)).value;
+      definition.value = cutter.cut(definition.value, definition.condition).value;
       for (const Definition& piece : pieces) definitions.push_back(renamer.with_fresh_axes(piece));
     }
     definitions.push_back(std::move(definition));

@@ -31,6 +31,9 @@ Dataflow to_single_assignment(const Program& program);
 
 void remove_dead_definitions(Dataflow& flow);
 
+/// Moves out of a sum of products the conditions that are the same for all its terms, which leaves a plain product.
+void hoist_conditions(Dataflow& flow);
+
 /// Fuses multiplications with additions and, unless `exact`, takes the short cuts that the language permits.
 void choose_arithmetic(Dataflow& flow, const Target& target, bool exact);
 

@@ -14,6 +14,7 @@ Plan make_plan(const Program& program, const Settings& settings, const Target& t
   const bool exact = settings.exact_math.value_or(false);
   Dataflow flow = to_single_assignment(with_updates_in_place(program));
   remove_dead_definitions(flow);
+  hoist_conditions(flow);
   // Before inlining, so that every copy of a definition rounds in the same way.
   choose_arithmetic(flow, target, exact);
   cut_long_definitions(flow, target);

@@ -82,7 +82,7 @@ class Converter {
     current_[tensor] = flow_.tensors.add(view);
     const auto touches = [&](const Statement& statement) {
       bool found = statement.target == tensor;
-      for_each_node(joined({statement.value}, statement.subscripts),
+      for_each_node(statement.roots(),
                     [&](const Expr& node) { found = found || (node->op == Op::Read && node->id == tensor); });
       return found;
     };
@@ -120,11 +120,15 @@ class Converter {
       axis = fresh;
     }
     Rewriter rewrite(std::move(axes), [&](const Expr& node) {
+      // `&` and `|` on bools differ from `&&` and `||` only in the checks that they make.
+      if (node->type == Type::Bool && (node->op == Op::Min || node->op == Op::Max) && !has_checks(node[1]))
+        return simplified(node->op == Op::Min ? Op::And : Op::Or, node->operands);
       return node->op == Op::Read ? make_read(current_[node->id], node->type, node->operands, node->checked) : node;
     });
     statement.axes = without_units(statement.axes);
     statement.subscripts = rewrite(statement.subscripts);
     statement.value = rewrite(statement.value);
+    statement.condition = rewrite(statement.condition);
     return statement;
   }
 
@@ -138,7 +142,8 @@ class Converter {
     if (!has_points(source)) {
       if (!is_empty) define(result, new_element(target), identity_for(source.reducer, target.layout.type));
     } else if (Statement statement = renamed(source); is_plain(statement, target.geometry().shape)) {
-      finish(statement, result, statement.subscripts, axes_where(statement, false), statement.value);
+      finish(statement, result, statement.subscripts, axes_where(statement, false),
+             select(statement.condition, statement.value, without_points(statement, statement.subscripts)));
     } else if (is_empty || !try_gather(statement, result)) {
       scatter(reduced_first(std::move(statement)), result);
     }
@@ -150,6 +155,12 @@ class Converter {
     const Type type = statement.value->type;
     return statement.resets ? identity_for(statement.reducer, type)
                             : cast(type, read(current_[statement.target], element));
+  }
+
+  /// What takes the place of the value where there is no point.
+  Expr without_points(const Statement& statement, const std::vector<Expr>& element) const {
+    return statement.reducer == ReduceOp::None ? start_of(statement, element)
+                                               : identity_for(statement.reducer, statement.value->type);
   }
 
   /// Defines `result` as the start, combined with `term` over `reduced`.
@@ -171,10 +182,18 @@ class Converter {
   Statement reduced_first(Statement statement) {
     std::vector<Expr> ignored = axes_where(statement, false);
     if (ignored.empty()) return statement;
+    const Expr term = select(statement.condition, statement.value, without_points(statement, {}));
+    if (mentions_any(statement.condition, ignored)) {
+      const Statement any = any_point_of(statement);
+      const int exists =
+          add_temporary(flow_.tensors, program_.tensors[statement.target].name, Type::Bool, extents_of(any.subscripts));
+      define_reduction(exists, any.subscripts, axes_where(any, false), any.reducer, any.value);
+      statement.condition = read(exists, any.subscripts);
+    }
     statement.axes = axes_where(statement, true);
     const int partial = add_temporary(flow_.tensors, program_.tensors[statement.target].name, statement.value->type,
                                       extents_of(statement.axes));
-    define_reduction(partial, statement.axes, std::move(ignored), statement.reducer, statement.value);
+    define_reduction(partial, statement.axes, std::move(ignored), statement.reducer, term);
     statement.value = read(partial, statement.axes);
     return statement;
   }
@@ -202,10 +221,9 @@ class Converter {
     for (std::size_t d = 0; d < element.size(); ++d) {
       conditions.push_back(equal(at_point(statement.subscripts[d]), element[d]));
     }
-    const Expr elsewhere = statement.reducer == ReduceOp::None ? start_of(statement, element)
-                                                               : identity_for(statement.reducer, statement.value->type);
     finish(statement, result, element, gather.candidates,
-           select(all_of(conditions), at_point(statement.value), elsewhere));
+           select(both(all_of(conditions), at_point(statement.condition)), at_point(statement.value),
+                  without_points(statement, element)));
     return true;
   }
 
@@ -231,7 +249,8 @@ class Converter {
                                  .value = statement.value,
                                  .scatter = true,
                                  .checked = statement.checked,
-                                 .texts = texts_});
+                                 .texts = texts_,
+                                 .condition = statement.condition});
   }
 
   const Program& program_;

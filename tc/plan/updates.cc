@@ -67,7 +67,12 @@ class Updater {
 
   /// Returns the read of a temporary that has `value` at each point of `axes`.
   Expr stored(const Statement& like, const std::vector<Expr>& axes, const Expr& value) {
-    return add_temporary({.axes = axes, .target = like.target, .subscripts = axes, .value = value, .text = like.text},
+    return add_temporary({.axes = axes,
+                          .target = like.target,
+                          .subscripts = axes,
+                          .value = value,
+                          .text = like.text,
+                          .condition = like.condition},
                          extents_of(axes));
   }
 
@@ -77,10 +82,11 @@ class Updater {
     statement.axes = without_units(statement.axes);
     statement.subscripts = simplify(statement.subscripts);
     statement.value = simplify(statement.value);
+    statement.condition = simplify(statement.condition);
     const Layout layout = program_.tensors[statement.target].layout;
     const bool rounds = statement.value->type != layout.type;
     const bool is_regular = statement.checked == 0 && std::ranges::all_of(statement.subscripts, is_affine);
-    if (is_plain(statement, program_.tensors[statement.target].geometry().shape) ||
+    if ((is_true(statement.condition) && is_plain(statement, program_.tensors[statement.target].geometry().shape)) ||
         (rounds && !is_regular && !is_slice(statement) &&
          points_of(axes_where(statement, true)) > real(layout.elements()))) {
       return false;
@@ -104,6 +110,11 @@ class Updater {
   void reduce_ignored_axes(Statement& statement) {
     if (axes_where(statement, false).empty()) return;
     Statement partial = statement;
+    if (mentions_any(statement.condition, axes_where(statement, false))) {
+      Statement any = any_point_of(statement);
+      any.target = statement.target;
+      statement.condition = add_temporary(any, extents_of(any.subscripts));
+    }
     statement.axes = partial.subscripts = axes_where(statement, true);
     partial.checked = 0;
     statement.value = add_temporary(std::move(partial), extents_of(statement.axes));
@@ -117,17 +128,23 @@ class Updater {
       const Extent low = max(Extent(lowest(terms.subscripts[d])), 0);
       const Extent end = min(Extent(highest(terms.subscripts[d])) + 1, program_.tensors[terms.target].size(d));
       terms.subscripts[d] = terms.subscripts[d] - low;
-      statement.subscripts[d] = box.emplace_back(make_axis(d, fmt::format("x{}", d), end - low)) + low;
+      statement.subscripts[d] = box.emplace_back(make_axis(d, fmt::format("x{}", d), max(end - low, 1))) + low;
     }
     statement.value = with_operands(add_temporary(std::move(terms), extents_of(box)), box);
     statement.axes = box;
+    if (is_true(statement.condition)) return;
+    // The condition may be what keeps the subscripts in bounds, and then the box may miss the tensor.
+    statement.condition = make_bool(true);
+    for (std::size_t d = 0; d < box.size(); ++d)
+      statement.condition =
+          both(statement.condition, within(statement.subscripts[d], program_.tensors[statement.target].size(d)));
   }
 
   /// A narrow element is rounded once, so its terms are combined in a row of the first point that picks it. Then every
   /// point that picks it stores the same result.
   void reduce_by_rows(Statement& statement) {
     const Expr element = element_of(statement);
-    const ScatterRows rows(statement.axes, element, program_.tensors[statement.target]);
+    const ScatterRows rows(statement.axes, element, statement.condition, program_.tensors[statement.target]);
     const Layout points = Layout::dense(rows.counting_type(), bounds_of(rows.picking));
     const Expr first = add_temporary({.axes = rows.picking,
                                       .target = statement.target,
@@ -135,7 +152,8 @@ class Updater {
                                       .checked = rows.checked,
                                       .reducer = ReduceOp::Min,
                                       .value = cast(points.type, flat_index(rows.picking, points.strides)),
-                                      .text = statement.text},
+                                      .text = statement.text,
+                                      .condition = statement.condition},
                                      rows.shape);
     Statement terms = statement;
     // The remainder changes no value, but shows that the subscript is in bounds.
@@ -153,6 +171,7 @@ class Updater {
       return std::ranges::any_of(reads_in(expr),
                                  [&](const Expr& read) { return read->id == statement.target && read != own; });
     };
+    if (reads_target(statement.condition)) statement.condition = stored(statement, statement.axes, make_bool(true));
     if (reads_target(statement.value)) statement.value = stored(statement, statement.axes, statement.value);
     for (std::size_t d = 0; d < statement.subscripts.size(); ++d) {
       Expr& subscript = statement.subscripts[d];

@@ -29,6 +29,14 @@ std::vector<Expr> axes_where(const Statement& statement, bool mentioned) {
   return axes;
 }
 
+Statement any_point_of(const Statement& statement) {
+  Statement any{.axes = statement.axes, .reducer = ReduceOp::Max, .value = statement.condition, .text = statement.text};
+  std::erase_if(any.axes, [&](const Expr& axis) { return !mentions(statement.condition, axis); });
+  std::ranges::copy_if(axes_where(statement, true), std::back_inserter(any.subscripts),
+                       [&](const Expr& axis) { return contains(any.axes, axis); });
+  return any;
+}
+
 bool order_matters(const Statement& statement) {
   return is_floating(statement.value->type) && statement.reducer < ReduceOp::Min;
 }

@@ -16,6 +16,10 @@ bool is_plain(const Statement& statement, std::span<const Extent> shape);
 /// The axes that the subscripts mention, or those that they do not.
 std::vector<Expr> axes_where(const Statement& statement, bool mentioned);
 
+/// Returns the statement that says, over the axes of the subscripts, whether any point along the other axes passes the
+/// condition. It has no target yet.
+Statement any_point_of(const Statement& statement);
+
 /// Whether atomics would change the result's bits from run to run, as those of a floating sum or product.
 bool order_matters(const Statement& statement);
 

@@ -56,10 +56,8 @@ class PointEvaluator {
  public:
   PointEvaluator(const Statement& statement, const std::vector<Array>& arrays, const Point& point)
       : statement_(statement), arrays_(arrays), point_(point) {
-    std::vector<Expr> roots = statement.subscripts;
-    roots.push_back(statement.value);
     ExprMap<std::size_t> positions;
-    for_each_node(roots, [&](const Expr& expr) { positions.emplace(expr, positions.size()); });
+    for_each_node(statement.roots(), [&](const Expr& expr) { positions.emplace(expr, positions.size()); });
     slots_.resize(positions.size());
     for (const auto& [expr, position] : positions) {
       Slot& slot = slots_[position];
@@ -71,10 +69,13 @@ class PointEvaluator {
     }
     for (const Expr& subscript : statement.subscripts) write_.operands.push_back(&slots_[positions.at(subscript)]);
     value_ = &slots_[positions.at(statement.value)];
+    condition_ = &slots_[positions.at(statement.condition)];
   }
 
   /// To be called whenever the point has changed.
   void forget() { ++visit_; }
+
+  bool exists() { return get(*condition_).integer != 0; }
 
   const Scalar& value() { return get(*value_); }
 
@@ -144,7 +145,7 @@ class PointEvaluator {
   const Point& point_;
   std::vector<Slot> slots_;
   Slot write_;
-  Slot* value_ = nullptr;
+  Slot *value_ = nullptr, *condition_ = nullptr;
   std::uint64_t visit_ = 0;
 };
 
@@ -219,6 +220,7 @@ void run(const Statement& statement, const std::vector<Array>& arrays) {
   Result result(statement, arrays[statement.target]);
   for_each_point(extents, point, [&] {
     evaluator.forget();
+    if (!evaluator.exists()) return;
     const Scalar& value = evaluator.value();
     result.combine(evaluator.element(), value);
   });

@@ -14,4 +14,10 @@ Tensor make_temporary(std::string name, Type type, std::vector<Extent> shape) {
   return tensor;
 }
 
+std::vector<Expr> Statement::roots() const {
+  std::vector<Expr> all = subscripts;
+  all.insert(all.end(), {value, condition});
+  return all;
+}
+
 }  // namespace tc

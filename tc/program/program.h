@@ -50,7 +50,8 @@ struct Tensor {
 /// A row-major tensor.
 Tensor make_temporary(std::string name, Type type, std::vector<Extent> shape);
 
-/// `target(subscripts) reducer value`, at every point of the box of `axes`. All reads come before all writes.
+/// `target(subscripts) reducer value`, at every point of the box of `axes` where `condition` holds. All reads come
+/// before all writes.
 struct Statement {
   /// Made by `make_axis`, so each starts at 0; ids are distinct within the statement.
   std::vector<Expr> axes;
@@ -71,6 +72,11 @@ struct Statement {
   std::string text;
   /// Only in a plan: whether it writes some elements of an inout where they are, and reads of it only its own element.
   bool in_place = false;
+  /// It guards the subscripts and the value.
+  Expr condition = make_bool(true);
+
+  /// What a point evaluates.
+  std::vector<Expr> roots() const;
 };
 
 /// A def at concrete shapes, with calls inlined and `where` names pasted in.

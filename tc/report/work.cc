@@ -4,6 +4,7 @@
 #include <optional>
 #include <random>
 
+#include "tc/group/expressions.h"
 #include "tc/kernel/walk.h"
 #include "tc/map/chain/chain.h"
 
@@ -65,7 +66,9 @@ double elements_spanned(std::span<const Expr> subscripts) {
 void add_work(const Definition& definition, const Tensors& tensors, Count count, Work& work) {
   const bool is_least = count == Count::Unavoidable;
   const std::vector<Expr> axes = joined(definition.axes, definition.reduced);
-  const std::vector<Expr> roots = joined({definition.value}, definition.subscripts);
+  const std::vector<Expr> roots =
+      joined({select(definition.condition, definition.value, identity_for(ReduceOp::None, definition.value->type))},
+             definition.subscripts);
   std::vector<Expr> nodes;
   for_each_node(roots, [&](const Expr& node) { nodes.push_back(node); });
   const ExprMap<double> shares = is_least ? needed_shares(roots, nodes) : ExprMap<double>();
@@ -96,7 +99,7 @@ void add_work(const Definition& definition, const Tensors& tensors, Count count,
   }
   const Type type = definition.value->type;
   if (definition.reducer != ReduceOp::None && is_floating(type)) add_flops(points_of(axes), type);
-  if (definition.scatter)
+  if (definition.scatter && (!is_least || is_true(definition.condition)))
     add_access(work.elements_scattered[definition.tensor], points_of(axes), definition.subscripts);
 }
 

@@ -26,15 +26,21 @@ bool has_points(const Statement& statement) {
 }
 
 BoundsChecker::BoundsChecker(ExactBuilder& exact, Solver& solver, const Statement& statement,
-                             std::span<const NodeId> roots)
+                             std::span<const NodeId> roots, std::span<const NodeId> conditions)
     : exact_(exact), solver_(solver), statement_(statement) {
-  for (const NodeId root : roots) add_reach(root, {});
+  for (const NodeId condition : conditions) {
+    add_reach(condition, points_);
+    points_ = reach_under(condition, true, points_);
+  }
+  for (const NodeId root : roots) add_reach(root, points_);
   for (auto id = static_cast<NodeId>(exact.nodes().size()); id-- > 0;) {
     if (!reaches_.contains(id)) continue;
     const Node& node = exact.nodes()[id];
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (exact.nodes()[node.operands[i]].dependence != Dependence::Data) continue;
-      add_reach(node.operands[i], reach_of_operand(node, i, reaches_.at(id)));
+      const Reach& reach = reaches_.at(id);
+      add_reach(node.operands[i],
+                node.guards(i) ? reach_under(node.operands[0], node.op != Op::Or && i == 1, reach) : reach);
     }
   }
 }
@@ -44,10 +50,9 @@ void BoundsChecker::add_reach(NodeId id, const Reach& reach) {
   all = {join(Op::Or, all.sure, reach.sure), join(Op::Or, all.possible, reach.possible)};
 }
 
-Reach BoundsChecker::reach_of_operand(const Node& node, std::size_t operand, const Reach& reach) {
-  if (!node.guards(operand)) return reach;
-  const Expr guard = implied_by(node.operands[0], node.op != Op::Or && operand == 1);
-  const bool affine = exact_.nodes()[node.operands[0]].dependence != Dependence::Data;
+Reach BoundsChecker::reach_under(NodeId id, bool truth, const Reach& reach) {
+  const Expr guard = implied_by(id, truth);
+  const bool affine = exact_.nodes()[id].dependence != Dependence::Data;
   return {affine ? join(Op::And, reach.sure, guard) : make_bool(false), join(Op::And, reach.possible, guard)};
 }
 

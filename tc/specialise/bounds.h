@@ -21,8 +21,13 @@ struct Reach {
 /// Decides which of a statement's subscripts are safe, which are wrong, and which need a check at run time.
 class BoundsChecker {
  public:
-  /// `roots` are evaluated at every point of `statement`, of which only the axes and their origins are used.
-  BoundsChecker(ExactBuilder& exact, Solver& solver, const Statement& statement, std::span<const lang::NodeId> roots);
+  /// `roots` are evaluated at every point of `statement` that passes the `conditions`. Of the statement only the axes
+  /// and their origins are used.
+  BoundsChecker(ExactBuilder& exact, Solver& solver, const Statement& statement, std::span<const lang::NodeId> roots,
+                std::span<const lang::NodeId> conditions = {});
+
+  /// The points that pass the conditions.
+  const Reach& points() const { return points_; }
 
   const Reach& reach_of(lang::NodeId read) const { return reaches_.at(read); }
 
@@ -33,7 +38,8 @@ class BoundsChecker {
 
  private:
   void add_reach(lang::NodeId id, const Reach& reach);
-  Reach reach_of_operand(const lang::Node& node, std::size_t operand, const Reach& reach);
+  /// The part of `reach` where the bool `id` has the value `truth`.
+  Reach reach_under(lang::NodeId id, bool truth, const Reach& reach);
   /// An affine condition that holds wherever the bool `id` can have the value `truth`.
   Expr implied_by(lang::NodeId id, bool truth);
   std::string describe(const Witness& witness) const;
@@ -41,6 +47,7 @@ class BoundsChecker {
   ExactBuilder& exact_;
   Solver& solver_;
   const Statement& statement_;
+  Reach points_;
   std::unordered_map<lang::NodeId, Reach> reaches_;
   std::array<std::unordered_map<lang::NodeId, Expr>, 2> implied_;
 };

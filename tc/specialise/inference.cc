@@ -39,10 +39,15 @@ class Inference {
     unresolved_ = assignment_.loops;
     for (const NodeId hint : assignment_.hints) unresolved_ |= nodes_[hint].indices;
     apply_clauses();
+    for (const NodeId condition : assignment_.conditions) {
+      add_reads({&condition, 1});
+      tested_ |= nodes_[condition].indices;
+    }
     add_access(assignment_.target, assignment_.subscripts, false);
     std::vector<NodeId> roots = assignment_.subscripts;
     roots.push_back(assignment_.value);
     add_reads(roots);
+    tested_ = 0;
     require_agreeing_inputs();
     add_reads(assignment_.hints);
     std::vector<lang::Limiter> limiters(constraints_.size());
@@ -90,9 +95,10 @@ class Inference {
   void add_access(int tensor, const std::vector<NodeId>& subscripts, bool guarded) {
     for (std::size_t d = 0; d < subscripts.size(); ++d) {
       const std::optional<Bounds>& valid = frame_.tensors[tensor].ranges[d];
-      if (valid && nodes_[subscripts[d]].dependence == lang::Dependence::Affine) {
-        constraints_.push_back({subscripts[d], *valid, {tensor, d}, guarded});
-      }
+      const Node& subscript = nodes_[subscripts[d]];
+      const bool is_tested = subscript.kind != Node::Kind::Index && (subscript.indices & tested_) != 0;
+      if (valid && subscript.dependence == lang::Dependence::Affine)
+        constraints_.push_back({subscripts[d], *valid, {tensor, d}, guarded || is_tested});
     }
   }
 
@@ -223,6 +229,8 @@ class Inference {
   Solver& solver_;
   std::vector<Bounds> ranges_;
   IndexSet unresolved_ = 0;
+  /// The indices of the conditions that come before the reads at hand.
+  IndexSet tested_ = 0;
   /// The indices as the present round sees them; empty until they are asked for.
   std::vector<Expr> variables_;
   std::vector<Constraint> constraints_;

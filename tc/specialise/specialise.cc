@@ -55,6 +55,7 @@ std::vector<Expr> add_axes(Statement& statement, const lang::Nodes& nodes, const
   std::vector<int> order;
   for (const NodeId subscript : assignment.subscripts) list_indices(nodes, subscript, seen, order);
   list_indices(nodes, assignment.value, seen, order);
+  for (const NodeId condition : assignment.conditions) list_indices(nodes, condition, seen, order);
   std::vector<Expr> indices(ranges.size());
   for (const int index : order) {
     const std::string name(assignment.indices[index].name.text);
@@ -74,8 +75,8 @@ std::vector<Expr> likely_indices(const std::vector<Bounds>& ranges) {
   return indices;
 }
 
-/// Whether two different points of the statement write one element.
-Expr collision_in(const Statement& statement) {
+/// Whether two different points of the statement, at which the affine `condition` holds, write one element.
+Expr collision_in(const Statement& statement, const Expr& condition) {
   std::vector<Expr> others;
   Expr differs = make_bool(false), meets = make_bool(true);
   for (const Expr& axis : statement.axes) {
@@ -85,7 +86,7 @@ Expr collision_in(const Statement& statement) {
   Rewriter at_other(pair_up(statement.axes, others));
   for (const Expr& subscript : statement.subscripts)
     meets = both(meets, equal(Rewriter({})(subscript), at_other(subscript)));
-  return both(meets, differs);
+  return both(both(meets, differs), both(Rewriter({})(condition), at_other(condition)));
 }
 
 /// A constant that is too large for `int32` may widen a tensor that starts from a literal, which only sizes tell.
@@ -205,6 +206,13 @@ class Inliner {
       guard.assume_somewhere(make_operation(Op::Equal, {subscript, end.actual().expr()}));
   }
 
+  Bounds stated_range(const Name& name, std::size_t dimension, const Bounds& bounds) const {
+    const Range range = bounds.here();
+    require_size(name, dimension, range.empty() ? 0 : lang::Wide{range.high} - range.low);
+    frame_.guard.assume_within(bounds.high - bounds.low, {1, lang::kMaxSize}, "a dimension is empty");
+    return {bounds.low, range.empty() ? bounds.low : bounds.high};
+  }
+
   /// Gives a range to each dimension of the target that has none, and returns which those are.
   std::uint32_t fit_target(const Name& name, const Assignment& assignment, const std::vector<Bounds>& ranges,
                            ExactBuilder& exact) {
@@ -215,6 +223,12 @@ class Inliner {
     for (std::size_t d = 0; d < assignment.subscripts.size(); ++d) {
       std::optional<Bounds>& range = frame_.tensors[assignment.target].ranges[d];
       if (range) continue;
+      fitted |= 1U << d;
+      if (const lang::StatedRange& stated = assignment.stated[d]) {
+        range =
+            stated_range(name, d, {Formulas(exact).constant(stated->first), Formulas(exact).constant(stated->second)});
+        continue;
+      }
       const lang::Node& node = exact.nodes()[assignment.subscripts[d]];
       const Expr subscript = likely.build_index(assignment.subscripts[d]);
       if (!subscript->range.bounded()) exact.fail_too_large(node);
@@ -226,7 +240,6 @@ class Inliner {
         if ((node.indices & empty) != 0) throw MustBeFixed(everywhere, "a range is empty");
         assume_tight(*range, everywhere);
       }
-      fitted |= 1U << d;
     }
     return fitted;
   }
@@ -235,20 +248,20 @@ class Inliner {
     const Name& name = step.sentence->targets[0];
     try {
       program_.statements.push_back(build_statement(step, assignment));
-      const Statement& statement = program_.statements.back();
-      const bool scatters = std::ranges::any_of(
-          assignment.subscripts, [&](NodeId id) { return step.nodes[id].dependence == lang::Dependence::Data; });
-      if (statement.reducer == ReduceOp::None && !scatters && has_points(statement) &&
-          !solver_.determines(statement.subscripts, statement.axes)) {
-        if (const Expr collision = collision_in(statement); collision->has_parameters)
-          return frame_.guard.assume_never(collision);
-        fail(name, fmt::format("'=' would write an element of '{}' more than once", name.text),
-             "make the subscripts one-to-one, or use a reduction such as '+=!'");
-      }
     } catch (const Undecided&) {
       fail(name, fmt::format("the subscripts of '{}' are too complex to tell which elements they write", name.text),
            "declare the tensor's sizes, and use a reduction such as '+=!'");
     }
+  }
+
+  /// `condition` is affine, and holds at all points of the statement.
+  void require_one_to_one(const Name& name, const Statement& statement, const Expr& condition) {
+    if (!has_points(statement) || solver_.determines(statement.subscripts, statement.axes)) return;
+    const Expr collision = collision_in(statement, condition);
+    if (collision->has_parameters) return frame_.guard.assume_never(collision);
+    if (!is_true(condition) && !solver_.find_point(collision)) return;
+    fail(name, fmt::format("'=' would write an element of '{}' more than once", name.text),
+         "make the subscripts one-to-one, or use a reduction such as '+=!'");
   }
 
   void choose_type(int id, const lang::Sentence& sentence, lang::Typing value) {
@@ -274,10 +287,13 @@ class Inliner {
     ExactBuilder exact(frame_, step.nodes, add_axes(statement, step.nodes, assignment, ranges));
     std::vector<NodeId> roots = assignment.subscripts;
     roots.push_back(assignment.value);
-    BoundsChecker bounds(exact, solver_, statement, roots);
+    BoundsChecker bounds(exact, solver_, statement, roots, assignment.conditions);
     ValueBuilder values(exact, bounds);
     const lang::Promotion promotion = target.written ? assignment.promotion.into(target.type) : assignment.promotion;
 
+    for (const NodeId condition : assignment.conditions)
+      statement.condition =
+          make_decided(Op::And, {statement.condition, values.build(condition, promotion.without_widening()).expr});
     const Value value = values.build(assignment.value, promotion);
     choose_type(assignment.target, sentence, value.typing);
     lang::require_storable(frame_.source, sentence, target.type, value.typing);
@@ -286,10 +302,14 @@ class Inliner {
 
     const std::uint32_t fitted = fit_target(sentence.targets[0], assignment, ranges, exact);
     if (!target.written) settle(assignment.target, sentence.targets[0]);
-    Access write = values.build_access(sentence.targets[0], target, assignment.subscripts, promotion, {}, fitted);
+    Access write =
+        values.build_access(sentence.targets[0], target, assignment.subscripts, promotion, bounds.points(), fitted);
     statement.target = target.tensor;
     statement.subscripts = std::move(write.subscripts);
     statement.checked = write.checked;
+    const auto is_data = [&](NodeId id) { return step.nodes[id].dependence == lang::Dependence::Data; };
+    if (statement.reducer == ReduceOp::None && std::ranges::none_of(assignment.subscripts, is_data))
+      require_one_to_one(sentence.targets[0], statement, bounds.points().possible);
     return statement;
   }
 

@@ -7,6 +7,7 @@
 #include "tc/map/affine/schedule.h"
 #include "tc/map/affine/staging.h"
 #include "tc/map/emit/accumulators.h"
+#include "tc/map/emit/variable_ranges.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
@@ -112,7 +113,7 @@ class StageEmitter {
     }
     Accumulators accumulators(emitter_, stager.redirected(stage_.reductions), points, most_points_of(stage_.reduced));
     stager.for_each_k_tile([&](std::span<const Expr> k_tile) {
-      builder_.when(active_, [&] { reduce(accumulators, k_tile, 0, {{{}, make_bool(true)}}); });
+      builder_.when(active_, [&] { reduce(accumulators, points, k_tile, 0, {{{}, make_bool(true)}}); });
     });
     builder_.when(active_, [&] {
       const std::vector<std::vector<Expr>> totals = accumulators.finish();
@@ -122,8 +123,8 @@ class StageEmitter {
   }
 
   /// The reduced loops from number `depth` on. No step is masked: a short last K tile makes fewer iterations.
-  void reduce(Accumulators& accumulators, std::span<const Expr> k_tile, std::size_t depth,
-              const std::vector<Point>& steps) {
+  void reduce(Accumulators& accumulators, std::span<const Point> points, std::span<const Expr> k_tile,
+              std::size_t depth, const std::vector<Point>& steps) {
     if (depth == k_tile.size()) {
       accumulators.add(steps);
       return accumulators.carry_if_due(std::ssize(steps));
@@ -132,8 +133,17 @@ class StageEmitter {
     const auto [length, unrolled] = tiling_.reduced[depth];
     const Expr origin = k_tile[depth] * length;
     const auto iteration = [&](const Expr& start, std::int64_t count) {
-      reduce(accumulators, k_tile, depth + 1, extended(steps, axis, origin + start, offsets_of(count), false));
+      reduce(accumulators, points, k_tile, depth + 1, extended(steps, axis, origin + start, offsets_of(count), false));
     };
+    if (const LiveLoops::Loop* live = model_.live.find(axis)) {
+      return for_each_range(emitter_, live->ranges, axis, all_pairs(steps, points), [&](const VariableRange& range) {
+        const std::int64_t run = tiling_.reduced[depth].unrolled;
+        const Expr rest = builder_.let("rest", range.begin + higher(range.end - range.begin, make_index(0)) / run * run,
+                                       {0, extent_of(axis).bound()});
+        builder_.loop(axis->name, range.begin, rest - (run - 1), run, [&](const Expr& i) { iteration(i, run); });
+        if (run > 1) builder_.loop(axis->name, rest, range.end, 1, [&](const Expr& i) { iteration(i, 1); });
+      });
+    }
     const Extent extent = extent_of(axis);
     if (!extent.is_fixed()) {
       const Expr count =

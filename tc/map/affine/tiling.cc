@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <utility>
 
 #include "tc/base/error.h"
 #include "tc/group/expressions.h"
@@ -103,7 +104,14 @@ StageModel model_stage(const Group& group, const Stage& stage, const Context& co
   }
   ensure(model.parallel() == definitions[0].axes.size(), "a reduced loop was scheduled as parallel");
   const std::vector<Expr>& loops = model.band.loops;
-  model.extents = likely_values_of(extents_of(loops));
+  model.live = LiveLoops(group, stage, std::span(loops).subspan(model.parallel()));
+  for (const Expr& loop : loops) {
+    model.extents.push_back(model.live.likely_steps(loop));
+    model.has_own_ranges.push_back(std::ranges::any_of(model.live.loops, [&](const auto& entry) {
+      return entry.second.reads_data() && entry.second.depends_on(loop) &&
+             entry.second.likely < extent_of(entry.first).likely() / 4;
+    }));
+  }
   model.fixed_tiles.assign(model.parallel(), 0);
   model.most_threads = context.target.max_threads_per_block;
   model.shared_budget = context.target.max_shared_per_block;
@@ -125,8 +133,11 @@ StageModel model_stage(const Group& group, const Stage& stage, const Context& co
 }
 
 bool normalise(Tiling& tiling, const StageModel& model) {
+  // Each thread runs over its own ranges, which a block could not stage together.
+  if (!model.live.loops.empty()) tiling.staged = false;
   for (std::size_t loop = 0; loop < model.parallel(); ++loop) {
     Tiling::Parallel& cut = tiling.parallel[loop];
+    if (model.has_own_ranges[loop]) cut.passes *= std::exchange(cut.run, 1) * std::exchange(cut.repeats, 1);
     const std::int64_t fixed = model.fixed_tiles[loop];
     const std::int64_t extent = fixed == 0 ? model.extents[loop] : fixed;
     cut.run = std::min(cut.run, extent);

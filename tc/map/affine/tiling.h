@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tc/group/mask.h"
 #include "tc/map/common/access.h"
 #include "tc/map/emit/emitter.h"
 
@@ -38,8 +39,11 @@ struct StageModel {
   poly::Nest nest;
   /// The loops in isl's order.
   poly::Band band;
-  /// The likely ones.
+  /// The likely ones, of which a mask may leave a part.
   std::vector<std::int64_t> extents;
+  LiveLoops live;
+  /// For each parallel loop, whether its points read their ranges from memory, so that each needs a thread of its own.
+  std::vector<bool> has_own_ranges;
   /// The reads of the reductions' terms or, without reductions, all reads; then every other access.
   std::vector<Access> inner, outer;
   /// Instructions for one step of one point, and for the rest of one point.

@@ -32,7 +32,11 @@ class BlockChainEmitter {
     }
     RunningTotals totals(emitter_, kernel_, std::move(rows), score_multiplier_->column_lane_bits());
     if (!chain_.output_totals.empty()) prepare_output();
-    builder_.loop("n", make_index(0), work_.tiles, 1, [&](const Expr& n) { take_tile(totals, work_.first_key(n)); });
+    builder_.when(work_.is_live, [&] {
+      builder_.loop("n", make_index(0), work_.tiles, 1, [&](const Expr& n) { take_tile(totals, work_.first_key(n)); });
+      if (!output_accumulators_) return;
+      totals.redo_if_spoilt(work_, output_sums(), results_in({work_.batch, output_tile_.sides}, chain_.output));
+    });
     totals.finish();
     if (!chain_.output_totals.empty()) finish_columns(totals);
     return std::move(builder_).finish(min_blocks);
@@ -41,8 +45,8 @@ class BlockChainEmitter {
  private:
   /// Later rows come first, since they have the most keys under a causal mask.
   WorkTile own_work_tile() {
-    const std::vector<Expr> digits = coordinates_of(builder_.block_index(), counts_);
-    return {builder_, chain_, tiling_, digits[0], (counts_[1] - 1).expr() - digits[1], digits[2]};
+    const std::vector<Expr> digits = kernel_.digits_of(builder_.block_index(), counts_[1]);
+    return {emitter_, kernel_, digits[0], (counts_[1] - 1).expr() - digits[1], digits[2]};
   }
 
   std::int64_t key_tiles() const { return ceil_div(extent_of(chain_.key).bound(), tiling_.keys()); }

@@ -135,6 +135,10 @@ Demand demand_in_blocks(const ChainModel& model, const ChainTiling& tiling) {
                 .code = update + 60 * rows};
   add_product(demand, chain.scores, scores, real(extent_of(chain.scores.k).likely()), tiles);
   add_product(demand, chain.output, second, real(tiling.keys()), tiles);
+  // Uneven work ends with the longest block.
+  if (chain.mask->has_reads)
+    demand.serial +=
+        demand.waiting / tiles * real(ceil_div(extent_of(chain.key).likely(), tiling.keys() * tiling.slices)) / 2;
   return demand;
 }
 

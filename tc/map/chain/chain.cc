@@ -1,5 +1,7 @@
 #include "tc/map/chain/chain.h"
 
+#include <utility>
+
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 
@@ -64,33 +66,43 @@ struct SortedAxes {
   }
 };
 
-/// Splits a term with columns into its factor without them and the other. A guard around both must go into both, since
-/// 0 times an infinity is not 0, and so must not depend on the row.
-std::optional<std::array<Expr, 2>> factors_of(const Expr& term, const Chain& chain) {
-  if (term->op == Op::Multiply)
-    return mentions(term[0], chain.column) ? std::array{term[1], term[0]} : std::array{term[0], term[1]};
-  if (term->op != Op::Select || term[2] != identity_for(ReduceOp::Sum, term->type) || !is_affine(term[0]) ||
-      mentions_any(term[0], std::array{chain.row, chain.column})) {
-    return std::nullopt;
+/// A term with columns: its factor without them, the other, and the part of a guard around both that depends on the
+/// row. The rest of that guard goes into both, since 0 times an infinity is not 0.
+struct Factors {
+  Expr computed, streamed, row_guard;
+};
+
+std::optional<Factors> factors_of(const Expr& term, const Chain& chain, const Tensors& tensors) {
+  const Guarded guarded(term, ReduceOp::Sum);
+  if (guarded.core->op != Op::Multiply) return std::nullopt;
+  const bool is_swapped = mentions(guarded.core[0], chain.column);
+  std::array<std::vector<Expr>, 2> by_row;
+  for (const Expr& condition : guarded.conditions) {
+    if ((!is_affine(condition) && !can_mask(condition)) || mentions(condition, chain.column)) return std::nullopt;
+    by_row[mentions(condition, chain.row) ? 1 : 0].push_back(condition);
   }
-  std::optional<std::array<Expr, 2>> factors = factors_of(term[1], chain);
-  for (std::size_t i = 0; factors && i < 2; ++i) (*factors)[i] = select(term[0], (*factors)[i], term[2]);
-  return factors;
+  const Expr& streamed = guarded.core[is_swapped ? 0 : 1];
+  if (!by_row[1].empty() && needs_guards(streamed, tensors)) return std::nullopt;
+  return Factors{select(all_of(guarded.conditions), guarded.core[is_swapped ? 1 : 0], guarded.identity),
+                 select(all_of(by_row[0]), streamed, guarded.identity), all_of(by_row[1])};
 }
 
 /// Finds the chain's mask, and returns the totals with columns. Only their first factors can be masked.
-std::optional<Stage> mask_and_output(Chain& chain) {
+std::optional<Stage> mask_and_output(Chain& chain, const Tensors& tensors) {
   std::vector<Expr> streamed;
   for (std::size_t i = 0; i < chain.totals.size(); ++i) {
     Definition& total = chain.totals[i].definition;
     if (!chain.online.has_columns(total)) continue;
-    const std::optional<std::array<Expr, 2>> factors = factors_of(total.value, chain);
+    const std::optional<Factors> factors = factors_of(total.value, chain, tensors);
     if (!factors || total.reducer != ReduceOp::Sum) return std::nullopt;
     chain.output_totals.push_back(i);
-    total.value = (*factors)[0];
-    streamed.push_back((*factors)[1]);
+    total.value = factors->computed;
+    streamed.push_back(factors->streamed);
+    chain.row_guards.push_back(factors->row_guard);
   }
-  chain.mask = extract_mask(chain.totals, chain.weights, chain.row, chain.key);
+  std::set<int> on_chip;
+  for (const Definition& definition : chain.online.outline().definitions()) on_chip.insert(definition.tensor);
+  chain.mask = extract_mask(chain.totals, chain.weights, chain.row, chain.key, on_chip);
   Stage output;
   for (std::size_t m = 0; m < streamed.size(); ++m) {
     Definition& total = chain.totals[chain.output_totals[m]].definition;
@@ -156,7 +168,7 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
     chain.totals.push_back({definition.rewritten(std::ref(in_loops)), weight});
   for (const auto& [element, running_max, rate] : online->weights)
     chain.weights.push_back({in_loops(element), running_max, rate});
-  std::optional<Stage> output = mask_and_output(chain);
+  std::optional<Stage> output = mask_and_output(chain, context.tensors);
   if (!output) return std::nullopt;
 
   const auto product = [&](const Expr& reduced, const Expr& columns, Stage stage, std::span<const Expr> k_axes,
@@ -222,39 +234,59 @@ std::optional<Chain> for_tensor_cores(Chain chain, const Context& context, bool 
   return std::nullopt;
 }
 
-KeyTiles ChainTiling::live_tiles(const Chain& chain, const Expr& batch, const Expr& row_tile) const {
-  const Expr mask = Rewriter(ExprMap<Expr>{{chain.batch, batch}})(chain.mask);
-  return map::live_tiles(mask, {chain.row, row_tile * rows(), std::min(rows(), extent_of(chain.row).bound())},
-                         chain.key, keys());
+TileMask ChainTiling::tile_mask(const Chain& chain, Tensors& tensors) const {
+  const double per_key = real(extent_of(chain.scores.k).likely() + extent_of(chain.column).likely());
+  return {chain.mask,
+          {{chain.batch}, {chain.row, rows()}, {chain.key, keys()}},
+          points_of(std::array{chain.batch, chain.row, chain.key}) * per_key,
+          tensors};
 }
 
-WorkTile::WorkTile(kernel::Builder& builder, const Chain& chain, const ChainTiling& tiling, Expr own_batch,
-                   const Expr& row_tile, Expr own_slice)
+std::vector<Expr> ChainKernel::digits_of(const Expr& unit, const Extent& row_tiles) const {
+  if (!chain.mask->has_reads)
+    return coordinates_of(unit, std::array<Extent, 3>{extent_of(chain.batch), row_tiles, tiling.slices});
+  // The first slices have the most work, so all of them come first.
+  std::vector<Expr> digits =
+      coordinates_of(unit, std::array<Extent, 3>{tiling.slices, extent_of(chain.batch), row_tiles});
+  std::ranges::rotate(digits, digits.begin() + 1);
+  return digits;
+}
+
+WorkTile::WorkTile(Emitter& emitter, const ChainKernel& kernel, Expr own_batch, Expr row_tile, Expr own_slice)
     : batch(std::move(own_batch)),
-      first_row(row_tile * tiling.rows()),
+      first_row(row_tile * kernel.tiling.rows()),
       slice(std::move(own_slice)),
-      builder_(builder),
-      chain_(chain),
-      keys_(tiling.keys()),
-      live_(tiling.live_tiles(chain, batch, row_tile)) {
-  const std::int64_t all = ceil_div(extent_of(chain.key).bound(), keys_);
-  const Expr count = builder.let("live", live_.count(), {0, all});
-  begin_ = count * slice / tiling.slices;
-  const Expr own = count * (slice + 1) / tiling.slices - begin_;
-  has_keys = count->range.low >= tiling.slices ? make_bool(true) : builder.let("has_keys", less(make_index(0), own));
-  tiles = builder.let("tiles", clamped(own, 1, ceil_div(all, tiling.slices)));
+      emitter_(emitter),
+      kernel_(kernel),
+      row_tile_(std::move(row_tile)),
+      live_(kernel.mask.live_tiles(emitter, std::array{batch, row_tile_})) {
+  kernel::Builder& builder = emitter.builder();
+  const bool is_uneven = kernel.chain.mask->has_reads;
+  const std::int64_t slices = kernel.tiling.slices;
+  const std::int64_t all = ceil_div(extent_of(kernel.chain.key).bound(), kernel.tiling.keys());
+  const Expr count = builder.let("live", live_.count, {0, all});
+  // Where rows differ in their keys, slices have one length, and a row has only as many as it needs.
+  const Extent length = ceil_div(ceil_div(extent_of(kernel.chain.key), kernel.tiling.keys()), slices);
+  begin_ = is_uneven ? slice * length : count * slice / slices;
+  const Expr own = is_uneven ? lower(count - begin_, length.expr()) : count * (slice + 1) / slices - begin_;
+  has_keys =
+      !is_uneven && count->range.low >= slices ? make_bool(true) : builder.let("has_keys", less(make_index(0), own));
+  tiles = builder.let("tiles", clamped(own, 1, ceil_div(all, slices)));
+  is_live = is_uneven ? std::exchange(has_keys, make_bool(true)) : make_bool(true);
 }
 
 Expr WorkTile::first_key(const Expr& n) const {
-  const std::int64_t last = ceil_div(extent_of(chain_.key).bound(), keys_) - 1;
-  return builder_.let("key_tile", select(has_keys, live_.nth(begin_ + n), make_index(0)), {0, last}) * keys_;
+  const std::int64_t keys = kernel_.tiling.keys();
+  const std::int64_t last = ceil_div(extent_of(kernel_.chain.key).bound(), keys) - 1;
+  return emitter_.builder().let("key_tile", select(has_keys, live_.nth(begin_ + n), make_index(0)), {0, last}) * keys;
 }
 
 Expr WorkTile::is_full(const Expr& first_key, const Expr& from_row, std::int64_t rows) const {
-  const Expr mask = Rewriter(ExprMap<Expr>{{chain_.batch, batch}})(chain_.mask);
-  const std::array ranges{LoopRange{chain_.row, from_row, rows}, LoopRange{chain_.key, first_key, keys_}};
-  return all_of(
-      std::array{has_keys, less(first_key + (keys_ - 1), extent_of(chain_.key)), holds_throughout(mask, ranges)});
+  const Chain& chain = kernel_.chain;
+  const std::int64_t keys = kernel_.tiling.keys();
+  const Expr holds = kernel_.mask.is_full(emitter_, std::array{batch, row_tile_, first_key / keys},
+                                          {{chain.row, from_row, rows}, {chain.key, first_key, keys}});
+  return all_of(std::array{has_keys, less(first_key + (keys - 1), extent_of(chain.key)), holds});
 }
 
 }  // namespace tc::map

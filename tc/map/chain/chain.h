@@ -2,6 +2,7 @@
 
 #include "tc/group/reductions/online_reduction.h"
 #include "tc/map/chain/key_mask.h"
+#include "tc/map/product/tile_mask.h"
 #include "tc/map/warp/product_tiling.h"
 
 // The `chain` mapper runs an online reduction a tile of keys at a time, as FlashAttention does. A first product gives
@@ -25,6 +26,9 @@ struct Chain {
   Expr mask;
   /// For each reduction of `output`, its position in `totals`.
   std::vector<std::size_t> output_totals;
+  /// For each of those, the guard on rows that the source has around both factors, and the product only around the
+  /// first. Where it is not true, an infinity or a NaN of a key that it excludes would show in the result.
+  std::vector<Expr> row_guards;
   /// A float operand of the second product is cut into this many values of 16 bits for tensor cores.
   std::int64_t pieces = 1;
 
@@ -56,14 +60,28 @@ struct ChainTiling {
   std::int64_t rows() const { return scores.tile(0); }
   std::int64_t keys() const { return scores.tile(1); }
   Extent row_tiles(const Chain& chain) const { return ceil_div(extent_of(chain.row), rows()); }
-  KeyTiles live_tiles(const Chain& chain, const Expr& batch, const Expr& row_tile) const;
+  TileMask tile_mask(const Chain& chain, Tensors& tensors) const;
+};
+
+/// What a kernel for a chain is made from. `online` is the chain's own, or its split-K form with the axis `slice`.
+struct ChainKernel {
+  std::string name;
+  const Chain& chain;
+  const ChainTiling& tiling;
+  const TileMask& mask;
+  const OnlineReduction& online;
+  Expr slice;
+  const Context& context;
+  const KernelSettings& settings;
+
+  /// Returns the batch, the tile of rows among `row_tiles` and the slice that a unit of work has.
+  std::vector<Expr> digits_of(const Expr& unit, const Extent& row_tiles) const;
 };
 
 /// A block's unit of work: one split-K slice of the keys for one tile of rows.
 class WorkTile {
  public:
-  WorkTile(kernel::Builder& builder, const Chain& chain, const ChainTiling& tiling, Expr batch, const Expr& row_tile,
-           Expr slice);
+  WorkTile(Emitter& emitter, const ChainKernel& kernel, Expr batch, Expr row_tile, Expr slice);
 
   /// Returns the first key of the nth tile of keys.
   Expr first_key(const Expr& n) const;
@@ -73,24 +91,15 @@ class WorkTile {
   Expr batch, first_row, slice;
   /// There is at least one tile of keys. If none is live, `has_keys` is false, and that one counts for nothing.
   Expr tiles, has_keys;
+  /// Under a mask that reads data, many work tiles may have no keys, and they skip even that one.
+  Expr is_live;
 
  private:
-  kernel::Builder& builder_;
-  const Chain& chain_;
-  std::int64_t keys_;
-  KeyTiles live_;
+  Emitter& emitter_;
+  const ChainKernel& kernel_;
+  Expr row_tile_;
+  LiveTiles live_;
   Expr begin_;
-};
-
-/// What a kernel for a chain is made from. `online` is the chain's own, or its split-K form with the axis `slice`.
-struct ChainKernel {
-  std::string name;
-  const Chain& chain;
-  const ChainTiling& tiling;
-  const OnlineReduction& online;
-  Expr slice;
-  const Context& context;
-  const KernelSettings& settings;
 };
 
 }  // namespace tc::map

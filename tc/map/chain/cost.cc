@@ -10,6 +10,8 @@ namespace tc::map {
 namespace {
 
 constexpr std::int64_t kSamples = 4;
+/// A mask that reads data is taken to leave this share of the tiles.
+constexpr double kShareLeftByData = 0.4;
 
 }  // namespace
 
@@ -31,7 +33,8 @@ ChainModel::ChainModel(Chain own_chain, Tensors own_tensors, std::vector<Group> 
       if (!on_chip.contains(read->id)) moved.insert(read->id);
     }
   }
-  memory_bytes = bytes_of(moved, tensors);
+  memory_bytes =
+      bytes_of(moved, tensors) * (chain.mask->has_reads && !mentions(chain.mask, chain.row) ? kShareLeftByData : 1);
   for (const OnlineReduction::Total& total : chain.online.totals)
     partial_bytes += points_of(total.definition.axes) * size_of(total.definition.value->type);
   key_reads = describe_reads(terms, std::array{chain.row, chain.key}, tensors);
@@ -48,10 +51,13 @@ double ChainModel::most_work_tiles(const ChainTiling& tiling) const {
 
 double ChainModel::live_tiles(const ChainTiling& tiling, std::int64_t row_tile) const {
   const auto [entry, is_new] = live_.try_emplace({tiling.rows(), tiling.keys(), row_tile});
-  if (is_new)
-    entry->second =
-        real(at_likely_values(tiling.live_tiles(chain, make_index(0), make_index(row_tile)).count())->range.high);
-  return entry->second;
+  if (!is_new) return entry->second;
+  std::vector<Expr> affine = conjuncts_of(Rewriter(ExprMap<Expr>{{chain.batch, make_index(0)}})(chain.mask));
+  std::erase_if(affine, [](const Expr& condition) { return condition->has_reads; });
+  const Box rows{
+      {{chain.row, make_index(row_tile * tiling.rows()), std::min(tiling.rows(), extent_of(chain.row).bound())}}};
+  const Expr count = tiles_meeting(live_ranges(all_of(affine), rows, chain.key), tiling.keys()).count();
+  return entry->second = real(at_likely_values(count)->range.high);
 }
 
 double ChainModel::mean_tiles(const ChainTiling& tiling) const {
@@ -61,7 +67,8 @@ double ChainModel::mean_tiles(const ChainTiling& tiling) const {
     // The samples come in pairs that mirror each other, which is exact where the count grows evenly.
     const std::int64_t near = (last + 1) * (2 * sample + 1) / (4 * kSamples);
     for (const std::int64_t tile : {near, last - near})
-      sum += std::max(1.0, std::ceil(live_tiles(tiling, tile) / real(tiling.slices)));
+      sum += chain.mask->has_reads ? kShareLeftByData * live_tiles(tiling, tile) / real(tiling.slices) + 0.5
+                                   : std::max(1.0, std::ceil(live_tiles(tiling, tile) / real(tiling.slices)));
   }
   return sum / (2 * kSamples);
 }

@@ -168,8 +168,9 @@ class TilingSearch : public Search<Choice> {
       const auto to_fill = static_cast<std::int64_t>(target_.processors / form.model.work_tiles(tiling));
       const std::int64_t tiles =
           std::max(fewest_slices(form, tiling), ceil_div(extent_of(form.model.chain.key).likely(), tiling.keys()));
-      const Values usual = on_warpgroups ? Values{1, to_fill, to_fill / 2, 2 * to_fill + 1, to_fill < 2 ? 2 : 1}
-                                         : Values{1, to_fill, 2 * to_fill + 2, 4 * to_fill + 4, 8 * to_fill};
+      Values usual = on_warpgroups ? Values{1, to_fill, to_fill / 2, 2 * to_fill + 1, to_fill < 2 ? 2 : 1}
+                                   : Values{1, to_fill, 2 * to_fill + 2, 4 * to_fill + 4, 8 * to_fill};
+      if (form.model.chain.mask->has_reads) usual.insert({4, 8, 16});
       for (const std::int64_t slices : stated_or(settings_.split, usual)) {
         tiling.slices = std::clamp(slices, fewest_slices(form, tiling), tiles);
         consider({&form, tiling});
@@ -191,6 +192,7 @@ class ChainMapping final : public Mapping {
     choice_ = *best;
     context.tensors = model().tensors;
     online_ = model().chain.online;
+    mask_ = choice_.tiling.tile_mask(model().chain, context.tensors);
     slice_ = make_axis(axis_ids::kSlice, "slice", choice_.tiling.slices);
     if (choice_.tiling.slices > 1) completion_.push_back(split_online_reduction(online_, slice_, context.tensors));
   }
@@ -198,8 +200,13 @@ class ChainMapping final : public Mapping {
   Demand demand() const override { return demand_of(choice_, context_.target); }
   double microseconds() const override { return kernel_microseconds(choice_, context_.target); }
   KernelSettings settings() const override { return settings_of(choice_.tiling); }
-  std::vector<Group> preparation() const override { return model().packing; }
   std::vector<Group> completion() const override { return completion_; }
+
+  std::vector<Group> preparation() const override {
+    std::vector<Group> groups = model().packing;
+    std::ranges::copy(mask_.value().preparation(), std::back_inserter(groups));
+    return groups;
+  }
 
   KernelSettings mutated(Random& random) const override {
     return first_change(settings(), 16, [&] {
@@ -237,13 +244,15 @@ class ChainMapping final : public Mapping {
         extent_of(chain.column).likely(), tiling.rows(), tiling.scores.threads[0], tiling.scores.points[0],
         tiling.keys(), tiling.ping_pong ? ", its warpgroups in turn" : "", tiling.scores.depth, tiling.scores.tile_k);
     if (is_true(chain.mask)) return text;
+    if (chain.mask->has_reads) return text + mask_.value().describe(context_.tensors);
     return text + fmt::format("  a mask leaves a work tile {:.1f} of {} tiles of keys: {}\n",
                               model().mean_tiles(tiling), ceil_div(extent_of(chain.key).likely(), tiling.keys()),
                               to_string(chain.mask));
   }
 
   kernel::Kernel emit(std::string name) const override {
-    const ChainKernel kernel{std::move(name), model().chain, choice_.tiling, online_, slice_, context_, settings_};
+    const ChainKernel kernel{std::move(name), model().chain, choice_.tiling, mask_.value(),
+                             online_,         slice_,        context_,       settings_};
     if (choice_.form->operation == TileOperation::Wgmma)
       return emit_chain_in_warpgroups(kernel, {model(), choice_.tiling, context_.target});
     return emit_chain_in_blocks(kernel,
@@ -257,6 +266,7 @@ class ChainMapping final : public Mapping {
   Context context_;
   KernelSettings settings_;
   Choice choice_;
+  std::optional<TileMask> mask_;
   OnlineReduction online_;
   Expr slice_;
   std::vector<Group> completion_;

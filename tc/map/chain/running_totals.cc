@@ -1,10 +1,12 @@
 #include "tc/map/chain/running_totals.h"
 
 #include <cmath>
+#include <map>
 #include <numbers>
 
 #include "tc/group/expressions.h"
 #include "tc/group/reductions/rescale.h"
+#include "tc/map/emit/accumulators.h"
 #include "tc/map/emit/combining.h"
 
 namespace tc::map {
@@ -76,20 +78,25 @@ RunningTotals::RunningTotals(Emitter& emitter, const ChainKernel& kernel, std::v
       state.reference.push_back(state.lags ? builder_.assignable("reference", identity) : state.running.back());
     }
   }
-  emitter_.prefetch(chain_.terms(), rows_, chain_.key);
+  emitter_.prefetch(joined(chain_.terms(), {&chain_.mask, 1}), rows_, chain_.key);
 }
 
 void RunningTotals::prefetch(const KeyTile& tile) { emitter_.prefetch(chain_.terms(), tile.points); }
 
 void RunningTotals::evaluate(std::span<const TileTerm> tile_terms, const KeyTile& tile) {
   std::vector<Point> points = tile.points;
-  std::vector<Expr> counted, terms;
-  for (Point& point : points) {
-    counted.push_back(all_of(std::array{tile.counts, less(point.axes.at(chain_.key), extent_of(chain_.key)),
-                                        Rewriter(point.axes)(chain_.mask)}));
-    point.valid = both(point.valid, counted.back());
-  }
+  std::vector<Expr> terms;
   for (const TileTerm& own : tile_terms) terms.push_back(own.term);
+  const auto counting = [&] {
+    std::vector<Point> keys = tile.points;
+    for (Point& key : keys) key.valid = both(tile.counts, less(key.axes.at(chain_.key), extent_of(chain_.key)));
+    return emitter_.where(chain_.mask, keys);
+  };
+  // What the mask reads is otherwise loaded only for the tiles that are not full.
+  if (std::ranges::any_of(terms, has_checks)) {
+    const std::vector<Point> counted = counting();
+    for (std::size_t p = 0; p < points.size(); ++p) points[p].valid = both(points[p].valid, counted[p].valid);
+  }
   std::vector<std::vector<Expr>> values = emitter_.evaluate(terms, points);
   Rewriter cheaper({}, with_fewer_conversions);
   for (std::vector<Expr>& own : values) own = cheaper(own);
@@ -99,13 +106,24 @@ void RunningTotals::evaluate(std::span<const TileTerm> tile_terms, const KeyTile
     const auto weight = std::ranges::find(chain_.weights, without_casts(terms[c]), &OnlineReduction::Weight::element);
     const bool needs_mask = !is_true(tile.is_full) && (weight == chain_.weights.end() || weight->rate == 0);
     if (needs_mask) masked.push_back(&tile_terms[c]);
-    for (const Expr& value : values[c])
-      tile_terms[c].values->push_back(needs_mask ? builder_.assignable("term", value) : builder_.let("term", value));
+    std::map<std::size_t, Expr> of_row;
+    for (std::size_t p = 0; p < points.size(); ++p) {
+      Expr& term = of_row[tile_terms[c].is_once_a_row ? tile.rows[p] : p];
+      if (!term) term = needs_mask ? builder_.assignable("term", values[c][p]) : builder_.let("term", values[c][p]);
+      tile_terms[c].values->push_back(term);
+    }
   }
-  builder_.when(negation(tile.is_full), [&] {
+  builder_.when(masked.empty() ? make_bool(false) : negation(tile.is_full), [&] {
+    const std::vector<Point> counted = counting();
     for (const TileTerm* own : masked) {
-      for (std::size_t p = 0; p < points.size(); ++p)
-        builder_.assign((*own->values)[p], select(counted[p], (*own->values)[p], own->identity));
+      ExprMap<Expr> counts;
+      for (std::size_t p = 0; p < points.size(); ++p) {
+        Expr& any = counts[(*own->values)[p]];
+        any = any ? either(any, counted[p].valid) : counted[p].valid;
+      }
+      for (const Expr& term : *own->values) {
+        if (const auto any = counts.extract(term)) builder_.assign(term, select(any.mapped(), term, own->identity));
+      }
     }
   });
 }
@@ -114,7 +132,9 @@ void RunningTotals::evaluate(std::span<const TileTerm> tile_terms, const KeyTile
 std::vector<Expr> RunningTotals::folded(std::size_t total, std::span<const Expr> values, const KeyTile& tile) const {
   const ReduceOp reducer = chain_.totals[total].definition.reducer;
   std::vector<std::array<Expr, 2>> halves(rows_.size());
+  ExprSet seen;
   for (std::size_t p = 0; p < values.size(); ++p) {
+    if (reducer >= ReduceOp::Min && values[p]->op == Op::Variable && !seen.insert(values[p]).second) continue;
     auto& [next, other] = halves[tile.rows[p]];
     next = next ? combine(reducer, next, values[p]) : values[p];
     std::swap(next, other);
@@ -230,7 +250,8 @@ std::vector<std::vector<Expr>> RunningTotals::add(const KeyTile& tile, std::span
     const Definition& total = chain_.totals[t].definition;
     if (states_[t].running.empty()) continue;
     (states_[t].is_running_max ? running_maxima : others)
-        .push_back({total.value, identity_for(total.reducer, total.value->type), &values[t]});
+        .push_back({total.value, identity_for(total.reducer, total.value->type), &values[t],
+                    !states_[t].is_running_max && total.value->op == Op::Constant && total.reducer >= ReduceOp::Min});
   }
   for (std::size_t i = 0; i < computed.size(); ++i) {
     const Expr term = unrounded(chain_.output.operands[computed[i]].value);
@@ -264,6 +285,57 @@ void RunningTotals::rescale(std::span<const std::vector<Expr>> accumulators, std
       for (std::size_t i = 0; i < rows.size(); ++i)
         builder_.assign(accumulators[m][i], corrected(chain_.output_totals[m], rows[i], accumulators[m][i]));
     }
+  });
+}
+
+void RunningTotals::supply_alone(const KeyTile& tile) {
+  ExprMap<Expr> operands;
+  for (const Operand& operand : chain_.scores.operands)
+    operands.emplace(operand.placeholder, cast(operand.placeholder->type, operand.value));
+  const std::vector<Definition> scores = chain_.scores.stage.rewritten(Rewriter(std::move(operands))).reductions;
+  Accumulators sums(emitter_, scores, tile.points, 1);
+  builder_.loop("k", scores.empty() ? 0 : extent_of(chain_.scores.k), [&](const Expr& k) {
+    sums.add(std::array{Point{{{chain_.scores.k, k}}, make_bool(true)}});
+  });
+  const std::vector<std::vector<Expr>> totals = sums.finish();
+  for (std::size_t s = 0; s < scores.size(); ++s) supply(scores[s].element(), "score", totals[s], tile);
+  for (const OnlineReduction::Weight& weight : chain_.weights) {
+    if (weight.rate == 0) continue;
+    const Definition& maximum = chain_.totals[weight.running_max].definition;
+    const Expr term = select(chain_.mask, maximum.value, identity_for(maximum.reducer, maximum.value->type));
+    std::vector<Expr> values = emitter_.evaluate({&term, 1}, tile.points)[0];
+    for (std::size_t r = 0; r < values.size(); ++r) {
+      const Expr base = finite_running_max(states_[weight.running_max].reference[r], weight.rate);
+      values[r] = with_headroom(weight_of(values[r], base, weight.rate, is_exact_), chain_.online.headroom);
+    }
+    supply(weight.element, "weight", values, tile);
+  }
+}
+
+void RunningTotals::redo_if_spoilt(const WorkTile& work, std::span<const std::vector<Expr>> accumulators,
+                                   std::span<const Point> points) {
+  Expr is_spoilt = make_bool(false);
+  std::vector<Expr> sums, terms;
+  for (std::size_t m = 0; m < accumulators.size(); ++m) {
+    if (is_true(chain_.row_guards[m])) continue;
+    const Expr& term = chain_.totals[chain_.output_totals[m]].definition.value;
+    terms.push_back(select(both(chain_.mask, chain_.row_guards[m]), term, identity_for(ReduceOp::Sum, term->type)));
+    sums = joined(std::move(sums), accumulators[m]);
+  }
+  for (const Expr& sum : sums) is_spoilt = either(is_spoilt, negation(equal(sum, sum)));
+  builder_.when(both(work.has_keys, is_spoilt), [&] {
+    for (const Expr& sum : sums) builder_.assign(sum, identity_for(ReduceOp::Sum, sum->type));
+    builder_.loop("n", make_index(0), work.tiles, 1, [&](const Expr& n) {
+      const Expr first = work.first_key(n);
+      builder_.loop("key", first, lower(first + kernel_.tiling.keys(), extent_of(chain_.key).expr()), 1,
+                    [&](const Expr& key) {
+                      const std::array at_key{Point{{{chain_.key, key}}, make_bool(true)}};
+                      supply_alone({all_pairs(at_key, rows_)});
+                      const std::vector<std::vector<Expr>> values = emitter_.evaluate(terms, all_pairs(at_key, points));
+                      for (std::size_t i = 0; i < sums.size(); ++i)
+                        builder_.assign(sums[i], sums[i] + values[i / points.size()][i % points.size()]);
+                    });
+    });
   });
 }
 

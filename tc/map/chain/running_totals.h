@@ -27,6 +27,10 @@ class RunningTotals {
   std::vector<std::vector<Expr>> add(const KeyTile& tile, std::span<const std::vector<Expr>> scores);
   /// Rescales the accumulators of the second product, whose rows are `rows`, to the running maxima of the latest tile.
   void rescale(std::span<const std::vector<Expr>> accumulators, std::span<const std::size_t> rows);
+  /// Where the chain has guards on rows, a thread whose accumulators show a NaN computes them again by itself, key by
+  /// key and with those guards. `points` have their rows and columns.
+  void redo_if_spoilt(const WorkTile& work, std::span<const std::vector<Expr>> accumulators,
+                      std::span<const Point> points);
 
   /// Combines the lanes, finishes the rows and, if there is no second product, their columns, and writes those.
   void finish();
@@ -47,6 +51,8 @@ class RunningTotals {
   struct TileTerm {
     Expr term, identity;
     std::vector<Expr>* values = nullptr;
+    /// Whether it is the constant term of an extreme, of which a row needs just one.
+    bool is_once_a_row = false;
   };
 
   void evaluate(std::span<const TileTerm> tile_terms, const KeyTile& tile);
@@ -54,6 +60,8 @@ class RunningTotals {
   Expr across_lanes(ReduceOp reducer, const Expr& value);
   void raise_running_max(std::size_t total, std::span<const Expr> tile_maxima);
   void supply(const Expr& element, const std::string& name, std::span<const Expr> values, const KeyTile& tile);
+  /// Makes the scores and the weights known for one key of each row, without tensor cores.
+  void supply_alone(const KeyTile& tile);
   void supply_weights(std::size_t running_max, std::vector<Expr> values, const KeyTile& tile);
   /// Returns the factor that rescales a total from the running maximum `from` to `to`; for ties, the condition to keep
   /// it.

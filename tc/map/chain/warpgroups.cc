@@ -42,17 +42,17 @@ struct Mainloop {
     const Expr tiles = builder.assignable("taken", make_index(0),
                                           {0, most * ceil_div(extent_of(chain.key).bound(), kernel.tiling.keys())});
     builder.loop("unit", builder.block_index(), plan.units.expr(), plan.blocks.bound(), [&](const Expr& number) {
-      const std::vector<Expr> digits = coordinates_of(
-          number, std::array<Extent, 3>{extent_of(chain.batch), plan.pairs ? ceil_div(row_tiles, 2) : row_tiles,
-                                        kernel.tiling.slices});
+      const std::vector<Expr> digits = kernel.digits_of(number, plan.pairs ? ceil_div(row_tiles, 2) : row_tiles);
       const Expr far = (row_tiles - 1).expr() - digits[1];
       const Expr halves = select(both(make_bool(plan.pairs), less(digits[1], far)), make_index(2), make_index(1));
       builder.loop("half", make_index(0), halves, 1, [&](const Expr& half) {
-        const WorkTile work(builder, chain, kernel.tiling, digits[0],
-                            builder.let("row_tile", select(less(half, 1), far, digits[1])), digits[2]);
+        const WorkTile work(emitter, kernel, digits[0], builder.let("row_tile", select(less(half, 1), far, digits[1])),
+                            digits[2]);
         action(work, builder.let("work_count", work_count), builder.let("tile_count", tiles));
-        builder.assign(work_count, work_count + 1);
-        builder.assign(tiles, tiles + work.tiles);
+        builder.when(work.is_live, [&] {
+          builder.assign(work_count, work_count + 1);
+          builder.assign(tiles, tiles + work.tiles);
+        });
       });
     });
   }
@@ -72,7 +72,7 @@ struct Mainloop {
 void produce(Mainloop& mainloop, const Expr& leader) {
   kernel::Builder& builder = mainloop.builder;
   const Expr zero = make_index(0);
-  mainloop.for_each_work_tile([&](const WorkTile& work, const Expr& work_count, const Expr& tiles) {
+  const auto fill_for = [&](const WorkTile& work, const Expr& work_count, const Expr& tiles) {
     const auto fill = [&](Pipeline& pipeline, const Expr& count, const KTileOrigin& origin) {
       pipeline.prepare(origin);
       pipeline.fill(builder.let("count", count), origin, leader);
@@ -93,6 +93,9 @@ void produce(Mainloop& mainloop, const Expr& leader) {
       builder.when(mainloop.rows ? less(ahead, work.tiles) : make_bool(true), [&] { fill_keys(ahead); });
       if (mainloop.values) fill(*mainloop.values, tiles + n, {work.batch, {zero, zero}, work.first_key(n)});
     });
+  };
+  mainloop.for_each_work_tile([&](const WorkTile& work, const Expr& work_count, const Expr& tiles) {
+    builder.when(work.is_live, [&] { fill_for(work, work_count, tiles); });
   });
 }
 
@@ -117,11 +120,12 @@ class Consumer {
         output_multiplier_(mainloop.emitter, chain_.output, own_rows_, 1, output_tile_.columns) {}
 
   void run(std::optional<Epilogue>& epilogue) {
-    if (mainloop_.rows && mainloop_.values) {
-      run_pipelined();
-    } else {
-      run_in_order();
-    }
+    builder_.when(work_.is_live, [&] {
+      mainloop_.rows&& mainloop_.values ? run_pipelined() : run_in_order();
+      if (!mainloop_.values) return;
+      totals_.redo_if_spoilt(work_, output_multiplier_.sums(),
+                             output_tile_.points({chain_.row, chain_.column}, lane_, 0, output_tile_.columns));
+    });
     totals_.finish();
     if (epilogue)
       epilogue->write(output_tile_,
@@ -203,8 +207,10 @@ class Consumer {
     const Expr first_key = work_.first_key(n);
     const KeyTile tile = key_tile(first_key);
     PipelineMultiplier multiplier = make_score_multiplier();
-    multiplier.add_k_tiles(mainloop_.keys, (tile_count_ + n) * mainloop_.k_tiles, mainloop_.k_tiles,
-                           {work_.batch, {work_.first_row, first_key}, make_index(0)});
+    multiplier.add_k_tiles(
+        mainloop_.keys, (tile_count_ + n) * mainloop_.k_tiles, mainloop_.k_tiles.expr(), [&](const Expr& k_tile) {
+          return KTileOrigin{work_.batch, {work_.first_row, first_key}, k_tile * mainloop_.plan.keys.tile_k};
+        });
     return totals_.add(tile, multiplier.sums());
   }
 

@@ -35,11 +35,15 @@ Demand demand_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, 
   const WarpgroupChainPlan plan(model, tiling, target);
   const double consumers = real(plan.roles.consumers);
   const std::int64_t k = extent_of(chain.scores.k).likely();
-  const double work_tiles = waves_of(plan.units, plan.blocks.bound()) * (plan.pairs ? 2 : 1);
+  const double work_tiles =
+      waves_of(plan.units, std::min<std::int64_t>(plan.blocks.bound(), target.processors)) * (plan.pairs ? 2 : 1);
   const double most =
       std::max(model.live_tiles(tiling, 0), model.live_tiles(tiling, tiling.row_tiles(chain).likely() - 1));
-  const double tiles = std::max(work_tiles * model.mean_tiles(tiling), std::ceil(most / real(tiling.slices))) *
-                       (1 + 0.02 / real(plan.keys.depth - 1)) * (tiling.keys() >= kTooManyKeys ? 1.15 : 1);
+  const double longest = std::ceil(most / real(tiling.slices));
+  // Uneven work ends with some block's longest work tile.
+  const double tiles =
+      std::max(work_tiles * model.mean_tiles(tiling) + (chain.mask->has_reads ? longest : 0), longest) *
+      (1 + 0.02 / real(plan.keys.depth - 1)) * (tiling.keys() >= kTooManyKeys ? 1.15 : 1);
   const double columns = columns_of(chain.scores, k, tiling.keys(), false) +
                          real(chain.pieces) * columns_of(chain.output, tiling.keys(), plan.values.tile[1], true);
   const double update =
@@ -48,7 +52,7 @@ Demand demand_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, 
   const double loaded = real(plan.keys.stage_bytes(chain.scores, plan.keeps_rows ? std::optional(1) : std::nullopt) *
                                  ceil_div(k, plan.keys.tile_k) +
                              plan.values.stage_bytes(chain.output, 1));
-  Demand demand{.blocks = real(plan.blocks.likely()),
+  Demand demand{.blocks = real(std::min<std::int64_t>(plan.blocks.likely(), target.processors)),
                 .threads = consumers * kernel::kWarpgroupSize,
                 .instructions = tiles * update,
                 .memory_bytes = model.memory_bytes,

@@ -33,9 +33,13 @@ WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTilin
   const Extent row_tiles = tiling.row_tiles(chain);
   const double first = model.live_tiles(tiling, row_tiles.likely() / 4);
   const double last = model.live_tiles(tiling, row_tiles.likely() - 1 - row_tiles.likely() / 4);
-  pairs = model.work_tiles(tiling) > target.processors && std::max(first, last) > 1.2 * std::min(first, last);
+  pairs = !chain.mask->has_reads && model.work_tiles(tiling) > target.processors &&
+          std::max(first, last) > 1.2 * std::min(first, last);
   units = extent_of(chain.batch) * (pairs ? ceil_div(row_tiles, 2) : row_tiles) * tiling.slices;
-  blocks = min(units, target.processors);
+  // The GPU's scheduler balances uneven work, where work tiles are long enough to pay for a block each.
+  bool is_persistent = !chain.mask->has_reads || extent_of(chain.row).likely() < kWgmmaM;
+  if (const char* e = std::getenv("TC_X_PERSIST")) is_persistent = e[0] == '1';
+  blocks = is_persistent ? min(units, target.processors) : units;
 }
 
 const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, const Target& target) {

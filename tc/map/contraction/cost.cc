@@ -29,7 +29,7 @@ class Estimator {
       : model_(model),
         product_(model.product),
         tiling_(tiling),
-        k_tiles_(static_cast<double>(ceil_div(extent_of(product_.k).likely(), tiling.tile_k))),
+        k_tiles_(model.mask.k_tiles(tiling.tile_k)),
         depth_(std::min(static_cast<double>(tiling.depth), k_tiles_)) {}
 
   Demand run() && {
@@ -114,7 +114,7 @@ class Estimator {
                                 : 1 + lanes * bytes / 2 + (operand.k_major ? 0 : std::clamp(apart - 1, 0.0, 30.0));
     demand_.wavefronts += k_tiles_ * copies * per_copy * share;
     for (const Access& access : copy.accesses) {
-      const std::array<std::int64_t, 3> in_block{1, tiling_.tile(operand.side), extent_of(product_.k).likely()};
+      const std::array<std::int64_t, 3> in_block{1, tiling_.tile(operand.side), std::llround(model_.mask.steps)};
       demand_.cache_bytes += footprint_of(access, in_block).sector_bytes(access);
       demand_.memory_bytes +=
           compulsory_bytes(access, std::array{extent_of(product_.batch).likely(),

@@ -15,6 +15,7 @@ struct ProductModel {
   };
 
   Product product;
+  ProductMask mask{product};
   std::vector<Copy> copies;
   /// The epilogue's accesses are described for the loops (batch, M, N).
   std::vector<Access> epilogue;

@@ -5,7 +5,8 @@
 namespace tc::map {
 
 kernel::Kernel emit_product(std::string name, const Product& product, const ProductTiling& tiling,
-                            const Context& context, const KernelSettings& settings, int min_blocks) {
+                            const std::optional<TileMask>& mask, const Context& context, const KernelSettings& settings,
+                            int min_blocks) {
   const std::array counts{extent_of(product.batch), ceil_div(product.extent(0), tiling.tile(0)),
                           ceil_div(product.extent(1), tiling.tile(1))};
   kernel::Builder builder(std::move(name), {counts[0] * counts[1] * counts[2], 1, 1}, {tiling.thread_count(), 1, 1});
@@ -26,7 +27,12 @@ kernel::Kernel emit_product(std::string name, const Product& product, const Prod
   const std::vector<Point> points = results_in(tile, product);
   Accumulators accumulators(emitter, product.stage.reductions, points,
                             static_cast<double>(extent_of(product.k).bound()));
-  run_product(emitter, *multiplier, product, tiling, tile, context, accumulators);
+  LiveTiles live;
+  if (mask) {
+    live = mask->live_tiles(emitter, place);
+    live.count = builder.let("live", live.count, {0, ceil_div(extent_of(product.k).bound(), tiling.tile_k)});
+  }
+  run_product(emitter, *multiplier, product, tiling, tile, context, accumulators, mask ? &live : nullptr);
   const std::vector<std::vector<Expr>> totals = accumulators.finish();
   for (std::size_t r = 0; r < totals.size(); ++r) emitter.remember(product.stage.reductions[r], points, totals[r]);
   emitter.finish(product.stage, points);

@@ -127,7 +127,14 @@ class ContractionMapping final : public Mapping {
       : context_(context),
         settings_(settings),
         model_(model_of(std::move(product), context)),
-        tiling_(tiling_from(settings, model_, context.target)) {}
+        tiling_(tiling_from(settings, model_, context.target)) {
+    const Product& own = model_.product;
+    if (model_.mask.condition && (own.pads_with_zeros || extent_of(own.k).divisor() % tiling_.tile_k == 0))
+      mask_ =
+          tile_mask_of(own, model_.mask.condition, {tiling_.tile(0), tiling_.tile(1), tiling_.tile_k}, context.tensors);
+  }
+
+  std::vector<Group> preparation() const override { return mask_ ? mask_->preparation() : std::vector<Group>{}; }
 
   Demand demand() const override { return demand_of(model_, tiling_); }
   double microseconds() const override { return time_of(model_, tiling_, context_.target); }
@@ -171,11 +178,11 @@ class ContractionMapping final : public Mapping {
           fmt::format("  an {} x K operand, contiguous along {}, {}\n", side, product.operands[i].k_major ? "K" : side,
                       model_.copies[i].lanes == 0 ? "goes through registers" : "is copied asynchronously");
     }
-    return text;
+    return mask_ ? text + mask_->describe(context_.tensors) : text;
   }
 
   kernel::Kernel emit(std::string name) const override {
-    return emit_product(std::move(name), model_.product, tiling_, context_, settings_,
+    return emit_product(std::move(name), model_.product, tiling_, mask_, context_, settings_,
                         blocks_to_compile_for(demand(), context_.target));
   }
 
@@ -184,6 +191,7 @@ class ContractionMapping final : public Mapping {
   KernelSettings settings_;
   ProductModel model_;
   ProductTiling tiling_;
+  std::optional<TileMask> mask_;
 };
 
 }  // namespace

@@ -16,7 +16,9 @@ void swap_sides(Product& product) {
 
 PipelinedProduct describe(Product product, Tensors tensors, std::vector<Group> packing) {
   EpiloguePlan epilogue(product.stage, product.sides, product.group.stored, tensors);
+  const ProductMask mask(product);
   PipelinedProduct pipelined{.product = std::move(product),
+                             .mask = mask,
                              .tensors = std::move(tensors),
                              .packing = std::move(packing),
                              .epilogue = std::move(epilogue)};
@@ -86,6 +88,13 @@ Extent WarpgroupTiling::jobs(const Product& product) const {
 
 Extent WarpgroupTiling::clusters(const Product& product, const Target& target) const {
   return min(jobs(product), std::max<std::int64_t>(1, target.processors / cluster));
+}
+
+bool WarpgroupTiling::is_persistent(const PipelinedProduct& pipelined) const {
+  constexpr double kTermsOfLongJob = 1 << 25;
+  if (const char* e = std::getenv("TC_X_PERSIST")) return e[0] == '1' || !pipelined.mask.condition || ping_pong;
+  return !pipelined.mask.condition || ping_pong || jobs(pipelined.product).bound() >= 1 << 30 ||
+         pipelined.mask.steps / real(slices) * real(tile_m() * tile_n) < kTermsOfLongJob;
 }
 
 std::int64_t WarpgroupTiling::shared_bytes(const PipelinedProduct& pipelined) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tc/map/common/cost.h"
+#include "tc/map/product/tile_mask.h"
 #include "tc/map/sm90/epilogue.h"
 #include "tc/map/sm90/pipeline.h"
 
@@ -11,6 +12,7 @@ namespace tc::map {
 struct PipelinedProduct {
   /// M is the side that lies across warpgroups, which need not be the one that `as_product` chose.
   Product product;
+  ProductMask mask;
   bool swapped = false, packed_eagerly = false;
   /// These are the plan's tensors, and those that `packing` writes.
   Tensors tensors;
@@ -62,6 +64,8 @@ struct WarpgroupTiling {
   /// A job, CUTLASS's work tile, is one split-K slice of one cluster's tile.
   Extent jobs(const Product& product) const;
   Extent clusters(const Product& product, const Target& target) const;
+  /// Long jobs of uneven length get a block each, which leaves their balance to the GPU's scheduler.
+  bool is_persistent(const PipelinedProduct& pipelined) const;
   std::int64_t shared_bytes(const PipelinedProduct& pipelined) const;
   /// Returns the registers for a thread's accumulators and fragments.
   std::int64_t held_registers(const PipelinedProduct& pipelined) const;
@@ -72,7 +76,8 @@ Demand demand_of(const PipelinedProduct& pipelined, const WarpgroupTiling& tilin
 
 /// `group` is what the kernel computes, and `epilogue` has its stage in terms of the product's loops and of `slice`.
 kernel::Kernel emit_warpgroup_product(std::string name, const PipelinedProduct& pipelined,
-                                      const WarpgroupTiling& tiling, const Group& group, const EpiloguePlan& epilogue,
-                                      const Expr& slice, const Context& context, const KernelSettings& settings);
+                                      const WarpgroupTiling& tiling, const std::optional<TileMask>& mask,
+                                      const Group& group, const EpiloguePlan& epilogue, const Expr& slice,
+                                      const Context& context, const KernelSettings& settings);
 
 }  // namespace tc::map

@@ -137,7 +137,8 @@ double memory_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& ti
 Demand demand_of(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target) {
   const Product& product = pipelined.product;
   const double waves = waves_of(tiling.jobs(product), tiling.clusters(product, target).bound());
-  const double k_tiles = real(tiling.k_tiles(product).likely());
+  const double k_tiles = pipelined.mask.condition ? pipelined.mask.k_tiles(tiling.tile_k) / real(tiling.slices)
+                                                  : real(tiling.k_tiles(product).likely());
   Demand demand = k_tile_demand(pipelined, tiling, waves, target);
   const double multiplying = k_tiles * (overlapped_cycles(demand, target) + demand.serial);
   for (double* const count : {&demand.waiting, &demand.wgmma_columns, &demand.pipeline_bytes, &demand.serial})

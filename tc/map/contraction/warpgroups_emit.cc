@@ -7,17 +7,18 @@ namespace {
 class WarpgroupProductEmitter {
  public:
   WarpgroupProductEmitter(std::string name, const PipelinedProduct& pipelined, const WarpgroupTiling& tiling,
-                          const Group& group, const EpiloguePlan& epilogue, Expr slice, const Context& context,
-                          const KernelSettings& settings)
+                          const std::optional<TileMask>& mask, const Group& group, const EpiloguePlan& epilogue,
+                          Expr slice, const Context& context, const KernelSettings& settings)
       : product_(pipelined.product),
         tiling_(tiling),
+        mask_(mask),
         slice_(std::move(slice)),
         roles_(tiling.roles(pipelined)),
         jobs_(tiling.jobs(product_)),
-        clusters_(tiling.clusters(product_, context.target).bound()),
+        launched_(tiling.is_persistent(pipelined) ? tiling.clusters(product_, context.target) : jobs_),
+        clusters_(launched_.bound()),
         k_tiles_(tiling.k_tiles(product_)),
-        builder_(std::move(name), {tiling.clusters(product_, context.target) * tiling.cluster, 1, 1},
-                 {roles_.threads(), 1, 1}),
+        builder_(std::move(name), {launched_ * tiling.cluster, 1, 1}, {roles_.threads(), 1, 1}),
         emitter_(builder_, group, context, settings),
         epilogue_(emitter_, epilogue, roles_.consumers * kWarpsInGroup),
         pipeline_(emitter_, product_, tiling.pipeline(), context.tensors) {}
@@ -36,11 +37,21 @@ class WarpgroupProductEmitter {
     Expr slice;
     /// The job's first K tile has this number in the pipeline.
     Expr first_k_tile;
+    Expr k_tiles;
+    /// Gives the origin of the nth of those.
+    std::function<KTileOrigin(const Expr&)> origin_of;
   };
 
   Expr first_job() const { return builder_.block_index() / tiling_.cluster; }
 
-  Job job_numbered(const Expr& number) {
+  /// Under a mask, jobs differ in their K tiles, so each role counts those that the block has had.
+  Expr new_count() {
+    return mask_
+               ? builder_.assignable("taken", make_index(0), {0, ceil_div(jobs_.bound(), clusters_) * k_tiles_.bound()})
+               : Expr();
+  }
+
+  Job job_numbered(const Expr& number, const Expr& taken) {
     const auto [down, across] = tiling_.counts(product_);
     const std::vector<Expr> digits =
         coordinates_of(number, std::array<Extent, 3>{extent_of(product_.batch), tiling_.slices, down * across});
@@ -54,21 +65,35 @@ class WarpgroupProductEmitter {
         builder_.let("m_tile", top + select(is_whole, in_band % band, in_band % last), {0, down.bound() - 1});
     const Expr column =
         builder_.let("n_tile", select(is_whole, in_band / band, in_band / last), {0, across.bound() - 1});
-    return {{digits[0],
-             {(row * tiling_.cluster + builder_.block_index() % tiling_.cluster) * tiling_.tile_m(),
-              column * tiling_.tile_n},
-             digits[1] * (k_tiles_ * tiling_.tile_k)},
-            digits[1],
-            number / clusters_ * k_tiles_};
+    const KTileOrigin origin{digits[0],
+                             {(row * tiling_.cluster + builder_.block_index() % tiling_.cluster) * tiling_.tile_m(),
+                              column * tiling_.tile_n},
+                             digits[1] * (k_tiles_ * tiling_.tile_k)};
+    if (!mask_) {
+      return {origin, digits[1], number / clusters_ * k_tiles_, k_tiles_.expr(), [=, this](const Expr& n) {
+                return KTileOrigin{origin.batch, origin.sides, origin.k + n * tiling_.tile_k};
+              }};
+    }
+    const std::int64_t all = ceil_div(extent_of(product_.k).bound(), tiling_.tile_k);
+    const LiveTiles live = mask_->live_tiles(emitter_, std::array{digits[0], row, column});
+    const Expr count = builder_.let("live", live.count, {0, all});
+    const Expr begin = builder_.let("begin", count * digits[1] / tiling_.slices);
+    const Expr own = builder_.let("k_tiles", count * (digits[1] + 1) / tiling_.slices - begin, {0, k_tiles_.bound()});
+    const Expr first = builder_.let("first_k_tile", taken);
+    builder_.assign(taken, first + own);
+    return {origin, digits[1], first, own, [=, this](const Expr& n) {
+              return KTileOrigin{origin.batch, origin.sides,
+                                 builder_.let("live_tile", live.nth(begin + n), {0, all - 1}) * tiling_.tile_k};
+            }};
   }
 
   void produce(const Expr& leader) {
+    const Expr taken = new_count();
     builder_.loop("job", first_job(), jobs_.expr(), clusters_, [&](const Expr& number) {
-      const Job job = job_numbered(number);
+      const Job job = job_numbered(number, taken);
       pipeline_.prepare(job.origin);
-      builder_.loop("k_tile", k_tiles_, [&](const Expr& k_tile) {
-        KTileOrigin origin = job.origin;
-        origin.k = origin.k + k_tile * tiling_.tile_k;
+      builder_.loop("k_tile", make_index(0), job.k_tiles, 1, [&](const Expr& k_tile) {
+        const KTileOrigin origin = job.origin_of(k_tile);
         pipeline_.fill(builder_.let("count", job.first_k_tile + k_tile), origin, leader);
       });
     });
@@ -86,8 +111,13 @@ class WarpgroupProductEmitter {
       });
     };
     epilogue_.start(warp);
+    const Expr taken = new_count();
     builder_.loop("job", begin, jobs_.expr(), clusters_ * (ping_pong ? 2 : 1), [&](const Expr& number) {
-      const Job job = job_numbered(number);
+      // This counts the K tiles of the other consumer's last job.
+      builder_.when(both(make_bool(ping_pong && mask_), negation(less(number, clusters_))), [&] {
+        job_numbered(builder_.let("other", number - clusters_, {0, jobs_.bound() - 1}), taken);
+      });
+      const Job job = job_numbered(number, taken);
       const auto tile_numbered = [&](std::int64_t tile) {
         const Expr row = job.origin.sides[0] + first_row + warp % kWarpsInGroup * kAccumulatorTileRows + tile * kWgmmaM;
         return AccumulatorTile{
@@ -96,7 +126,7 @@ class WarpgroupProductEmitter {
       PipelineMultiplier multiplier(emitter_, product_, first_row, tiling_.accumulator_tiles, tiling_.tile_n);
       epilogue_.prefetch(tile_numbered(0));
       meet(negation(less(number, clusters_)), own, true);
-      multiplier.add_k_tiles(pipeline_, job.first_k_tile, k_tiles_, job.origin,
+      multiplier.add_k_tiles(pipeline_, job.first_k_tile, job.k_tiles, job.origin_of,
                              [&] { meet(less(number + clusters_, jobs_), (own + 1) % 2, false); });
       for (std::int64_t tile = 0; tile < tiling_.accumulator_tiles; ++tile)
         epilogue_.write(tile_numbered(tile), multiplier.sums(tile));
@@ -106,9 +136,10 @@ class WarpgroupProductEmitter {
 
   const Product& product_;
   const WarpgroupTiling& tiling_;
+  const std::optional<TileMask>& mask_;
   Expr slice_;
   WarpRoles roles_;
-  Extent jobs_;
+  Extent jobs_, launched_;
   /// The most that there are. With fewer, each has one job.
   std::int64_t clusters_;
   Extent k_tiles_;
@@ -121,9 +152,11 @@ class WarpgroupProductEmitter {
 }  // namespace
 
 kernel::Kernel emit_warpgroup_product(std::string name, const PipelinedProduct& pipelined,
-                                      const WarpgroupTiling& tiling, const Group& group, const EpiloguePlan& epilogue,
-                                      const Expr& slice, const Context& context, const KernelSettings& settings) {
-  return WarpgroupProductEmitter(std::move(name), pipelined, tiling, group, epilogue, slice, context, settings).emit();
+                                      const WarpgroupTiling& tiling, const std::optional<TileMask>& mask,
+                                      const Group& group, const EpiloguePlan& epilogue, const Expr& slice,
+                                      const Context& context, const KernelSettings& settings) {
+  return WarpgroupProductEmitter(std::move(name), pipelined, tiling, mask, group, epilogue, slice, context, settings)
+      .emit();
 }
 
 }  // namespace tc::map

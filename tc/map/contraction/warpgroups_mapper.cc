@@ -191,15 +191,24 @@ class WarpgroupMapping final : public Mapping {
     context_.tensors = choice_.pipelined->tensors;
     slice_ = make_axis(axis_ids::kSlice, "slice", choice_.tiling.slices);
     group_ = choice_.pipelined->product.group;
-    if (choice_.tiling.slices > 1) split();
+    const WarpgroupTiling& tiling = choice_.tiling;
+    if (const Expr& mask = choice_.pipelined->mask.condition)
+      mask_ = tile_mask_of(choice_.pipelined->product, mask,
+                           {tiling.tile_m() * tiling.cluster, tiling.tile_n, tiling.tile_k}, context_.tensors);
+    if (tiling.slices > 1) split();
     return std::nullopt;
   }
 
   Demand demand() const override { return demand_of(*choice_.pipelined, choice_.tiling, context_.target); }
   double microseconds() const override { return map::microseconds(demand(), context_.target); }
   KernelSettings settings() const override { return settings_of(choice_); }
-  std::vector<Group> preparation() const override { return choice_.pipelined->packing; }
   std::vector<Group> completion() const override { return completion_; }
+
+  std::vector<Group> preparation() const override {
+    std::vector<Group> groups = choice_.pipelined->packing;
+    if (mask_) std::ranges::copy(mask_->preparation(), std::back_inserter(groups));
+    return groups;
+  }
 
   KernelSettings mutated(Random& random) const override {
     return first_change(settings(), 32, [&] {
@@ -218,19 +227,20 @@ class WarpgroupMapping final : public Mapping {
         "  {} warpgroups multiply{}, and one fills a pipeline of {} stages, with K tiles of {}\n",
         pipelined->swapped ? ", transposed" : "", extent_of(product.batch).likely(), product.extent(0).likely(),
         product.extent(1).likely(), extent_of(product.k).likely(),
-        tiling.clusters(product, context_.target).likely() * tiling.cluster, tiling.cluster, tiling.tile_m(),
-        tiling.tile_n, tiling.band, tiling.roles(*pipelined).consumers, tiling.ping_pong ? " in ping-pong" : "",
-        tiling.depth, tiling.tile_k);
+        (tiling.is_persistent(*pipelined) ? tiling.clusters(product, context_.target) : tiling.jobs(product)).likely() *
+            tiling.cluster,
+        tiling.cluster, tiling.tile_m(), tiling.tile_n, tiling.band, tiling.roles(*pipelined).consumers,
+        tiling.ping_pong ? " in ping-pong" : "", tiling.depth, tiling.tile_k);
     for (std::size_t i = 0; i < product.operands.size(); ++i)
       text += describe_route(product.operands[i], pipelined->routes[i], pipelined->packing);
-    return text;
+    return mask_ ? text + mask_->describe(context_.tensors) : text;
   }
 
   kernel::Kernel emit(std::string name) const override {
     const PipelinedProduct& pipelined = *choice_.pipelined;
     const EpiloguePlan epilogue(group_.stages[0].rewritten(Rewriter(pipelined.product.coordinates())),
                                 pipelined.product.sides, group_.stored, context_.tensors);
-    return emit_warpgroup_product(std::move(name), pipelined, choice_.tiling, group_, epilogue, slice_, context_,
+    return emit_warpgroup_product(std::move(name), pipelined, choice_.tiling, mask_, group_, epilogue, slice_, context_,
                                   settings_);
   }
 
@@ -276,6 +286,7 @@ class WarpgroupMapping final : public Mapping {
   Context context_;
   KernelSettings settings_;
   Choice choice_;
+  std::optional<TileMask> mask_;
   Expr slice_;
   /// This is what the product's kernel itself computes.
   Group group_;

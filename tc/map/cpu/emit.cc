@@ -1,7 +1,9 @@
 #include <numeric>
+#include <utility>
 
 #include "tc/group/expressions.h"
 #include "tc/map/cpu/cost.h"
+#include "tc/map/emit/variable_ranges.h"
 #include "tc/program/simplify.h"
 
 namespace tc::map {
@@ -91,16 +93,20 @@ class NestEmitter {
     emitter_.comment(nest_.stage);
     enter(tiling_.order, tile);
     const Extent k_tiles = product_of(tiles_along(stage_, reduced_));
-    builder_.loop("k_tile", k_tiles, [&](const Expr& k_tile) {
+    bound_tile();
+    const VariableRange live = live_k_tiles(k_tiles);
+    builder_.loop("k_tile", live.begin, live.end, 1, [&](const Expr& k_tile) {
       enter(reduced_, k_tile);
       for (const Pack& pack : packs_) fill(pack);
       for_each_iteration(tiling_.order, [&](std::span<const TilePoint> places) {
         if (terms_.empty()) return finish(places, {});
+        const auto of_tile = std::exchange(ranges_, ranges_at(places));
         std::vector<std::vector<Expr>> totals = accumulate(places);
+        ranges_ = of_tile;
         if (k_tiles == 1) return finish(places, totals);
-        add_carried(places, totals, less(make_index(0), k_tile));
+        add_carried(places, totals, less(live.begin, k_tile));
         builder_.when(
-            less(k_tile, k_tiles - 1), [&] { carry(places, totals); }, [&] { finish(places, totals); });
+            less(k_tile, live.end - 1), [&] { carry(places, totals); }, [&] { finish(places, totals); });
       });
     });
   }
@@ -113,6 +119,67 @@ class NestEmitter {
     LoopSet loops = 0;
     int buffer = 0;
   };
+
+  /// Returns the range of each reduced loop that has one, for all of a register tile and all lanes.
+  std::map<std::size_t, VariableRange> ranges_at(std::span<const TilePoint> places) {
+    std::vector<Point> points;
+    for (const TilePoint& place : places) points.push_back(place.point);
+    std::map<std::size_t, VariableRange> ranges;
+    for (const std::size_t loop : reduced_) {
+      const Expr& axis = nest_.axes[loop];
+      const LiveLoops::Loop* live = nest_.live.find(axis);
+      if (live == nullptr ||
+          std::ranges::any_of(reduced_, [&](std::size_t other) { return live->depends_on(nest_.axes[other]); }))
+        continue;
+      VariableRange range = hull_of(emitter_, live->ranges, axis, points);
+      const auto for_all_lanes = [&](ReduceOp reducer, const Expr& own) {
+        const Type type = extent_of(axis).bound() <= INT32_MAX ? Type::Int32 : Type::Int64;
+        return builder_.let("bound", cast(Type::Index, builder_.reduce_lanes(reducer, cast(type, own))),
+                            {0, extent_of(axis).bound()});
+      };
+      if (tiling_.vector_loop && live->depends_on(nest_.axes[*tiling_.vector_loop]))
+        range = {for_all_lanes(ReduceOp::Min, range.begin), for_all_lanes(ReduceOp::Max, range.end)};
+      ranges.emplace(loop, range);
+    }
+    return ranges;
+  }
+
+  /// Finds the same for the present tile.
+  void bound_tile() {
+    ranges_.clear();
+    std::map<std::size_t, VariableRange> hulls;
+    std::vector<std::size_t> loops;
+    for (const std::size_t loop : reduced_) {
+      const Extent extent = extent_of(nest_.axes[loop]);
+      if (nest_.live.find(nest_.axes[loop]))
+        hulls[loop] = {builder_.assignable("begin", extent.expr(), {0, extent.bound()}),
+                       builder_.assignable("end", make_index(0), {0, extent.bound()})};
+    }
+    if (hulls.empty()) return;
+    std::ranges::copy_if(tiling_.order, std::back_inserter(loops),
+                         [&](std::size_t loop) { return mentions(nest_.live.mask, nest_.axes[loop]); });
+    std::map<std::size_t, VariableRange> found;
+    for_each_iteration(loops, [&](std::span<const TilePoint> places) {
+      for (const auto& [loop, range] : ranges_at(places)) {
+        const VariableRange& hull = found[loop] = hulls.at(loop);
+        builder_.assign(hull.begin, lower(hull.begin, range.begin));
+        builder_.assign(hull.end, higher(hull.end, range.end));
+      }
+    });
+    ranges_ = std::move(found);
+  }
+
+  /// There is at least one, which finishes the results.
+  VariableRange live_k_tiles(const Extent& k_tiles) {
+    if (!ranges_.contains(nest_.parallel) || k_tiles == 1) return {make_index(0), k_tiles.expr()};
+    const auto& [begin, end] = ranges_.at(nest_.parallel);
+    const std::int64_t length = runs_in_tile(stage_, nest_.parallel) * tiling_.cuts[nest_.parallel].span();
+    const Extent inner = product_of(tiles_along(stage_, std::span(reduced_).subspan(1)));
+    const Expr first = builder_.let("first", select(less(begin, end), begin / length * inner, make_index(0)),
+                                    {0, k_tiles.bound() - 1});
+    return {first, builder_.let("last", select(less(begin, end), (end + (length - 1)) / length * inner, make_index(1)),
+                                {1, k_tiles.bound()})};
+  }
 
   /// Makes the tile or the K tile with that number the present one of these loops.
   void enter(std::span<const std::size_t> loops, const Expr& number) {
@@ -168,8 +235,12 @@ class NestEmitter {
     };
     const Extent& extent = nest_.exact_extents[loop];
     const Extent count = runs_of(stage_, loop), whole = has_tail(loop) ? extent / cut.span() : count;
-    const Expr end = begins_[loop] + runs_in_tile(stage_, loop);
-    builder_.loop(nest_.axes[loop]->name, begins_[loop], smaller(end, whole), 1,
+    Expr begin = begins_[loop], end = begin + runs_in_tile(stage_, loop);
+    if (ranges_.contains(loop)) {
+      begin = higher(begin, ranges_.at(loop).begin / cut.span());
+      end = lower(end, (ranges_.at(loop).end + (cut.span() - 1)) / cut.span());
+    }
+    builder_.loop(nest_.axes[loop]->name, begin, smaller(end, whole), 1,
                   [&](const Expr& iteration) { iterate(iteration, cut.points); });
     if (whole == count) return;
     const Expr has_rest = both(less(whole.expr(), end), less(whole.expr(), count));
@@ -327,6 +398,8 @@ class NestEmitter {
   std::vector<std::size_t> reduced_;
   /// For each loop: the first iteration of the present tile, and how many have passed since.
   std::vector<Expr> begins_, iterations_;
+  /// The variable ranges of reduced loops, for the present tile or register tile.
+  std::map<std::size_t, VariableRange> ranges_;
   std::vector<Pack> packs_;
   /// For each reduction: its term, with placeholders for what is packed; and its buffer, if there are several K tiles.
   std::vector<Expr> terms_;

@@ -35,6 +35,13 @@ class NestBuilder {
     for (const Expr& axis : nest_.axes)
       nest_.exact_extents.push_back(setting.tiles.contains(axis) ? setting.tiles.at(axis) : extent_of(axis));
     nest_.extents = likely_values_of(nest_.exact_extents);
+    nest_.live = LiveLoops(setting.group, nest_.stage, reduced);
+    for (const auto& [axis, live] : nest_.live.loops) {
+      nest_.extents[std::ranges::find(nest_.axes, axis) - nest_.axes.begin()] = live.likely;
+      if (!live.reads_data() || live.likely >= extent_of(axis).likely() / 4) continue;
+      for (std::size_t loop = 0; loop < nest_.parallel; ++loop)
+        nest_.with_own_ranges |= live.depends_on(nest_.axes[loop]) ? LoopSet{1} << loop : 0;
+    }
   }
 
   CpuNest build() && {
@@ -48,6 +55,7 @@ class NestBuilder {
     for (const Definition& definition : nest_.stage.pointwise) {
       add(definition.value, false, -1);
       seen_[0].insert(definition.element());
+      add(definition.condition, false, -1);
       if (definition.scatter) restrict_to_own_elements(definition);
     }
     for (const Definition& definition : nest_.stage.definitions()) {
@@ -146,7 +154,9 @@ std::size_t start_of_run(const CpuNest& nest, std::size_t begin, std::size_t end
       return has(site.linear, outer) && has(site.linear, outer + 1) &&
              site.lane_strides[outer] == site.lane_strides[outer + 1].value_or(0) * nest.extents[outer + 1];
     };
-    return !setting.tiles.contains(nest.axes[outer]) && std::ranges::all_of(nest.sites, is_linear);
+    const bool has_ranges =
+        !nest.live.loops.empty() && mentions_any(nest.live.mask, std::span(nest.axes).subspan(outer, 2));
+    return !setting.tiles.contains(nest.axes[outer]) && !has_ranges && std::ranges::all_of(nest.sites, is_linear);
   };
   std::size_t start = std::max(end, begin + 1) - 1;
   while (start > begin && runs_on(start - 1)) --start;

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "tc/group/mask.h"
 #include "tc/map/emit/emitter.h"
 
 // On a CPU every stage is one kind of loop nest:
@@ -61,6 +62,9 @@ struct CpuNest {
   /// The likely ones, for which it is tiled.
   std::vector<std::int64_t> extents;
   std::size_t parallel = 0;
+  LiveLoops live;
+  /// The parallel loops whose points read long ranges from memory, so that each is a tile of its own.
+  LoopSet with_own_ranges = 0;
   std::vector<Work> work;
   std::vector<Site> sites;
   std::vector<Operand> operands;

@@ -41,7 +41,8 @@ class Tiler {
     std::vector<std::optional<std::size_t>> loops{std::nullopt};
     for (std::size_t loop = 0; loop < nest_.size(); ++loop) {
       const bool is_reduced = loop >= nest_.parallel;
-      if (nest_.extents[loop] == 1 || settings_.mapper == (is_reduced ? MapperKind::Affine : MapperKind::Reduction))
+      if (nest_.extents[loop] == 1 || has(nest_.with_own_ranges, loop) ||
+          settings_.mapper == (is_reduced ? MapperKind::Affine : MapperKind::Reduction))
         continue;
       if (settings_.threads.empty()) loops.emplace_back(loop);
       if (loop < settings_.threads.size() && settings_.threads[loop] > 1) loops = {loop};
@@ -56,6 +57,9 @@ class Tiler {
     order_loops();
     choose_register_tile();
     choose_k_tiles();
+    for (const std::size_t loop : tiling_.order) {
+      if (has(nest_.with_own_ranges, loop)) tiling_.cuts[loop].per_tile = 1;
+    }
     if (settings_.tile.empty()) {
       fit_caches();
       share_among_cores();
@@ -95,7 +99,7 @@ class Tiler {
     Cut& cut = tiling_.cuts[loop];
     cut.points = std::clamp<std::int64_t>(points, 1, ceil_div(nest_.extents[loop], cut.lanes));
     if (loop >= nest_.parallel && cut.lanes == 1 && nest_.exact_extents[loop].is_fixed())
-      cut.points = largest_divisor(nest_.extents[loop], cut.points);
+      cut.points = largest_divisor(nest_.exact_extents[loop].fixed(), cut.points);
     cut.per_tile = cut.count = ceil_div(nest_.extents[loop], cut.span());
   }
 
@@ -171,7 +175,8 @@ class Tiler {
     std::vector<std::size_t> open;
     if (settings_.thread_tile.empty() && tiling_.vector_loop) open.push_back(*tiling_.vector_loop);
     for (std::size_t loop = nest_.parallel; loop-- > 0 && settings_.thread_tile.empty() && open.size() < 4;) {
-      if (!nest_.stage.reductions.empty() && loop != tiling_.vector_loop && nest_.extents[loop] > 1)
+      if (!nest_.stage.reductions.empty() && loop != tiling_.vector_loop && nest_.extents[loop] > 1 &&
+          !has(nest_.with_own_ranges, loop))
         open.push_back(loop);
     }
     CpuTiling best;
@@ -237,7 +242,12 @@ class Tiler {
       // Along the vectors, each point has a sum of its own.
       const std::int64_t steps = cut.lanes > 1 ? 1 : cut.points;
       const bool is_stated = loop < settings_.tile.size() && settings_.tile[loop] > 0;
-      set_tile(cut, std::min(most / steps, is_stated ? ceil_div(settings_.tile[loop], cut.span()) : left / steps));
+      const std::int64_t iterations =
+          std::min(most / steps, is_stated ? ceil_div(settings_.tile[loop], cut.span()) : left / steps);
+      set_tile(cut, iterations);
+      // A variable range may lie anywhere in its loop.
+      if (nest_.live.find(nest_.axes[loop]))
+        cut.per_tile = std::clamp<std::int64_t>(iterations, 1, ceil_div(nest_.exact_extents[loop].bound(), cut.span()));
       left /= cut.per_tile * steps;
       most /= cut.per_tile * steps;
     }

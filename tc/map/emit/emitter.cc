@@ -126,6 +126,14 @@ Expr Emitter::holds(const Expr& condition) {
   return condition ? evaluate({&condition, 1}, {&anywhere, 1})[0][0] : anywhere.valid;
 }
 
+std::vector<Point> Emitter::where(const Expr& condition, std::span<const Point> points) {
+  std::vector<Point> narrowed(points.begin(), points.end());
+  if (is_true(condition)) return narrowed;
+  const std::vector<Expr> values = evaluate({&condition, 1}, points)[0];
+  for (std::size_t p = 0; p < points.size(); ++p) narrowed[p].valid = all_of(std::array{points[p].valid, values[p]});
+  return narrowed;
+}
+
 void Emitter::check(std::span<const Expr> exprs, std::span<const Point> points) {
   evaluate_checking({}, exprs, points);
 }
@@ -207,11 +215,20 @@ Expr Emitter::value_at(const Definition& definition, const Point& point) const {
   return known_.at(original && is_known(original) ? original : element_at(definition, point));
 }
 
-void Emitter::write(const Definition& definition, std::span<const Point> points, const Array& array) {
-  std::vector<Write> writes;
-  for (const Point& point : points) {
-    writes.push_back({element_at(definition, point)->operands, value_at(definition, point), point.valid});
+std::vector<Write> Emitter::places_of(const Definition& definition, std::span<const Point> points) {
+  const std::vector<Point> existing = where(definition.condition, points);
+  const std::vector<std::vector<Expr>> subscripts = evaluate(definition.subscripts, existing);
+  std::vector<Write> writes(points.size());
+  for (std::size_t p = 0; p < points.size(); ++p) {
+    for (const std::vector<Expr>& subscript : subscripts) writes[p].subscripts.push_back(subscript[p]);
+    writes[p].predicate = existing[p].valid;
   }
+  return writes;
+}
+
+void Emitter::write(const Definition& definition, std::span<const Point> points, const Array& array) {
+  std::vector<Write> writes = places_of(definition, points);
+  for (std::size_t p = 0; p < points.size(); ++p) writes[p].value = value_at(definition, points[p]);
   memory_.store(array, writes);
 }
 
@@ -249,11 +266,17 @@ Array Emitter::keep_tile(const Definition& definition, const Layout& tile, const
 }
 
 void Emitter::scatter(const Definition& definition, std::span<const Point> points, const Array* copy) {
-  const std::vector<Write> writes = locate(definition.element(), points, definition.value);
   if (definition.reducer == ReduceOp::None && !std::ranges::all_of(definition.subscripts, is_affine))
     builder_.let_stores_collide(memory_.global(definition.tensor).buffer);
-  memory_.store(copy != nullptr ? *copy : memory_.global(definition.tensor), writes,
-                reducer_on(definition.value->type, definition.reducer));
+  const std::vector<Point> existing = where(definition.condition, points);
+  // The lanes of a CPU cannot branch apart.
+  Expr any = make_bool(is_true(definition.condition) || !context_.target.is_gpu());
+  for (const Point& point : existing) any = either(any, point.valid);
+  builder_.when(any, [&] {
+    memory_.store(copy != nullptr ? *copy : memory_.global(definition.tensor),
+                  locate(definition.element(), existing, definition.value),
+                  reducer_on(definition.value->type, definition.reducer));
+  });
 }
 
 void Emitter::comment(const Stage& stage) {

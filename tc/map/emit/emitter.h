@@ -38,6 +38,9 @@ class Emitter {
   /// The value of a condition that has no axes. A null one is true.
   Expr holds(const Expr& condition);
 
+  /// Returns the points, valid only where the condition holds.
+  std::vector<Point> where(const Expr& condition, std::span<const Point> points);
+
   /// Issues the loads that evaluating the expressions at these points will need, as far as they read nothing that the
   /// group computes and do not mention `unknown`.
   void prefetch(std::span<const Expr> exprs, std::span<const Point> points, const Expr& unknown = {});
@@ -60,6 +63,9 @@ class Emitter {
 
   /// The value of an element that has been computed or remembered.
   Expr value_at(const Definition& definition, const Point& point) const;
+
+  /// Returns the writes of a definition that is no scatter, without their values.
+  std::vector<Write> places_of(const Definition& definition, std::span<const Point> points);
 
   /// Writes the elements of a definition that has been computed or remembered at these points.
   void write(const Definition& definition, std::span<const Point> points, const Array& array);

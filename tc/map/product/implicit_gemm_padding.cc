@@ -2,34 +2,19 @@
 
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
+#include "tc/group/mask.h"
 #include "tc/map/product/implicit_gemm_passes.h"
 #include "tc/program/parameters.h"
 
 namespace tc::map {
 namespace {
 
-std::vector<Expr> conjuncts_of(const Expr& condition) {
-  return condition->op == Op::And ? joined(conjuncts_of(condition[0]), conjuncts_of(condition[1]))
-                                  : std::vector{condition};
-}
-
-/// A guarded term is `core` where all of some affine conditions hold, and 0 elsewhere.
-struct Guarded {
-  explicit Guarded(Expr term) : core(std::move(term)) {
-    for (; core->op == Op::Select && is_affine(core[0]) && core[2] == identity_for(ReduceOp::Sum, core->type);
-         core = Expr(core[1]))
-      conditions = joined(std::move(conditions), conjuncts_of(core[0]));
-  }
-
-  Expr core;
-  std::vector<Expr> conditions;
-};
-
 /// Returns the term with its guards moved into its two factors, or null if it has another form. The floating reads that
 /// are then multiplied by the padding are added to `suspects`.
 Expr padded_term(const Guarded& guarded, const Product& product, const Tensors& tensors, std::vector<Expr>& suspects) {
-  const auto& [term, conditions] = guarded;
-  if (!is_floating(term->type) || term->op != Op::Multiply) return {};
+  const auto& [term, zero, conditions] = guarded;
+  const auto is_mask = [](const Expr& condition) { return is_affine(condition) || can_mask(condition); };
+  if (!is_floating(term->type) || term->op != Op::Multiply || !std::ranges::all_of(conditions, is_mask)) return {};
   std::vector<Expr> factors = term->operands;
   if (mentions_any(factors[0], product.side_axes[1])) std::swap(factors[0], factors[1]);
   if (mentions_any(factors[0], product.side_axes[1]) || mentions_any(factors[1], product.side_axes[0])) return {};
@@ -52,7 +37,7 @@ Expr padded_term(const Guarded& guarded, const Product& product, const Tensors& 
         guards[side].push_back(within(read[d], tensors[read->id].size(d)));
       if (is_floating(read->type) && !contains(suspects, read)) suspects.push_back(read);
     }
-    factors[side] = select(all_of(guards[side]), factors[side], identity_for(ReduceOp::Sum, term->type));
+    factors[side] = select(all_of(guards[side]), factors[side], zero);
   }
   return factors[0] * factors[1];
 }
@@ -89,7 +74,7 @@ bool pad_with_zeros(ImplicitGemm& gemm, Tensors& tensors) {
   const std::vector<Expr> sides = joined(product->side_axes[0], product->side_axes[1]);
   bool has_changed = false;
   for (Definition& sum : padded.stages[0].reductions) {
-    const Guarded guarded(sum.value);
+    const Guarded guarded(sum.value, ReduceOp::Sum);
     if (sum.reducer != ReduceOp::Sum || !mentions_any(all_of(guarded.conditions), sides)) continue;
     sum.value = padded_term(guarded, *product, tensors, suspects);
     if (!sum.value) return false;

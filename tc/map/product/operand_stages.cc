@@ -76,10 +76,8 @@ std::vector<OperandStages::Copy> OperandStages::copies(const Copiers& copiers, c
 
 std::vector<Point> OperandStages::guarded_points(std::span<const Copy> copies) const {
   std::vector<Point> points;
-  for (const Copy& copy : copies)
-    points.push_back(
-        {copy.point.axes, all_of(std::array{copy.point.valid, Rewriter(copy.point.axes)(operand_.guard)})});
-  return points;
+  for (const Copy& copy : copies) points.push_back(copy.point);
+  return emitter_.where(operand_.guard, points);
 }
 
 void OperandStages::copy_async(std::span<const Copy> copies, std::int64_t lanes) const {

@@ -5,6 +5,7 @@
 
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
+#include "tc/group/mask.h"
 #include "tc/group/narrow_factors.h"
 #include "tc/map/common/access.h"
 #include "tc/program/simplify.h"
@@ -71,11 +72,11 @@ Expr merge_k_axes(const Stage& stage, const Tensors& tensors, ExprMap<Expr>& coo
   return k;
 }
 
-/// Rewrites `c ? a * b : 0` as `(c ? a : 0) * (c ? b : 0)`, if `c` is affine and depends on neither M nor N.
+/// Rewrites `c ? a * b : 0` as `(c ? a : 0) * (c ? b : 0)`, if `c` makes no check and depends on neither M nor N.
 Expr with_guard_in_factors(const Definition& reduction, const Product& product) {
   const Expr& term = reduction.value;
   if (reduction.reducer != ReduceOp::Sum || term->op != Op::Select || term[1]->op != Op::Multiply ||
-      term[2] != identity_for(ReduceOp::Sum, term->type) || !is_affine(term[0]) ||
+      term[2] != identity_for(ReduceOp::Sum, term->type) || !can_mask(term[0]) ||
       mentions_any(term[0], product.sides)) {
     return term;
   }
@@ -164,11 +165,17 @@ class OperandFinder {
 void Operand::set_value(Expr expr) {
   read = value = std::move(expr);
   guard = make_bool(true);
-  for (; read->op == Op::Select && !read[0]->has_reads && read[2] == identity_for(ReduceOp::Sum, read->type);
+  for (; read->op == Op::Select && (!read[0]->has_reads || can_mask(read[0])) &&
+         read[2] == identity_for(ReduceOp::Sum, read->type);
        read = Expr(read[1])) {
     guard = both(guard, read[0]);
   }
-  if (read->op != Op::Read) read = guard = {};
+  // A guard that reads data for each element is rather a transform.
+  const auto is_per_element = [&](const Expr& data) {
+    return !read->operands.empty() && read->operands.back()->op == Op::Variable &&
+           mentions(data, read->operands.back());
+  };
+  if (read->op != Op::Read || std::ranges::any_of(reads_in(guard), is_per_element)) read = guard = {};
 }
 
 std::array<std::size_t, 2> Product::factors_of(std::size_t reduction) const {
@@ -177,6 +184,13 @@ std::array<std::size_t, 2> Product::factors_of(std::size_t reduction) const {
     if (contains(stage.reductions[reduction].value->operands, operands[i].placeholder)) factors[operands[i].side] = i;
   }
   return factors;
+}
+
+ProductMask::ProductMask(const Product& product) : steps(real(extent_of(product.k).likely())) {
+  const LiveLoops live(product.group, product.written, {&product.k, 1});
+  if (!live.may_skip()) return;
+  condition = live.mask;
+  steps = real(live.likely_steps(product.k));
 }
 
 ExprMap<Expr> Product::coordinates() const {
@@ -213,7 +227,7 @@ std::optional<Product> as_product(const Group& group, const Tensors& tensors, st
                   .batch_axes = batch,
                   .k_axes = {order.begin(), order.end()},
                   .side_axes = *sides};
-  product.stage = group.stages[0].rewritten(Rewriter(std::move(coordinates)));
+  product.stage = product.written = group.stages[0].rewritten(Rewriter(std::move(coordinates)));
   return with_operands_found(std::move(product), tensors);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "tc/map/emit/emitter.h"
 
@@ -43,6 +44,8 @@ struct Product {
   std::vector<Operand> operands;
   /// The terms of this stage read placeholders in place of the operands.
   Stage stage;
+  /// The same with the operands in the terms. It is empty in a chain.
+  Stage written;
   /// Zeros may pad K if every term is the product of two operands and is summed.
   bool pads_with_zeros = false;
   TileOperation operation = TileOperation::Registers;
@@ -66,6 +69,21 @@ struct Product {
   /// `coordinates` gives each axis in terms of its loop, and `positions` each loop in terms of its axes.
   ExprMap<Expr> coordinates() const;
   ExprMap<Expr> positions() const;
+};
+
+/// The mask of a product, if some of its K tiles could be dead.
+struct ProductMask {
+  explicit ProductMask(const Product& product);
+
+  /// Null if there is none.
+  Expr condition;
+  /// The likely number of steps along K that it leaves a result.
+  double steps;
+
+  /// The mean number of K tiles for a tile of results.
+  double k_tiles(std::int64_t tile_k) const {
+    return condition ? steps / real(tile_k) + 1 : std::ceil(steps / real(tile_k));
+  }
 };
 
 /// Returns nothing unless the group is one stage of reductions whose reads each lack M or lack N. K follows `order`, a

@@ -44,6 +44,7 @@ class Estimator {
         if (!access.is_write) words += std::max(requests, elements * access.bytes / 4 * (access.uses[1] ? 1 : 0));
       }
       if (words > 0) demand_.waiting += batches * kMemoryLatency;
+      if (stage.live && stage.live->reads_data()) demand_.waiting += kMemoryLatency;
       demand_.rounds = std::max(demand_.rounds, batches);
       const double kept = held && rows_.passes() > 1 ? elements : 0;
       demand_.registers =
@@ -65,10 +66,12 @@ class Estimator {
   }
 
  private:
-  bool is_held() const { return layout_.steps(rows_, rows_.longest()) <= layout_.unroll; }
+  bool is_held() const { return rows_.likely_range() == 0 && layout_.steps(rows_, rows_.longest()) <= layout_.unroll; }
 
   /// Registers that hold a row are computed on, however much of them it fills.
   std::int64_t steps_of(const RowStage& stage) const {
+    // The last batch of a variable range is half empty on average.
+    if (stage.live) return std::max(layout_.unroll, layout_.steps(rows_, stage.live->likely) + layout_.unroll / 2);
     return layout_.steps(rows_, is_held() ? stage.length().bound() : stage.length().likely());
   }
 
@@ -116,7 +119,7 @@ class Estimator {
     demand_.wavefronts += requests * warp.wavefronts;
 
     const Footprint in_block = footprint_of(
-        access, std::array{layout_.rows_per_block(), ceil_div(stage.length().likely(), layout_.cooperative_blocks)});
+        access, std::array{layout_.rows_per_block(), ceil_div(stage.likely_length(), layout_.cooperative_blocks)});
     const double block_bytes = in_block.sector_bytes(access);
     const double fresh =
         access.is_write ? 1
@@ -128,9 +131,12 @@ class Estimator {
         block_bytes * std::min(demand_.blocks, target_.processors * resident_blocks(demand_, target_));
     const double missed =
         again ? std::clamp(3 * in_flight / static_cast<double>(target_.last_level_cache) - 0.5, 0.0, 1.0) : 1;
-    demand_.memory_bytes += missed *
-                            compulsory_bytes(access, std::array{rows_.count().likely(), stage.length().likely()}) *
-                            locality_penalty(access, in_block);
+    demand_.memory_bytes +=
+        missed *
+        compulsory_bytes(access, std::array{rows_.count().likely(), stage.live && stage.live->reads_data()
+                                                                        ? stage.length().likely()
+                                                                        : stage.likely_length()}) *
+        locality_penalty(access, in_block);
     return requests;
   }
 

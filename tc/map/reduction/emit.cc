@@ -1,5 +1,6 @@
 #include "tc/group/expressions.h"
 #include "tc/map/emit/accumulators.h"
+#include "tc/map/emit/variable_ranges.h"
 #include "tc/map/reduction/rows.h"
 #include "tc/program/simplify.h"
 
@@ -73,6 +74,10 @@ class RowEmitter {
 
   /// Calls `body` with batches of this thread's positions. The loop leaves out the batches that need masks.
   void along_row(const RowStage& stage, const std::function<void(std::span<const Point>)>& body) {
+    if (stage.live) {
+      return for_each_range(emitter_, stage.live->ranges, stage.position, points_,
+                            [&](const VariableRange& range) { along_range(stage, range, body); });
+    }
     const std::int64_t steps = layout_.steps(rows_, stage.length().bound());
     const std::int64_t pitch = layout_.cooperative_blocks * layout_.across * layout_.lanes;
     const auto batch = [&](const Expr& first, std::int64_t count) {
@@ -92,6 +97,30 @@ class RowEmitter {
     builder_.loop("step", batches, [&](const Expr& i) { batch(i * layout_.unroll + head, layout_.unroll); });
     const Extent done = max(batches, 0) * layout_.unroll + head;
     batch(done.expr(), std::min(steps - done.least(), layout_.unroll + head));
+  }
+
+  void along_range(const RowStage& stage, const VariableRange& range,
+                   const std::function<void(std::span<const Point>)>& body) {
+    const std::int64_t lanes = layout_.lanes;
+    const Expr first = builder_.let("first", range.begin / lanes + sharer());
+    builder_.loop(
+        "vector", first, (range.end + (lanes - 1)) / lanes, layout_.across * layout_.unroll, [&](const Expr& vector) {
+          std::vector<Point> positions;
+          for (std::int64_t i = 0; i < layout_.unroll; ++i) {
+            // A vector beyond the end is read as the last one, so that it fetches nothing new.
+            const Expr own = vector + i * layout_.across;
+            const Expr read = i == 0 ? own
+                                     : builder_.let("last", lower(own, (range.end - 1) / lanes),
+                                                    {0, (stage.length().bound() - 1) / lanes});
+            for (std::int64_t lane = 0; lane < lanes; ++lane) {
+              const Expr position = own * lanes + lane;
+              const Expr is_after_begin = i > 0 || lanes == 1 ? make_bool(true) : negation(less(position, range.begin));
+              positions.push_back(
+                  {{{stage.position, read * lanes + lane}}, both(is_after_begin, less(position, range.end))});
+            }
+          }
+          body(positions);
+        });
   }
 
   void reduce(const RowStage& stage) {

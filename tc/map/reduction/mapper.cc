@@ -19,8 +19,6 @@ constexpr std::int64_t kMostElements = 256;
 constexpr std::int64_t kMostHeld = 96;
 constexpr std::int64_t kMostRowsPerThread = 32;
 constexpr std::int64_t kMostCooperativeBlocks = 512;
-/// A row of up to this many elements is held by one block.
-constexpr std::int64_t kLongRow = 16384;
 constexpr double kMostCode = 1900;
 
 bool is_power_of_two(std::int64_t value) { return std::has_single_bit(static_cast<std::uint64_t>(value)); }
@@ -45,6 +43,7 @@ Fault fault_of(const RowLayout& layout, const Rows& rows, const Target& target) 
     return fmt::format("a thread handles at most {} elements at a time", kMostElements);
   }
   if (layout.cooperative_blocks > 1) {
+    if (rows.likely_range() > 0) return "blocks cannot share a row that has a variable range";
     if (layout.rows_per_block() > 1) return "blocks that share a row can have no other";
     if (layout.cooperative_blocks > kMostCooperativeBlocks ||
         layout.cooperative_blocks >
@@ -91,6 +90,10 @@ RowLayout completed(RowLayout layout, const Rows& rows) {
   const std::int64_t most_held = std::min(kMostHeld, kRegisters / layout.threads() - 24);
   layout.unroll =
       steps * width <= (rows.passes() > 1 ? most_held : std::min<std::int64_t>(most_held, 32)) ? steps : in_flight;
+  if (rows.likely_range() > 0)
+    layout.unroll =
+        std::clamp<std::int64_t>(layout.steps(rows, rows.likely_range()), std::min<std::int64_t>(4, in_flight),
+                                 std::min<std::int64_t>(8, in_flight));
   return layout;
 }
 
@@ -130,7 +133,7 @@ RowLayout best_layout(const Rows& rows, const Target& target) {
   for (const std::int64_t across : sharers) {
     for (std::int64_t width = rows.most_lanes; width > 0 && across < 2 * rows.longest(); width /= 2) {
       for (std::int64_t repeats = 1; repeats <= 8 && across * width < 2 * rows.longest(); repeats *= 2) {
-        if (repeats == 1 || (across <= 256 && repeats * 32 < rows.count().likely()))
+        if (repeats == 1 || (across <= 256 && rows.likely_range() == 0 && repeats * 32 < rows.count().likely()))
           consider({.across = across, .repeats = repeats, .lanes = width});
       }
       for (std::int64_t columns = 2; columns <= 128 && columns * width < 2 * rows.count().likely(); columns *= 2) {
@@ -238,7 +241,10 @@ class ReductionMapping final : public Mapping {
         rows_.count().likely(), rows_.longest(), layout_.rows_per_block(), layout_.repeats, layout_.outer,
         layout_.columns, layout_.run, layout_.cooperative_blocks, layout_.across, steps, layout_.lanes,
         layout_.shifts(rows_) ? " shifted to alignment" : "",
-        steps <= layout_.unroll ? "held in registers" : fmt::format("read {} at a time", layout_.unroll));
+        rows_.likely_range() > 0
+            ? fmt::format("read {} at a time within a variable range of about {}", layout_.unroll, rows_.likely_range())
+        : steps <= layout_.unroll ? "held in registers"
+                                  : fmt::format("read {} at a time", layout_.unroll));
   }
 
   kernel::Kernel emit(std::string name) const override {

@@ -113,6 +113,12 @@ std::int64_t Rows::longest() const {
   return most;
 }
 
+std::int64_t Rows::likely_range() const {
+  std::int64_t most = 0;
+  for (const RowStage& stage : stages) most = std::max(most, stage.live ? stage.live->likely : 0);
+  return most;
+}
+
 int Rows::passes() const {
   return static_cast<int>(
       std::ranges::count_if(stages, [](const RowStage& stage) { return static_cast<bool>(stage.position); }));
@@ -166,8 +172,13 @@ Rows as_rows(const Group& group, const Tensors& tensors) {
     }
     next.stage = stage.rewritten(Rewriter(std::move(along)));
     describe_accesses(next, rows, tensors, computed);
+    if (stage.reductions.empty() || !next.position) continue;
+    const LiveLoops live(flat, next.stage, {&next.position, 1});
+    // Several passes over a row that fits in registers cost less than reading it again.
+    if (live.find(next.position) && (flat.stages.size() == 1 || next.length().bound() > kLongRow))
+      next.live = *live.find(next.position);
   }
-  rows.misalignment = common_misalignment(rows, tensors);
+  if (rows.likely_range() == 0) rows.misalignment = common_misalignment(rows, tensors);
   return rows;
 }
 

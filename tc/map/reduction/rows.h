@@ -1,11 +1,17 @@
 #pragma once
 
+#include <optional>
+
+#include "tc/group/mask.h"
 #include "tc/map/common/cost.h"
 #include "tc/map/emit/combining.h"
 #include "tc/map/emit/emitter.h"
 
 // The `reduction` mapper sees a group as rows: one loop over all shared axes, and in each stage one along the row.
 namespace tc::map {
+
+/// A row of up to this many elements is held by one block.
+constexpr std::int64_t kLongRow = 16384;
 
 struct RowStage {
   /// The definitions, in terms of the row's number and of `position`.
@@ -19,7 +25,11 @@ struct RowStage {
   /// What is accessed once a row.
   std::vector<Access> once;
 
+  /// What a mask leaves of the row, if that is worth the bounds of a loop.
+  std::optional<LiveLoops::Loop> live;
+
   Extent length() const { return position ? extent_of(position) : 1; }
+  std::int64_t likely_length() const { return live ? live->likely : length().likely(); }
 };
 
 struct Rows {
@@ -38,6 +48,8 @@ struct Rows {
   Extent count() const { return extent_of(row); }
   /// The most elements that a row can have.
   std::int64_t longest() const;
+  /// The most that a row is likely to have in a stage with variable ranges, or 0 if there is none.
+  std::int64_t likely_range() const;
   /// How many stages run along the row.
   int passes() const;
 };

@@ -32,7 +32,7 @@ EpiloguePlan::EpiloguePlan(Stage stage_in_loops, std::array<Expr, 2> loops, cons
     if (!output.staged) continue;
     type = held;
     // TMA clips a row only to 16 bytes.
-    if (!is_byte && extent_of(sides[1]).divisor() % 8 == 0)
+    if (!is_byte && is_true(definition.condition) && extent_of(sides[1]).divisor() % 8 == 0)
       output.tma_tile = as_tma_tile(element, sides[1], sides[0], tensors);
     by_tma = by_tma && output.tma_tile;
   }
@@ -108,7 +108,7 @@ void Epilogue::copy_out(const EpiloguePlan::Output& output, const AccumulatorTil
   const std::int64_t rows_in_code = output.lanes >= 4 ? kAccumulatorTileRows : 4;
   builder_.loop("rows", kAccumulatorTileRows / rows_in_code, [&](const Expr& round) {
     std::vector<Expr> reads;
-    std::vector<Write> writes;
+    std::vector<Point> points;
     for (std::int64_t first_row = 0; first_row < rows_in_code; first_row += rows_at_once) {
       for (std::int64_t i = 0; i < kSubtileColumns / across; ++i) {
         const Expr row = round * rows_in_code + lane_ / across + first_row;
@@ -121,9 +121,10 @@ void Epilogue::copy_out(const EpiloguePlan::Output& output, const AccumulatorTil
             all_of(std::array{less(column, subtile.columns), less(subtile.origin[0] + row, extent_of(plan_.sides[0])),
                               less(subtile.origin[1] + column, extent_of(plan_.sides[1]))});
         reads.push_back(make_read(kFirstAlias + buffer_, *plan_.type, {start + row * kSubtileColumns + column}));
-        writes.push_back({Rewriter(std::move(axes))(output.definition.subscripts), {}, valid});
+        points.push_back({std::move(axes), valid});
       }
     }
+    std::vector<Write> writes = emitter_.places_of(output.definition, points);
     const std::vector<Expr> values = emitter_.memory().load(reads);
     for (std::size_t i = 0; i < writes.size(); ++i) writes[i].value = cast(output.definition.value->type, values[i]);
     emitter_.memory().store(emitter_.memory().global(output.definition.tensor), writes);

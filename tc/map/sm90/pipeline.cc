@@ -185,6 +185,11 @@ Point Pipeline::corner_of(const Loader& loader, const KTileOrigin& origin) const
 void Pipeline::prepare(const KTileOrigin& origin) {
   for (const Loader& loader : loaders_) {
     const Expr& read = loader.operand().read;
+    if (loader.operand().guard->has_reads) {
+      std::vector<Point> points;
+      for (const OperandStages::Copy& copy : copies(loader, make_index(0), origin)) points.push_back(copy.point);
+      emitter_.prefetch({&loader.operand().guard, 1}, points, product_.k);
+    }
     if (loader.operand().is_plain()) continue;
     if (loader.route.tma_tile) {
       emitter_.locate(read, std::array{corner_of(loader, origin)});

@@ -132,17 +132,18 @@ void PipelineMultiplier::start_k_tile(Pipeline& pipeline, const Expr& k_tile, co
   builder_.append({std::move(batch)});
 }
 
-void PipelineMultiplier::add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, const Extent& count,
-                                     const KTileOrigin& origin, const std::function<void()>& all_started) {
+void PipelineMultiplier::add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, const Expr& count,
+                                     const std::function<KTileOrigin(const Expr&)>& origin_of,
+                                     const std::function<void()>& all_started) {
   // A K tile's `wgmma`s stay in flight while the next one's are started, unless those need the same fragment registers.
   const bool overlaps = !product_.has_transforms();
-  builder_.loop("k_tile", count, [&](const Expr& k_tile) {
+  builder_.loop("k_tile", make_index(0), count, 1, [&](const Expr& k_tile) {
     const Expr number = builder_.let("count", first_k_tile + k_tile);
-    start_k_tile(pipeline, number, {origin.batch, origin.sides, origin.k + k_tile * pipeline.shape().tile_k});
+    start_k_tile(pipeline, number, origin_of(k_tile));
     if (!overlaps) {
       await(0);
       pipeline.release(number);
-    } else if (count.bound() > 1) {
+    } else if (count->range.high > 1) {
       builder_.append({kernel::AwaitProducts{1, {}}});
       builder_.when(less(make_index(0), k_tile), [&] {
         pipeline.release(builder_.let("previous", number - 1, {0, Interval::kUnbounded}));
@@ -152,7 +153,10 @@ void PipelineMultiplier::add_k_tiles(Pipeline& pipeline, const Expr& first_k_til
   if (all_started) all_started();
   if (!overlaps) return;
   await(0);
-  pipeline.release(first_k_tile + (count - 1));
+  builder_.when(less(make_index(0), count), [&] {
+    pipeline.release(count->range.low > 0 ? first_k_tile + count - 1
+                                          : builder_.let("last", first_k_tile + count - 1, {0, Interval::kUnbounded}));
+  });
 }
 
 }  // namespace tc::map

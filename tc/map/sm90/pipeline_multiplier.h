@@ -25,9 +25,10 @@ class PipelineMultiplier {
   /// Waits until at most `pending` later batches are incomplete.
   void await(int pending);
 
-  /// Adds `count` K tiles of a pipeline with both sides, the first of which comes from `origin`, and releases them.
+  /// Adds `count` K tiles of a pipeline with both sides, and releases them. `origin_of` tells where the nth comes from.
   /// `all_started` is called before the last wait.
-  void add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, const Extent& count, const KTileOrigin& origin,
+  void add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, const Expr& count,
+                   const std::function<KTileOrigin(const Expr&)>& origin_of,
                    const std::function<void()>& all_started = {});
 
  private:

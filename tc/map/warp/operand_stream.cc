@@ -13,12 +13,13 @@ constexpr std::int64_t kLanesAlongK = 8;
 }  // namespace
 
 OperandStream::OperandStream(Emitter& emitter, const Product& product, const ProductTiling& tiling,
-                             const BlockTile& tile, const Context& context)
+                             const BlockTile& tile, const Context& context, const LiveTiles* live)
     : emitter_(emitter),
       builder_(emitter.builder()),
       product_(product),
       tiling_(tiling),
       tile_(tile),
+      live_(live),
       k_tiles_(ceil_div(extent_of(product.k), tiling.tile_k)),
       depth_(std::min(tiling.depth, k_tiles_.bound())) {
   for (const Operand& operand : product.operands) {
@@ -32,13 +33,19 @@ OperandStream::OperandStream(Emitter& emitter, const Product& product, const Pro
   }
 }
 
-std::vector<OperandStages::Copy> OperandStream::copies(std::size_t number, const KTile& k_tile, std::int64_t lanes,
-                                                       bool each_lane) const {
+Expr OperandStream::first_k(const Expr& number) const {
+  if (live_ == nullptr) return number * tiling_.tile_k;
+  const Expr k_tile = select(less(number, live_->count), live_->nth(number), k_tiles_.expr());
+  return builder_.let("live_tile", k_tile, {0, k_tiles_.bound()}) * tiling_.tile_k;
+}
+
+std::vector<OperandStages::Copy> OperandStream::copies(std::size_t number, const Expr& first_k, const Expr& stage,
+                                                       std::int64_t lanes, bool each_lane) const {
   const Operand& operand = product_.operands[number];
   const std::int64_t vectors = (operand.k_major ? tiling_.tile_k : tiling_.tile(operand.side)) / lanes;
   const std::int64_t across = operand.k_major && vectors % kLanesAlongK == 0 ? kLanesAlongK : vectors;
-  return stages_[number].copies({builder_.thread_number(), builder_.thread_count(), across, lanes}, tile_,
-                                k_tile.number * tiling_.tile_k, k_tile.stage, each_lane);
+  return stages_[number].copies({builder_.thread_number(), builder_.thread_count(), across, lanes}, tile_, first_k,
+                                stage, each_lane);
 }
 
 /// Issues the loads, and returns the writes that finish the copy.
@@ -48,7 +55,7 @@ std::vector<Write> OperandStream::load_and_transform(std::size_t number, const K
   const std::int64_t widest = tiling_.operation == TileOperation::Mma ? kVectorBytes / size_of(operand.value->type) : 4;
   const std::int64_t lanes =
       std::gcd(std::gcd(own, widest), operand.k_major ? tiling_.tile_k : tiling_.tile(operand.side));
-  const std::vector<OperandStages::Copy> elements = copies(number, k_tile, lanes, true);
+  const std::vector<OperandStages::Copy> elements = copies(number, first_k(k_tile.number), k_tile.stage, lanes, true);
   std::vector<Point> points;
   points.reserve(elements.size());
   for (const OperandStages::Copy& copy : elements) points.push_back(copy.point);
@@ -73,11 +80,12 @@ std::function<void()> OperandStream::fetch(const KTile& k_tile) {
   }
   // The loop loads fragments from the stage after the last K tile's, so each stage is filled once, if only with zeros.
   const Extent filled = max(k_tiles_, depth_);
-  builder_.when(less(k_tile.number, filled), [&] {
+  builder_.when(less(k_tile.number, higher(k_tiles(), make_index(depth_))), [&] {
     // Here the K tile is known to exist, which spares each copy that test.
-    const KTile existing{builder_.let("ahead", k_tile.number, {0, filled.bound() - 1}), k_tile.stage};
+    const Expr first = first_k(builder_.let("ahead", k_tile.number, {0, filled.bound() - 1}));
     for (std::size_t i = 0; i < stages_.size(); ++i) {
-      if (copy_lanes_[i] > 0) stages_[i].copy_async(copies(i, existing, copy_lanes_[i], false), copy_lanes_[i]);
+      if (copy_lanes_[i] > 0)
+        stages_[i].copy_async(copies(i, first, k_tile.stage, copy_lanes_[i], false), copy_lanes_[i]);
     }
   });
   if (waits_) builder_.append({kernel::AsyncCommit{}});
@@ -87,7 +95,7 @@ std::function<void()> OperandStream::fetch(const KTile& k_tile) {
 }
 
 void OperandStream::drain() {
-  if (waits_ && k_tiles_.least() < depth_) builder_.append({kernel::AsyncWait{0}});
+  if (waits_ && k_tiles()->range.low < depth_) builder_.append({kernel::AsyncWait{0}});
 }
 
 void OperandStream::await_next_k_tile() {

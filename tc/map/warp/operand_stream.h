@@ -1,11 +1,12 @@
 #pragma once
 
 #include "tc/map/product/operand_stages.h"
+#include "tc/map/product/tile_mask.h"
 #include "tc/map/warp/product_tiling.h"
 
 namespace tc::map {
 
-/// A K tile covers K from `number * tile_k` on, and lies in pipeline stage `stage`.
+/// A K tile has a number among the live ones, and lies in pipeline stage `stage`.
 struct KTile {
   Expr number, stage;
 };
@@ -15,9 +16,11 @@ struct KTile {
 class OperandStream {
  public:
   OperandStream(Emitter& emitter, const Product& product, const ProductTiling& tiling, const BlockTile& tile,
-                const Context& context);
+                const Context& context, const LiveTiles* live);
 
-  const Extent& k_tiles() const { return k_tiles_; }
+  Expr k_tiles() const { return live_ != nullptr ? live_->count : k_tiles_.expr(); }
+  /// Returns where a K tile starts, which is beyond the end of K if there is no such tile.
+  Expr first_k(const Expr& number) const;
   /// Returns the number of pipeline stages, which is 1 only if there is only one K tile.
   std::int64_t depth() const { return depth_; }
 
@@ -32,8 +35,8 @@ class OperandStream {
   const OperandStages& stages(std::size_t operand) const { return stages_[operand]; }
 
  private:
-  std::vector<OperandStages::Copy> copies(std::size_t number, const KTile& k_tile, std::int64_t lanes,
-                                          bool each_lane) const;
+  std::vector<OperandStages::Copy> copies(std::size_t number, const Expr& first_k, const Expr& stage,
+                                          std::int64_t lanes, bool each_lane) const;
   std::vector<Write> load_and_transform(std::size_t number, const KTile& k_tile);
 
   Emitter& emitter_;
@@ -41,6 +44,8 @@ class OperandStream {
   const Product& product_;
   const ProductTiling& tiling_;
   const BlockTile& tile_;
+  /// Null if all K tiles are live.
+  const LiveTiles* live_;
   Extent k_tiles_;
   std::int64_t depth_;
   std::vector<OperandStages> stages_;

@@ -6,13 +6,13 @@ namespace {
 class Mainloop {
  public:
   Mainloop(Emitter& emitter, Multiplier& multiplier, const Product& product, const ProductTiling& tiling,
-           const BlockTile& tile, const Context& context)
+           const BlockTile& tile, const Context& context, const LiveTiles* live)
       : builder_(emitter.builder()),
         multiplier_(multiplier),
         product_(product),
         tiling_(tiling),
         tile_(tile),
-        stream_(emitter, product, tiling, tile, context) {}
+        stream_(emitter, product, tiling, tile, context, live) {}
 
   void run(Accumulators& accumulators) {
     const std::int64_t depth = stream_.depth();
@@ -26,8 +26,9 @@ class Mainloop {
     const Interval stages{0, depth - 1};
     const Expr read_stage = builder_.assignable("read_stage", make_index(0), stages);
     const Expr write_stage = builder_.assignable("write_stage", make_index(depth - 1), stages);
-    const Extent whole = product_.pads_with_zeros ? stream_.k_tiles() : extent_of(product_.k) / tiling_.tile_k;
-    builder_.loop("k_tile", whole, [&](const Expr& k_tile) {
+    const Extent whole = extent_of(product_.k) / tiling_.tile_k;
+    const bool has_rest = !product_.pads_with_zeros && extent_of(product_.k).divisor() % tiling_.tile_k != 0;
+    builder_.loop("k_tile", make_index(0), has_rest ? whole.expr() : stream_.k_tiles(), 1, [&](const Expr& k_tile) {
       const Expr stage = builder_.let("stage", read_stage);
       const Expr next_stage =
           builder_.let("next_stage", select(less(stage, depth - 1), stage + 1, make_index(0)), stages);
@@ -43,6 +44,7 @@ class Mainloop {
       accumulators.carry_if_due(tiling_.tile_k);
     });
     stream_.drain();
+    if (!has_rest) return;
     // What a partial K tile lacks is not padded but left out, so it contributes the identity of any reducer.
     builder_.loop("k", extent_of(product_.k) - whole * tiling_.tile_k, [&](const Expr& k) {
       multiply(accumulators, load((whole % depth).expr(), k), k + whole * tiling_.tile_k);
@@ -62,13 +64,14 @@ class Mainloop {
                        const Expr& next_stage, const std::function<void()>& await_next) {
     const std::int64_t run = tiling_.unrolled_k();
     const std::int64_t stride = tiling_.instruction_k();
+    const Expr first_k = stream_.first_k(k_tile.number);
     const auto run_from = [&](const Expr& first, bool ends_k_tile) {
       Fragments present = carried;
       for (std::int64_t k = 0; k < run; k += stride) {
         const bool is_last = ends_k_tile && k + stride == run;
         if (is_last) await_next();
         Fragments next = is_last ? load(next_stage, make_index(0)) : load(k_tile.stage, first + (k + stride));
-        multiply(accumulators, present, k_tile.number * tiling_.tile_k + first + k);
+        multiply(accumulators, present, first_k + first + k);
         present = std::move(next);
       }
       for (std::size_t i = 0; i < carried.size(); ++i) {
@@ -105,8 +108,8 @@ std::vector<Point> results_in(const BlockTile& tile, const Product& product) {
 }
 
 void run_product(Emitter& emitter, Multiplier& multiplier, const Product& product, const ProductTiling& tiling,
-                 const BlockTile& tile, const Context& context, Accumulators& accumulators) {
-  Mainloop(emitter, multiplier, product, tiling, tile, context).run(accumulators);
+                 const BlockTile& tile, const Context& context, Accumulators& accumulators, const LiveTiles* live) {
+  Mainloop(emitter, multiplier, product, tiling, tile, context, live).run(accumulators);
 }
 
 }  // namespace tc::map

@@ -1,4 +1,4 @@
-#include "tc/map/chain/key_mask.h"
+#include "tc/group/mask_bounds.h"
 
 #include <gtest/gtest.h>
 
@@ -47,7 +47,7 @@ Expr at(const Expr& expr, const Expr& variable, std::int64_t value) {
   return Rewriter(ExprMap<Expr>{{variable, make_index(value)}})(expr);
 }
 
-TEST(KeyMasks, LeaveOutNoTileThatCountsAndSpareNoTestThatMatters) {
+TEST(Masks, LeaveOutNoTileThatCountsAndSpareNoTestThatMatters) {
   const Seeds seeds = chosen_seeds(300);
   std::int64_t skipped = 0, whole = 0;
   for (std::int64_t seed = seeds.first; seed < seeds.first + seeds.count; ++seed) {
@@ -59,10 +59,9 @@ TEST(KeyMasks, LeaveOutNoTileThatCountsAndSpareNoTestThatMatters) {
     // As in a kernel, the tiles are not yet known when the questions are asked.
     const Expr down = make_axis(2, "down", ceil_div(row_count, rows));
     const Expr across = make_axis(3, "across", ceil_div(key_count, keys));
-    const std::array ranges{map::LoopRange{masks.row, down * rows, rows},
-                            map::LoopRange{masks.key, across * keys, keys}};
-    const map::KeyTiles live = map::live_tiles(mask, ranges[0], masks.key, keys);
-    const Expr throughout = map::holds_throughout(mask, ranges);
+    const Box tile{{{masks.row, down * rows, rows}, {masks.key, across * keys, keys}}};
+    const TileRuns live = tiles_meeting(live_ranges(mask, {{tile.ranges[0]}}, masks.key), keys);
+    const Expr throughout = is_throughout(mask, tile, true);
 
     for (std::int64_t d = 0; d < extent_of(down).fixed(); ++d) {
       std::set<std::int64_t> tiles;
