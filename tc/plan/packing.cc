@@ -1,4 +1,5 @@
 #include "tc/group/expressions.h"
+#include "tc/group/mask.h"
 #include "tc/plan/passes.h"
 
 namespace tc {
@@ -31,7 +32,9 @@ Definition packed(const Expr& read, const Definition& reader, Tensors& tensors) 
 void pack_operands(Dataflow& flow) {
   std::vector<Definition> definitions;
   for (Definition& definition : flow.definitions) {
-    std::vector<Expr> reads = definition.reduced.size() < 2 ? std::vector<Expr>{} : definition.reads();
+    std::vector<Expr> reads = definition.reduced.size() < 2
+                                  ? std::vector<Expr>{}
+                                  : reads_in(Guarded(definition.value, definition.reducer).core);
     std::erase_if(reads, [&](const Expr& read) {
       const double uses = points_of(definition.axes) * points_of(definition.reduced);
       const auto elements = elements_of(flow.tensors[read->id]);

@@ -18,6 +18,8 @@ struct Content {
   double unit = 1;
   /// In place of all that: the type's extremes, its special values, ties of rounding, and anything between.
   bool has_edges = false;
+  /// Whether the integers rise along the last dimension, but for the outliers.
+  bool is_sorted = false;
 
   bool operator==(const Content&) const = default;
 };

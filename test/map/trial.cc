@@ -78,7 +78,12 @@ void fill(Image& image, const Content& content, Random& random) {
   const auto store = [&](std::int64_t place, const Scalar& value) {
     store_scalar(convert(value, image.layout.type), &image.bytes[place]);
   };
-  for (const std::int64_t place : places) store(place, element_of(content, image.layout.type, random));
+  std::vector<Scalar> values(places.size());
+  for (Scalar& value : values) value = element_of(content, image.layout.type, random);
+  for (auto row = values.begin(); content.is_sorted && image.layout.rank() > 0 && row != values.end();
+       row += image.layout.shape.back())
+    std::ranges::sort(row, row + image.layout.shape.back(), {}, &Scalar::integer);
+  for (std::size_t i = 0; i < places.size(); ++i) store(places[i], values[i]);
   if (places.empty()) return;
   for (const double outlier : content.outliers) store(random.pick(places), {Type::Double, 0, outlier});
 }
@@ -118,7 +123,7 @@ Item item_or_default(const std::vector<Item>& items, std::size_t index) {
 
 std::string describe(const Content& content) {
   if (content.has_edges) return "extremes and special values";
-  return fmt::format("{} to {}{}{}{}", content.range.low, content.range.high,
+  return fmt::format("{} to {}{}{}{}{}", content.range.low, content.range.high, content.is_sorted ? ", sorted" : "",
                      content.unit == 1 ? "" : fmt::format(" times {}", content.unit),
                      content.outliers.empty() ? "" : ", and ", fmt::join(content.outliers, ", "));
 }

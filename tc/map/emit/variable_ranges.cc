@@ -18,8 +18,9 @@ VariableRange hull_of(Emitter& emitter, std::span<const VariableRange> ranges, c
         side = !side ? value : i % 2 == 0 ? lower(side, value) : higher(side, value);
     }
   }
-  const Interval known{0, extent_of(loop).bound()};
-  return {emitter.builder().let("begin", hull[0], known), emitter.builder().let("end", hull[1], known)};
+  // Where a tile overhangs, a bound may leave the range that its axes promise.
+  for (Expr& side : hull) side = lower(higher(side, zero), extent);
+  return {emitter.builder().let("begin", hull[0]), emitter.builder().let("end", hull[1])};
 }
 
 void for_each_range(Emitter& emitter, std::span<const VariableRange> ranges, const Expr& loop,

@@ -78,7 +78,7 @@ Expr TileMask::bounded(const Expr& data, Tensors& tensors) {
     value = at(value, loop, position);
     is_inside = both(is_inside, less(position, extent_of(loop)));
   }
-  const std::vector<Expr> axes = axes_in(both(is_inside, less(value, 0)), axes_);
+  const std::vector<Expr> axes = axes_in(make_operation(Op::Select, {is_inside, value, value}), axes_);
   if (extent_of(axes_.back()).bound() < kFewestTiles ||
       (offsets.size() > 1 && points_of(axes) * points_of(offsets) * kLeastTermsPerElement > terms_))
     return variable;

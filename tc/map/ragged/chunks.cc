@@ -128,7 +128,7 @@ std::optional<Replacement> in_chunks(const Group& group, Tensors& tensors, const
   std::erase_if(bounds, [&](const Expr& condition) { return !condition->has_reads || !mentions(condition, axis); });
   const std::vector<VariableRange> ranges = live_ranges(with_index_comparisons(all_of(bounds)), {}, axis);
   const auto& [begin, end] = ranges[0];
-  const std::vector<Expr> rows = axes_in(less(begin, end), group.shared);
+  const std::vector<Expr> rows = axes_in(make_operation(Op::Less, {begin, end}), group.shared);
   if (ranges.size() > 1 || !begin->has_reads || !end->has_reads || rows.size() != 1 || as_product(group, tensors))
     return std::nullopt;
   std::int64_t size = kFewestTerms;

@@ -126,10 +126,13 @@ std::optional<Segments> by_subscript(const Group& group, const Expr& read, std::
     }
     return checked == node->checked ? node : make_read(node->id, node->type, node->operands, checked);
   });
-  if (mentions_any(settle(read), segments.rows)) return std::nullopt;
   for (Definition& reduction : segments.stage.reductions) {
     if (has_checks(reduction.value = settle(reduction.value))) return std::nullopt;
   }
+
+  if (mentions_any(settle(read), segments.rows) || !mentions_any(settle(read), group.shared) ||
+      !mentions_any(segments.stage.reductions[0].value, segments.rows))
+    return std::nullopt;
 
   ExprMap<Expr> coordinates;
   const Expr row = merge_axes(segments.rows, kFirstAxis + 2, "row", coordinates);

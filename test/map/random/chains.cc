@@ -110,6 +110,7 @@ class ChainWriter {
       const std::string first = mask(depth - 1);
       return fmt::format("({} {} {})", first, random_.pick({"&&", "&&", "||"}), mask(depth - 1));
     }
+    if (random_.one_in(3)) return as_expression(ragged_condition(draft_, random_.pick(keys_), rows_));
     if (random_.one_in(4)) return fmt::format("({})", random_condition(draft_, random_.pick({scope_, keys_})));
     if (random_.one_in(5)) {
       const std::string left = random_affine(draft_, keys_, 2);

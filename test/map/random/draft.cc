@@ -102,16 +102,20 @@ Array& Draft::add_tensor(Type type, Axes axes) {
 }
 
 void Draft::write(Array& target, const std::string& left, std::string_view assign, const std::string& right,
-                  const Axes& scope) {
+                  const Axes& scope, std::vector<std::string> conditions) {
+  // What no point writes may be 0 beside an infinite factor, or infinite beside a guarded one.
+  const bool starts_anew = assign.ends_with("!") || (!target.is_inout && std::ranges::count(written_, &target) == 0);
+  if (!conditions.empty() && starts_anew && (has_outliers_ || (is_floating(target.type) && assign.starts_with("m"))))
+    target.is_open = false;
   const bool has_values = target.is_inout || std::ranges::count(written_, &target) > 0;
   const bool is_new = !target.is_declared && !has_values;
   const bool grows = assign.starts_with("+=") || assign.starts_with("*=");
   if (is_new && grows && is_integer(target.type) && size_of(target.type) < 4) target.type = Type::Int32;
   if (is_new && assign != "=" && is_8_bit_float(target.type)) target.type = Type::Float;
   const bool needs_cast = is_new && is_8_bit_float(target.type);
-  write_verbatim(target,
-                 speller_.statement({is_new || has_values ? &target : nullptr, is_new, left, assign,
-                                     needs_cast ? fmt::format("{}({})", name_of(target.type), right) : right, scope}));
+  write_verbatim(target, speller_.statement({is_new || has_values ? &target : nullptr, is_new, left, assign,
+                                             needs_cast ? fmt::format("{}({})", name_of(target.type), right) : right,
+                                             scope, std::move(conditions)}));
 }
 
 void Draft::write_verbatim(Array& target, const std::string& statement) {

@@ -43,7 +43,7 @@ class Draft {
   bool be_odd() { return oddness_ > 0 && random.one_in(oddness_); }
 
   /// What a guarded read gives elsewhere. It is 0 unless there are special values: the language leaves it open whether
-  /// a term that an affine condition makes 0 is NaN if its other factor is.
+  /// a term that a condition makes 0 is NaN if its other factor is.
   int filler() const { return has_outliers_ ? 1 : 0; }
 
   /// References stay valid.
@@ -53,7 +53,7 @@ class Draft {
   Array& add_tensor(Type type, Axes axes);
   /// Adds the statement `left assign right`, whose indices run over `scope`, in any of its spellings.
   void write(Array& target, const std::string& left, std::string_view assign, const std::string& right,
-             const Axes& scope);
+             const Axes& scope, std::vector<std::string> conditions = {});
   void write_verbatim(Array& target, const std::string& statement);
 
   /// The open inputs, and the open tensors in the order of their last writes.

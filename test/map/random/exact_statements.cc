@@ -31,7 +31,7 @@ void note_bound(Array& target, double bound) { target.bound = std::max(target.bo
 
 void assign(Draft& draft, Array& target, const std::string& left, const Value& value, const Axes& scope) {
   note_bound(target, value.bound);
-  draft.write(target, left, "=", value.text, scope);
+  draft.write(target, left, "=", value.text, scope, random_conditions(draft, scope));
 }
 
 /// Adds the reduction, with `term` changed as far as is needed for a result that is exact and depends on every term.
@@ -49,7 +49,7 @@ void reduce(Draft& draft, Array& target, const std::string& left, ReduceOp reduc
   note_bound(target, term.bound);
   const bool subtracts = reducer == ReduceOp::Sum && !resets && draft.random.one_in(4);
   draft.write(target, left, fmt::format("{}{}", subtracts ? "-=" : symbol_of(reducer), resets ? "!" : ""), term.text,
-              scope);
+              scope, random_conditions(draft, scope));
 }
 
 Array& reduce_into_new(Draft& draft, Type type, const Axes& kept, ReduceOp reducer, const Value& term,

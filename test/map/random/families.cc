@@ -124,6 +124,8 @@ constexpr Family kFamilies[] = {
     {"convolutions", 1, Aim::TensorCores, write_convolution},
     {"transposed convolutions", 1, Aim::TensorCores, write_transposed_convolution},
     {"chains", 3, Aim::Chain, write_chain},
+    {"ragged products", 2, Aim::TensorCores, write_ragged_product},
+    {"segments", 2, Aim::Any, write_segments},
 };
 
 }  // namespace

@@ -38,7 +38,8 @@ void note_syntax(const lang::Def& def, Features& features) {
                                       sentence.resets ? "!" : ""));
     features.note(sentence.subscripts && !sentence.subscripts->empty() && sentence.clauses.empty(), "inferred range");
     for (const lang::Clause& clause : sentence.clauses)
-      features.names.insert(std::array{"where in", "where name", "where exists"}[static_cast<int>(clause.form)]);
+      features.names.insert(
+          std::array{"where in", "where name", "where exists", "where condition"}[static_cast<int>(clause.form)]);
     for (const lang::Term* term : terms_of(sentence)) {
       const std::string name(term->token.text);
       features.note(term->form == lang::Term::Form::Operator,
@@ -78,6 +79,8 @@ void note_tensor(const Tensor& tensor, Features& features) {
 
 void note_statement(const Statement& statement, Features& features) {
   features.note(!statement.resets, "update");
+  features.note(!is_true(statement.condition),
+                statement.condition->has_reads ? "condition on data" : "affine condition");
   for (const Expr& subscript : statement.subscripts)
     features.note(subscript->has_reads, statement.reducer == ReduceOp::None ? "scatter with =" : "scatter");
   for_each_node(statement.value, [&](const Expr& node) {
@@ -94,6 +97,10 @@ void note_kernel(const kernel::Kernel& kernel, Features& features) {
   features.note(kernel.grid[0].likely() > 1, "kernel with several blocks");
   for (const kernel::Buffer& buffer : kernel.buffers) {
     features.note(buffer.name.ends_with("_special"), "kernel that looks for infinities");
+    features.note(buffer.name == "piece_rows", "kernel of a grouped product");
+    features.note(buffer.name == "tile_list", "kernel with a list of live tiles");
+    features.note(buffer.name == "owner", "kernel with chunks of long rows");
+    features.note(buffer.name.ends_with("_begin"), "kernel with a searched range");
     features.note(buffer.name == "epilogue" && buffer.type == Type::UInt16,
                   "kernel whose bytes leave through a buffer");
   }

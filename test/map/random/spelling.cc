@@ -171,6 +171,14 @@ std::string Speller::as_call(PlainStatement statement) {
 }
 
 std::string Speller::statement(PlainStatement statement) {
+  if (!statement.conditions.empty()) {
+    // Conditions change what inference sees, so all ranges are stated.
+    std::vector<std::string> clauses = statement.conditions;
+    for (const Axis& axis : statement.scope)
+      clauses.insert(random_.one_in(4) ? clauses.end() : clauses.begin(),
+                     fmt::format("{} in 0:{}", axis.name, size(axis.extent)));
+    return line_of(statement, clauses);
+  }
   if (statement.target != nullptr && be_fancy()) {
     if (std::string call = as_call(statement); !call.empty()) return call;
   }

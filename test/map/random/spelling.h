@@ -18,6 +18,7 @@ struct PlainStatement {
   std::string_view assign;
   std::string right;
   Axes scope;
+  std::vector<std::string> conditions;
 };
 
 /// Says the same in the language's other ways: by size symbols, inferred or shifted ranges, `exists`, names and calls.

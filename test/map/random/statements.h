@@ -47,5 +47,9 @@ void write_convolution(Draft& draft, Scale scale);
 void write_transposed_convolution(Draft& draft, Scale scale);
 /// A large intermediate that is reduced again.
 void write_chain(Draft& draft, Scale scale);
+/// Grouped, triangular and block-sparse products.
+void write_ragged_product(Draft& draft, Scale scale);
+/// Reductions and scatters over ranges that are read from memory, or over the ranges that hold a point.
+void write_segments(Draft& draft, Scale scale);
 
 }  // namespace tc::test

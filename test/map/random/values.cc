@@ -274,6 +274,75 @@ std::string random_condition(Draft& draft, const Axes& scope) {
   return fmt::format("{} {}", value.text, random.pick({"> 0", "<= 0", "== 1", "!= 0"}));
 }
 
+std::vector<std::string> random_conditions(Draft& draft, const Axes& scope) {
+  std::vector<std::string> conditions;
+  for (bool more = draft.be_odd(); more; more = draft.random.one_in(3)) {
+    const Axis along = scope.empty() ? Axis{} : draft.random.pick({scope.back(), draft.random.pick(scope)});
+    conditions.push_back(scope.empty() || draft.random.one_in(2)
+                             ? random_condition(draft, scope)
+                             : ragged_condition(draft, along, without(scope, {along})));
+  }
+  return conditions;
+}
+
+const Array& add_offsets(Draft& draft, const Axes& axes, std::int64_t extent) {
+  Random& random = draft.random;
+  const std::int64_t beyond = random.pick<std::int64_t>({0, 0, 2, extent / 2});
+  Content content{.range = {-beyond, extent + beyond}, .is_sorted = !random.one_in(6)};
+  Type type = random.pick({Type::Int32, Type::Int32, Type::Int64});
+  if (random.one_in(8))
+    content.outliers = {type == Type::Int32 ? random.pick({-0x1p31, 0x1p31 - 1}) : random.pick({-0x1p63, 0x1p62})};
+  if (beyond == 0 && content.outliers.empty() && extent < 0x7fff && random.one_in(6))
+    type = random.pick({Type::Int16, Type::UInt16, Type::UInt32});
+  Array& offsets = draft.add_input(type, axes, content);
+  offsets.is_open = false;
+  return offsets;
+}
+
+std::string ragged_condition(Draft& draft, const Axis& along, const Axes& others) {
+  Random& random = draft.random;
+  const Axis other = others.empty() ? along : random.pick({others.back(), random.pick(others)});
+  const std::string &i = other.name, &j = along.name;
+  const auto at_others = [&] {
+    return add_offsets(draft, others.empty() ? Axes{} : Axes{other}, along.extent).element();
+  };
+  switch (others.empty() ? random.between(0, 1) : random.between(0, 7)) {
+    case 0:
+      return fmt::format(fmt::runtime(random.pick({"{} < {}", "{} >= {}", "{} + 3 <= {}", "{} / 4 < {} / 4"})), j,
+                         at_others());
+    case 1: {
+      const std::string low = at_others();
+      return random.one_in(2) ? fmt::format("{0} + 0 in {1}:{1} + {2}", j, low, random.between(1, 40))
+                              : fmt::format("{} + 0 in {}:{}", j, low, at_others());
+    }
+    case 2: return fmt::format("{} in {}:{} + 1", j, at_others(), i);
+    case 3:
+    case 4: {
+      const Array& start = add_offsets(draft, {{i, other.extent + 1}}, along.extent);
+      return fmt::format("{} in {}:{}", j, start.at({i}), start.at({i + " + 1"}));
+    }
+    case 5:
+    case 6: {
+      const Array& document = add_offsets(draft, {{i, std::max(other.extent, along.extent)}}, random.pick({2, 5, 40}));
+      return fmt::format("{} {} {}", document.at({i}), random.pick({"==", "==", "<=", "!="}), document.at({j}));
+    }
+    default: {
+      const std::int64_t rows = random.pick({1, 16, 64}), columns = random.pick({16, 24, 64});
+      Array& keep =
+          draft.add_input(Type::Bool, {{i, ceil_div(other.extent, rows)}, {j, ceil_div(along.extent, columns)}});
+      keep.is_open = false;
+      return keep.at({fmt::format("{} / {}", i, rows), fmt::format("{} / {}", j, columns)});
+    }
+  }
+}
+
+std::string as_expression(const std::string& condition) {
+  const std::size_t in = condition.find(" in "), colon = condition.find(':');
+  if (in == std::string::npos) return fmt::format("({})", condition);
+  return fmt::format("({1} <= {0} && {0} < {2})", condition.substr(0, in), condition.substr(in + 4, colon - in - 4),
+                     condition.substr(colon + 1));
+}
+
 Value random_value(Draft& draft, const Axes& scope, Type type, int depth) {
   if (depth == 0) return random_read(draft, scope, type);
   if (type == Type::Bool) return {fmt::format("({})", random_condition(draft, scope)), 1};

@@ -43,6 +43,15 @@ Value full_read(Draft& draft, const Axes& scope, Type type);
 /// A call of `random`.
 std::string random_draw(Draft& draft, const Axes& scope);
 std::string random_condition(Draft& draft, const Axes& scope);
+/// Mostly none.
+std::vector<std::string> random_conditions(Draft& draft, const Axes& scope);
+
+/// A new input with offsets into `0:extent` along its last axis. They are mostly sorted, and may lie outside.
+const Array& add_offsets(Draft& draft, const Axes& axes, std::int64_t extent);
+/// A condition that reads integers, and gives `along` a range or blocks that depend on `others`.
+std::string ragged_condition(Draft& draft, const Axis& along, const Axes& others);
+/// Such a condition as the operand of a `?:`, where `in` cannot stand.
+std::string as_expression(const std::string& condition);
 
 /// An expression of `type` that is `depth` operations deep at most.
 Value random_value(Draft& draft, const Axes& scope, Type type, int depth);
