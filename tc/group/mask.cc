@@ -142,6 +142,20 @@ bool needs_guards(const Expr& expr, const Tensors& tensors) {
   });
 }
 
+bool is_bound_on(const Expr& condition, const Expr& loop) {
+  const Expr bound = with_index_comparisons(condition);
+  if ((bound->op != Op::Less && bound->op != Op::LessEqual) || bound[0]->type != Type::Index) return false;
+  const Expr gap = bound[0] - bound[1];
+  const std::int64_t coefficient = Linear::of(gap).coefficient_of(loop);
+  return std::abs(coefficient) == 1 && !mentions(gap - loop * coefficient, loop);
+}
+
+Expr assuming_all(const Expr& expr, std::span<const Expr> conditions) {
+  ExprMap<Expr> known;
+  for (const Expr& condition : conditions) known.emplace(condition, make_bool(true));
+  return Rewriter(std::move(known))(expr);
+}
+
 Guarded::Guarded(Expr term, ReduceOp reducer) : core(std::move(term)), identity(identity_for(reducer, core->type)) {
   while (core->op == Op::Select && (core[2] == identity || core[1] == identity)) {
     const bool is_first = core[2] == identity;
@@ -186,6 +200,7 @@ LiveLoops::LiveLoops(const Group& group, const Stage& stage, std::span<const Exp
   std::vector<Expr> conjuncts = mask_of(group, stage);
   if (conjuncts.empty()) return;
   mask = all_of(conjuncts);
+  const std::vector<Expr> written = conjuncts;
   for (Expr& conjunct : conjuncts) conjunct = with_index_comparisons(conjunct);
   for (std::size_t depth = 0; depth < reduced.size(); ++depth) {
     const Expr& loop = reduced[depth];
@@ -211,6 +226,15 @@ LiveLoops::LiveLoops(const Group& group, const Stage& stage, std::span<const Exp
       steps /= 2;
     }
     live.likely = std::max<std::int64_t>(2, std::llround(steps));
+    // There are at most two ranges, so only a single alternative is settled.
+    const bool has_one_alternative = std::ranges::count_if(written, [&](const Expr& conjunct) {
+                                       return mentions(conjunct, loop) && !is_bound_on(conjunct, loop);
+                                     }) == 1;
+    std::ranges::copy_if(written, std::back_inserter(live.settled), [&](const Expr& conjunct) {
+      if (reduced.size() > 1) return false;
+      return is_bound_on(conjunct, loop) || (conjunct->op == Op::Or && has_one_alternative &&
+                                             is_bound_on(conjunct[0], loop) && is_bound_on(conjunct[1], loop));
+    });
     // A loop inside one that has bounds needs its own only for what those leave out.
     const bool adds = loops.empty() ||
                       std::ranges::any_of(conjuncts, [&](const Expr& conjunct) { return mentions(conjunct, loop); }) ||

@@ -17,6 +17,12 @@ bool can_mask(const Expr& condition);
 /// Whether some read in the expression may leave its tensor at a point that a guard excludes.
 bool needs_guards(const Expr& expr, const Tensors& tensors);
 
+/// Whether a condition is no more than one bound on `loop`, so that `live_ranges` says all that it does.
+bool is_bound_on(const Expr& condition, const Expr& loop);
+
+/// `expr` as it is where the conditions hold.
+Expr assuming_all(const Expr& expr, std::span<const Expr> conditions);
+
 /// A term as `core` where all of some conditions hold, and the reducer's identity elsewhere. None makes a run-time
 /// check.
 struct Guarded {
@@ -39,6 +45,8 @@ struct LiveLoops {
     std::vector<VariableRange> ranges;
     /// The number of steps that estimates assume.
     std::int64_t likely = 0;
+    /// The conjuncts of the mask that hold throughout the ranges, if this is the only reduced loop.
+    std::vector<Expr> settled;
 
     bool reads_data() const;
     bool depends_on(const Expr& axis) const;

@@ -24,15 +24,15 @@ def tensorc(root, tmp_path, monkeypatch):
 
 
 def test_the_manual_shows_the_fit_of_the_recording(tensorc, root):
-    done = tensorc("calibrate fit calibration/h200.jsonl")
+    done = tensorc("calibrate fit calibration/h100.jsonl")
     assert done.stderr in (root / "docs/calibration.md").read_text()
-    assert json.loads(done.stdout) == pytest.approx(json.loads(Path("calibration/sm_90.json").read_text()), rel=0.3)
+    assert json.loads(done.stdout) == pytest.approx(json.loads(Path("calibration/sm_90.json").read_text()), rel=0.15)
     before, after = map(float, re.findall(r"err by ([\d.]+)%", done.stderr))
     assert after < before
 
 
 def test_a_slower_gpu_gets_a_slower_table(tensorc):
-    header, *lines = Path("calibration/h200.jsonl").read_text().splitlines()
+    header, *lines = Path("calibration/h100.jsonl").read_text().splitlines()
     slower = [json.dumps([job, time + 6, *kernels]) for job, time, *kernels in map(json.loads, lines[::4])]
     Path("slow.jsonl").write_text("\r\n".join([header, *slower, ""]), encoding="utf-8-sig")
     Path("slow.json").write_text(tensorc("calibrate fit slow.jsonl").stdout, encoding="utf-16")
@@ -78,7 +78,7 @@ def test_every_job_compiles(tensorc):
     ],
 )
 def test_a_bad_recording_is_refused(tensorc, change, words):
-    Path("bad.jsonl").write_text(change(Path("calibration/h200.jsonl").read_text()))
+    Path("bad.jsonl").write_text(change(Path("calibration/h100.jsonl").read_text()))
     assert words in tensorc("calibrate fit bad.jsonl", status=1).stderr
 
 

@@ -13,16 +13,18 @@ namespace {
 constexpr std::int64_t kFewestTerms = 256;
 /// A chunk has at least so many terms for all its columns together.
 constexpr double kLeastWork = 2048;
-constexpr std::int64_t kFewestChunks = 32;
+constexpr std::int64_t kFewestChunks = 32, kEnoughChunks = 1024;
 
 class Chunker {
  public:
-  Chunker(const Group& group, Expr row, VariableRange range, std::int64_t size, Tensors& tensors)
+  Chunker(const Group& group, Expr row, std::vector<Expr> bounds, VariableRange range, std::int64_t size,
+          Tensors& tensors)
       : groups_{.main = group},
         stage_(groups_.main.stages[0]),
         axis_(stage_.reduced[0]),
         row_(std::move(row)),
         columns_(group.shared),
+        bounds_(std::move(bounds)),
         range_(std::move(range)),
         size_(size),
         tensors_(tensors),
@@ -71,7 +73,8 @@ class Chunker {
     for (const Definition& reduction : stage_.reductions) {
       const std::string name = tensors_[reduction.tensor].name;
       const Expr identity = identity_for(reduction.reducer, reduction.value->type);
-      partials.push_back(define(tensors_, name, axes, select(is_owned, in_chunk(reduction.value), identity),
+      partials.push_back(define(tensors_, name, axes,
+                                select(is_owned, in_chunk(assuming_all(reduction.value, bounds_)), identity),
                                 reduction.reducer, {offset}));
       partials.back().texts = reduction.texts;
       totals.push_back(define(tensors_, name, axes,
@@ -109,6 +112,8 @@ class Chunker {
   Stage& stage_;
   Expr axis_, row_;
   std::vector<Expr> columns_;
+  /// The conditions that make the range.
+  std::vector<Expr> bounds_;
   VariableRange range_;
   std::int64_t size_;
   Tensors& tensors_;
@@ -125,7 +130,7 @@ std::optional<Replacement> in_chunks(const Group& group, Tensors& tensors, const
     return std::nullopt;
   const Expr& axis = stage.reduced[0];
   std::vector<Expr> bounds = mask_of(group, stage);
-  std::erase_if(bounds, [&](const Expr& condition) { return !condition->has_reads || !mentions(condition, axis); });
+  std::erase_if(bounds, [&](const Expr& condition) { return !condition->has_reads || !is_bound_on(condition, axis); });
   const std::vector<VariableRange> ranges = live_ranges(with_index_comparisons(all_of(bounds)), {}, axis);
   const auto& [begin, end] = ranges[0];
   const std::vector<Expr> rows = axes_in(make_operation(Op::Less, {begin, end}), group.shared);
@@ -135,7 +140,10 @@ std::optional<Replacement> in_chunks(const Group& group, Tensors& tensors, const
   while (real(size) * points_of(group.shared) / points_of(rows) < kLeastWork) size *= 2;
   if (extent_of(axis).likely() < kFewestChunks * size) return std::nullopt;
   const Extent length = extent_of(axis);
-  return Chunker(group, rows[0], {stored_index(begin, 0, length), stored_index(end, 0, length)}, size, tensors)
+  // Rows of a few times the mean length are no burden, as long as there are enough rows.
+  while (size < 8 * length.likely() / extent_of(rows[0]).likely() && 2 * size * kEnoughChunks <= length.likely())
+    size *= 2;
+  return Chunker(group, rows[0], bounds, {stored_index(begin, 0, length), stored_index(end, 0, length)}, size, tensors)
       .run(target);
 }
 

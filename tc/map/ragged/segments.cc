@@ -17,12 +17,9 @@ Expr one_if(const Expr& condition) { return select(condition, as_int32(make_inde
 
 /// Whether the condition is just a bound on `row` that is read at `owner`.
 bool is_offset(const Expr& condition, const Expr& row, const Expr& owner, std::span<const Expr> axes) {
-  const Expr bound = with_index_comparisons(condition);
-  if (!condition->has_reads || (bound->op != Op::Less && bound->op != Op::LessEqual) || bound[0]->type != Type::Index)
-    return false;
-  const Expr gap = bound[0] - bound[1];
-  const std::int64_t coefficient = Linear::of(gap).coefficient_of(row);
-  return std::abs(coefficient) == 1 && axes_in(gap - row * coefficient, joined({}, axes)) == std::vector{owner};
+  if (!condition->has_reads || !is_bound_on(condition, row)) return false;
+  const std::vector<Expr> own = axes_in(condition, joined({}, axes));
+  return own.size() == 2 && contains(own, owner);
 }
 
 /// The segments alternate: the rows before a group's range, and those in it.

@@ -89,7 +89,9 @@ class Estimator {
     // A cooperative group runs at the pace of its slowest block.
     const double straggling =
         layout_.cooperative_blocks == 1 ? 1 : 1.12 + 0.0005 * static_cast<double>(layout_.cooperative_blocks);
-    return crowding * straggling;
+    // So does a kernel at that of its longest rows, which may be many times the mean.
+    const double batches = real(layout_.steps(rows_, rows_.likely_range())) / real(layout_.unroll);
+    return crowding * straggling * (rows_.likely_range() > 0 ? 1 + 0.04 * std::min(batches, 32.0) : 1);
   }
 
   /// Returns how many requests a thread makes.

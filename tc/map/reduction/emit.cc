@@ -99,6 +99,16 @@ class RowEmitter {
     batch(done.expr(), std::min(steps - done.least(), layout_.unroll + head));
   }
 
+  /// Whether all the thread's rows have the same variable range.
+  bool has_one_range(const RowStage& stage) const {
+    std::vector<Expr> bounds;
+    for (const auto& [begin, end] : stage.live ? stage.live->ranges : std::vector<VariableRange>{})
+      bounds.insert(bounds.end(), {begin, end});
+    return stage.live && std::ranges::all_of(points_, [&](const Point& point) {
+             return Rewriter(point.axes)(bounds) == Rewriter(points_[0].axes)(bounds);
+           });
+  }
+
   void along_range(const RowStage& stage, const VariableRange& range,
                    const std::function<void(std::span<const Point>)>& body) {
     const std::int64_t lanes = layout_.lanes;
@@ -124,7 +134,10 @@ class RowEmitter {
   }
 
   void reduce(const RowStage& stage) {
-    const std::vector<Definition>& reductions = stage.stage.reductions;
+    std::vector<Definition> reductions = stage.stage.reductions;
+    for (Definition& reduction : reductions) {
+      if (has_one_range(stage)) reduction.value = assuming_all(reduction.value, stage.live->settled);
+    }
     Accumulators accumulators(emitter_, reductions, points_,
                               static_cast<double>(layout_.steps(rows_, stage.length().bound()) * layout_.lanes));
     builder_.when(reads_what_it_writes(rows_.group, context_.tensors) ? may_load() : make_bool(true), [&] {
