@@ -147,18 +147,16 @@ class Generaliser {
     std::ranges::copy_if(bucketed_, std::back_inserter(large), [&](std::size_t i) {
       return whole.parameters[i].values.high >= 16 * whole.parameters[i].divisor && whole.parameters[i].values.low > 1;
     });
-    for (const std::size_t i : large) probes.insert(probes.end(), {cut(i, 0), cut(i, kTypicalQuarter)});
+    for (const std::size_t i : large) {
+      for (int quarter = 0; quarter < kQuarters; ++quarter) probes.push_back(cut(i, quarter));
+    }
     std::vector<Generalised> made = made_of(probes);
     if (made.size() < probes.size()) return made;
-    for (std::size_t n = 0; n < large.size(); ++n) {
-      Generalised &first = made[2 * n + 1], &typical = made[2 * n + 2];
-      if (have_same_blocks(first, made[0]) &&
-          time_of(typical) > time_of(made[0]) * (have_same_blocks(typical, made[0]) ? kWorthAKernel : 1))
-        continue;
-      std::vector<Generalised> quarters = made_of({cut(large[n], 1), cut(large[n], kQuarters - 1)});
-      quarters.push_back(std::move(first));
-      quarters.push_back(std::move(typical));
-      return quarters;
+    for (auto quarters = made.begin() + 1; quarters != made.end(); quarters += kQuarters) {
+      const Generalised& typical = quarters[kTypicalQuarter];
+      if (!have_same_blocks(quarters[0], made[0]) ||
+          time_of(typical) <= time_of(made[0]) * (have_same_blocks(typical, made[0]) ? kWorthAKernel : 1))
+        return {std::make_move_iterator(quarters), std::make_move_iterator(quarters + kQuarters)};
     }
     made.resize(1);
     return made;

@@ -114,7 +114,7 @@ bool can_run_side_by_side(const Kernel& first, const Kernel& second) {
   }
   const std::int64_t threads = common_block(first, second);
   // A kernel in a far larger block than its own may no longer have the registers that it needs.
-  const bool has_registers = threads <= 256 || first.block[0] == second.block[0];
+  const bool has_registers = threads <= 512 || first.block[0] == second.block[0];
   return has_registers && first.buffers.size() + second.buffers.size() <= kMostBuffers &&
          fits_in_block(first, threads) && fits_in_block(second, threads);
 }

@@ -121,7 +121,10 @@ Candidate one_kernel(const Group& group, const Tensors& tensors, const Request& 
   } else if (shares) {
     request.note("contraction", "the options limit shared memory");
   }
-  consider(by_affine(group, tensors, request));
+  // Threads that each follow a range of their own wait for the longest, which no estimate knows.
+  const Stage& stage = group.stages[0];
+  if (!best || longest_reduction(group) < 8 || LiveLoops(group, stage, stage.reduced).loops.empty())
+    consider(by_affine(group, tensors, request));
   return std::move(best).value();
 }
 

@@ -15,6 +15,8 @@ namespace {
 constexpr std::int64_t kMostPoints = 128;
 constexpr std::int64_t kMostThreadTile = 256;
 constexpr double kMostUnrolledWork = 6144;
+/// A variable range may be much shorter than its axis.
+constexpr std::int64_t kMostUnrolledInRange = 8;
 constexpr std::int64_t kUsualThreads = 256;
 
 /// A scatter's points are all independent. The loop that moves its write least goes last.
@@ -153,6 +155,7 @@ bool normalise(Tiling& tiling, const StageModel& model) {
     Tiling::Reduced& cut = tiling.reduced[i];
     const std::int64_t extent = model.extents[model.parallel() + i];
     cut.k_tile = tiling.staged ? std::min(cut.k_tile, extent) : extent;
+    if (!model.live.loops.empty()) left = std::min(left, kMostUnrolledInRange);
     cut.unrolled = cut.k_tile == extent ? std::min(left, extent) : largest_divisor(cut.k_tile, left);
     // Each loop with a remainder doubles the text, so only one may have it.
     left = model.extent(model.parallel() + i).divisor() % cut.unrolled == 0 ? left / cut.unrolled : 1;

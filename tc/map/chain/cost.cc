@@ -10,8 +10,8 @@ namespace tc::map {
 namespace {
 
 constexpr std::int64_t kSamples = 4;
-/// A mask that reads data is taken to leave this share of the tiles.
-constexpr double kShareLeftByData = 0.4;
+/// A mask that reads data is taken to leave this share of the keys, or the smaller one if it differs from row to row.
+constexpr double kShareLeftByData = 0.4, kShareLeftToRow = 0.12;
 
 }  // namespace
 
@@ -62,12 +62,17 @@ double ChainModel::live_tiles(const ChainTiling& tiling, std::int64_t row_tile) 
 
 double ChainModel::mean_tiles(const ChainTiling& tiling) const {
   const std::int64_t last = tiling.row_tiles(chain).likely() - 1;
+  const bool by_row = std::ranges::any_of(conjuncts_of(chain.mask), [&](const Expr& condition) {
+    return condition->has_reads && mentions(condition, chain.row);
+  });
+  const double share = by_row ? kShareLeftToRow : kShareLeftByData;
+  const double edges = by_row ? 1.5 + real(tiling.rows()) / real(tiling.keys()) / 2 : 0.5;
   double sum = 0;
   for (std::int64_t sample = 0; sample < kSamples; ++sample) {
     // The samples come in pairs that mirror each other, which is exact where the count grows evenly.
     const std::int64_t near = (last + 1) * (2 * sample + 1) / (4 * kSamples);
     for (const std::int64_t tile : {near, last - near})
-      sum += chain.mask->has_reads ? kShareLeftByData * live_tiles(tiling, tile) / real(tiling.slices) + 0.5
+      sum += chain.mask->has_reads ? share * live_tiles(tiling, tile) / real(tiling.slices) + edges
                                    : std::max(1.0, std::ceil(live_tiles(tiling, tile) / real(tiling.slices)));
   }
   return sum / (2 * kSamples);

@@ -39,7 +39,7 @@ WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTilin
   // The GPU's scheduler balances uneven work, where work tiles are long enough to pay for a block each.
   bool is_persistent = !chain.mask->has_reads || extent_of(chain.row).likely() < kWgmmaM;
   if (const char* e = std::getenv("TC_X_PERSIST")) is_persistent = e[0] == '1';
-  blocks = is_persistent ? min(units, target.processors) : units;
+  blocks = is_persistent ? min(units, target.processors * (std::getenv("TC_X_BLOCKS") ? 2 : 1)) : units;
 }
 
 const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, const Target& target) {

@@ -77,6 +77,10 @@ std::vector<PipelinedProduct> pipelined_forms(const Group& group, const Context&
   return forms;
 }
 
+bool PipelinedProduct::has_uneven_tiles() const {
+  return mask.condition && (mask.steps < real(extent_of(product.k).likely()) || mentions(mask.condition, product.k));
+}
+
 bool PipelinedProduct::has_copies() const {
   return std::ranges::any_of(routes, [](const Route& route) { return !route.tma_tile; });
 }
@@ -92,8 +96,7 @@ Extent WarpgroupTiling::clusters(const Product& product, const Target& target) c
 
 bool WarpgroupTiling::is_persistent(const PipelinedProduct& pipelined) const {
   constexpr double kTermsOfLongJob = 1 << 25;
-  if (const char* e = std::getenv("TC_X_PERSIST")) return e[0] == '1' || !pipelined.mask.condition || ping_pong;
-  return !pipelined.mask.condition || ping_pong || jobs(pipelined.product).bound() >= 1 << 30 ||
+  return !pipelined.has_uneven_tiles() || ping_pong || jobs(pipelined.product).bound() >= 1 << 30 ||
          pipelined.mask.steps / real(slices) * real(tile_m() * tile_n) < kTermsOfLongJob;
 }
 

@@ -29,6 +29,8 @@ struct PipelinedProduct {
 
   int element_bytes() const { return size_of(product.factor_type()); }
   bool has_copies() const;
+  /// Whether the mask leaves some output tiles more K tiles than others.
+  bool has_uneven_tiles() const;
 };
 
 /// Returns the product with either side as M, and each of those also with everything packed that TMA cannot load, where

@@ -19,6 +19,26 @@ constexpr double kStraddlingPenalty = 2.3;
 constexpr double kBytesPerEmptyElement = 11.2;
 constexpr double kCyclesPerCopy = 45;
 
+/// Returns how far the last tile reaches beyond a side. Where that varies, it is the mean.
+double overhang(const Extent& side, std::int64_t tile) {
+  return side.bound() - side.least() < tile ? real(floor_mod(-side.likely(), tile))
+                                            : real(std::max<std::int64_t>(0, tile - side.divisor())) / 2;
+}
+
+double mean_waves(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target) {
+  const Product& product = pipelined.product;
+  const Extent jobs = tiling.jobs(product);
+  const std::int64_t clusters = tiling.clusters(product, target).bound();
+  if (pipelined.mask.condition) return std::max(1.0, 0.9 * real(jobs.likely()) / real(clusters) + 0.5);
+  double waves = waves_of(jobs, clusters);
+  for (int side = 0; side < 2; ++side) {
+    const Extent extent = product.extent(side);
+    const std::int64_t tile = tiling.pipeline().tile[side];
+    waves *= (real(extent.likely()) + overhang(extent, tile)) / real(round_up(extent.likely(), tile));
+  }
+  return std::max(1.0, waves);
+}
+
 /// Returns the bytes that a K tile counts as, for an output tile that is inside the product, or is the last along
 /// `last_side`.
 double k_tile_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, std::optional<int> last_side) {
@@ -30,7 +50,7 @@ double k_tile_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& ti
     const double bytes = real(tiling.pipeline().k_tile_bytes(operand));
     const std::int64_t width = tiling.pipeline().tile[operand.side];
     const double inside =
-        last_side == operand.side ? real((product.extent(operand.side).likely() - 1) % width + 1) / real(width) : 1;
+        last_side == operand.side ? 1 - overhang(product.extent(operand.side), width) / real(width) : 1;
     const double multicast_blocks = tma_tile && operand.side == 1 ? real(tiling.cluster) : 1;
     received += bytes * (tiling.cluster > 1 ? kInCluster : 1);
     loaded +=
@@ -88,7 +108,7 @@ double empty_elements(const PipelinedProduct& pipelined, const WarpgroupTiling& 
   for (std::size_t i = 0; i < product.operands.size(); ++i) {
     const Operand& operand = product.operands[i];
     if (!operand.k_major || !pipelined.routes[i].tma_tile) continue;
-    elements += real(floor_mod(-product.extent(operand.side).likely(), tiling.pipeline().tile[operand.side]));
+    elements += overhang(product.extent(operand.side), tiling.pipeline().tile[operand.side]);
   }
   return elements * real(tiling.k_tiles(product).likely() * tiling.tile_k);
 }
@@ -136,7 +156,7 @@ double memory_bytes(const PipelinedProduct& pipelined, const WarpgroupTiling& ti
 
 Demand demand_of(const PipelinedProduct& pipelined, const WarpgroupTiling& tiling, const Target& target) {
   const Product& product = pipelined.product;
-  const double waves = waves_of(tiling.jobs(product), tiling.clusters(product, target).bound());
+  const double waves = mean_waves(pipelined, tiling, target);
   const double k_tiles = pipelined.mask.condition ? pipelined.mask.k_tiles(tiling.tile_k) / real(tiling.slices)
                                                   : real(tiling.k_tiles(product).likely());
   Demand demand = k_tile_demand(pipelined, tiling, waves, target);

@@ -92,8 +92,7 @@ RowLayout completed(RowLayout layout, const Rows& rows) {
       steps * width <= (rows.passes() > 1 ? most_held : std::min<std::int64_t>(most_held, 32)) ? steps : in_flight;
   if (rows.likely_range() > 0)
     layout.unroll =
-        std::clamp<std::int64_t>(layout.steps(rows, rows.likely_range()), std::min<std::int64_t>(4, in_flight),
-                                 std::min<std::int64_t>(8, in_flight));
+        std::clamp<std::int64_t>(layout.steps(rows, rows.likely_range()), 1, std::min<std::int64_t>(4, in_flight));
   return layout;
 }
 
