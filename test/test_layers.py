@@ -12,7 +12,16 @@ LAYERS = "base lang gradient program poly specialise options group kernel map pl
 SUBFOLDERS = {
     "base": ["", "system"],
     "group": ["", "reductions"],
-    "map": ["common", "emit", "product", "ragged", "warp", "sm90", "affine reduction contraction chain cpu", ""],
+    "map": [
+        "common",
+        "emit",
+        "product",
+        "ragged",
+        "warp",
+        "sm90",
+        "affine reduction contraction chain loop recurrence cpu",
+        "",
+    ],
     "emulator": ["instructions", "memory", ""],
 }
 # The only folders that may include each library.

@@ -128,6 +128,7 @@ std::optional<CompiledDef> CudaCache::retrieveDef(const Key& key) const {
     if (!maps_fit(def.list.launches.back(), def.list)) return {};
     def.code.push_back({kernel->cudaSource, kernel->binary});
   }
+  if (!has_sound_loops(def.list)) return {};
   if (def.list.formulas && def.list.formulas->results.size() != numbers_of(def.list).size()) return {};
   return def;
 }

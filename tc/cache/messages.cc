@@ -167,6 +167,27 @@ Formulas read(const FormulasProto& proto) {
   return formulas;
 }
 
+void write(const LaunchLoop& loop, LaunchListEntryProto::Loop& proto) {
+  proto.set_first(loop.first);
+  proto.set_end(loop.end);
+  write(loop.bounds, *proto.mutable_bounds());
+  proto.mutable_values()->Add(loop.values.begin(), loop.values.end());
+  for (const auto& [pairs, numbers] :
+       {std::pair(&loop.uses, proto.mutable_uses()), std::pair(&loop.swaps, proto.mutable_swaps())}) {
+    for (const auto& [one, other] : *pairs) {
+      numbers->Add(one);
+      numbers->Add(other);
+    }
+  }
+}
+
+LaunchLoop read(const LaunchListEntryProto::Loop& proto) {
+  LaunchLoop loop{proto.first(), proto.end(), read(proto.bounds()), {proto.values().begin(), proto.values().end()}};
+  for (int i = 0; i + 1 < proto.uses_size(); i += 2) loop.uses.emplace_back(proto.uses(i), proto.uses(i + 1));
+  for (int i = 0; i + 1 < proto.swaps_size(); i += 2) loop.swaps.emplace_back(proto.swaps(i), proto.swaps(i + 1));
+  return loop;
+}
+
 template <class Proto>
 Problem read_problem(const Proto& proto) {
   return {proto.id(), read(proto.inputs()), read(proto.outputs()), proto.device_str()};
@@ -221,6 +242,7 @@ CudaCache::ListEntry::ListEntry(const LaunchListEntryProto& proto)
   if (proto.has_chosen_at()) chosenAt = proto.chosen_at();
   if (proto.has_formulas()) list.formulas = std::make_shared<const Formulas>(read(proto.formulas()));
   for (const BufferProto& buffer : proto.buffers()) list.buffers.push_back(read(buffer));
+  for (const auto& loop : proto.loops()) list.loops.push_back(read(loop));
   for (const auto& pair : proto.in_place()) list.in_place.emplace_back(pair.input(), pair.output());
   require(std::ranges::is_sorted(list.buffers, {}, &BufferSlot::role), "its tensors out of order");
 }
@@ -231,6 +253,7 @@ LaunchListEntryProto CudaCache::ListEntry::toProtobuf() const {
   for (const BufferSlot& slot : list.buffers) write(slot, *proto.add_buffers());
   if (chosenAt) proto.set_chosen_at(*chosenAt);
   if (list.formulas) write(*list.formulas, *proto.mutable_formulas());
+  for (const LaunchLoop& loop : list.loops) write(loop, *proto.add_loops());
   proto.set_launch_count(launchCount);
   proto.set_workspace_bytes(list.workspace_bytes);
   for (const auto& [input, output] : list.in_place) {

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <utility>
 
 #include "tc/base/arithmetic.h"
 #include "tc/base/error.h"
 #include "tc/core/overlap.h"
 #include "tc/core/status_word.h"
+#include "tc/runtime/launch_loops.h"
 
 namespace tc {
 namespace {
@@ -138,7 +140,9 @@ void Executable::run_launches(std::size_t first, std::size_t last, std::span<con
   check();
   std::int32_t own_status = 0;
   void* status = loaded_->status ? loaded_->status->address() : &own_status;
+  std::optional<LoopRunner> loops;
   const auto pointer_to = [&](std::size_t row) -> void* {
+    if (loops) row = loops->memory_of(static_cast<int>(row));
     if (row < input_count_) return const_cast<void*>(inputs[row]);
     if (row < input_count_ + output_count_) return outputs[row - input_count_];
     return static_cast<char*>(workspace) + std::max<std::int64_t>(list_.buffers[row].workspace_offset, 0);
@@ -146,7 +150,7 @@ void Executable::run_launches(std::size_t first, std::size_t last, std::span<con
   std::array<void*, 2 * kUsualParameters> usual;  // NOLINT(*-member-init): clearing it would cost more than the call
   std::vector<void*> many;
   const NoteOfWork note(loaded_->queued.get(), stream);
-  for (std::size_t k = first; k < last && own_status == 0; ++k) {
+  const auto start = [&](std::size_t k, std::span<const std::int64_t> values) {
     const Launch& launch = list_.launches[k];
     std::size_t count = launch.arguments.size();
     const std::size_t room = count + launch.values.size() + 1;
@@ -157,9 +161,21 @@ void Executable::run_launches(std::size_t first, std::size_t last, std::span<con
       addresses[i] = pointer_to(launch.arguments[i]);
       parameters[i] = list_.buffers[launch.arguments[i]].by_value ? addresses[i] : static_cast<void*>(&addresses[i]);
     }
-    for (const std::int64_t& value : launch.values) parameters[count++] = const_cast<std::int64_t*>(&value);
+    for (const std::int64_t& value : values) parameters[count++] = const_cast<std::int64_t*>(&value);
     if (launch.can_fail) parameters[count++] = static_cast<void*>(&status);
     loaded_->kernels[k]->launch(launch, {parameters, count}, stream);
+    return own_status == 0;
+  };
+  if (list_.loops.empty()) {
+    for (std::size_t k = first; k < last && start(k, list_.launches[k].values);) ++k;
+  } else {
+    loops.emplace(list_).run([&](std::size_t k, std::span<const std::int64_t> values) {
+      const auto outermost =
+          std::ranges::find_if(list_.loops, [&](const LaunchLoop& loop) { return std::cmp_less(k, loop.end); });
+      const std::size_t place =
+          outermost != list_.loops.end() && std::cmp_less_equal(outermost->first, k) ? outermost->end - 1 : k;
+      return place < first || place >= last || start(k, values);
+    });
   }
   if (own_status == 0) return;
   ensure(own_status <= std::ssize(list_.buffers), "the status word names no tensor");

@@ -63,7 +63,8 @@ class Executable {
   void run_unchecked(std::span<const void* const> inputs, std::span<void* const> outputs, void* workspace,
                      Stream stream) const;
 
-  /// The same for the launches from `first` to before `last`, which need what the earlier ones have just left.
+  /// The same for the launches from `first` to before `last`, which need what the earlier ones have just left. A loop
+  /// runs whole, in the place of its last launch.
   void run_launches(std::size_t first, std::size_t last, std::span<const void* const> inputs,
                     std::span<void* const> outputs, void* workspace, Stream stream) const;
 

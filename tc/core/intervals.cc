@@ -51,7 +51,7 @@ double time_of(const Generalised& general) { return general.def.lowered.microsec
 
 bool is_in_an_extent(const Program& program) {
   return std::ranges::any_of(program.statements, [](const Statement& statement) {
-    return !std::ranges::all_of(extents_of(statement.axes), &Extent::is_fixed);
+    return !std::ranges::all_of(extents_of(statement.all_axes()), &Extent::is_fixed);
   });
 }
 
@@ -117,7 +117,7 @@ class Generaliser {
         if (tensor.role != Role::Temporary)
           bytes += static_cast<double>(product_of(tensor.geometry().shape).bound()) * size_of(tensor.layout.type);
       }
-      for (const Statement& statement : program.statements) points += most_points_of(statement.axes);
+      for (const Statement& statement : program.statements) points += most_points_of(statement.all_axes());
     } catch (const Error&) {
       return false;
     }

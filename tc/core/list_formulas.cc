@@ -31,6 +31,7 @@ int FormulaWriter::add(const Expr& expr) {
 int FormulaWriter::translate(const Expr& expr) {
   if (expr->op == Op::Constant) return add(Step::Constant, expr->value.integer);
   if (expr->op == Op::Parameter) {
+    ensure(expr->id < std::ssize(formulas.parameters), "a size depends on a loop's index");
     const int value = add(Step::Parameter, expr->id);
     const std::int64_t divisor = formulas.parameters[expr->id].divisor;
     return divisor == 1 ? value : add(Step::Divide, value, add(make_index(divisor)));
@@ -68,7 +69,7 @@ int FormulaWriter::translate(const Expr& expr) {
 }
 
 void add_formulas(LaunchList& list, FormulaWriter writer, const Tensors& tensors,
-                  std::span<const kernel::Kernel> kernels) {
+                  std::span<const kernel::Kernel> kernels, std::span<const std::vector<Expr>> loop_values) {
   std::map<const std::int64_t*, int> nodes;
   const auto bind = [&](std::span<const std::int64_t> numbers, std::span<const Extent> extents) {
     for (std::size_t i = 0; i < extents.size(); ++i) nodes[&numbers[i]] = writer.add(extents[i].actual().expr());
@@ -83,12 +84,17 @@ void add_formulas(LaunchList& list, FormulaWriter writer, const Tensors& tensors
     bind(launch.grid, kernels[k].grid);
     auto value = launch.values.begin();
     for (const kernel::Buffer& buffer : kernels[k].buffers) {
-      if (buffer.formula) nodes[&*value++] = writer.add(buffer.formula);
+      if (buffer.formula)
+        nodes[&*value++] = writer.add(has_launch_index(buffer.formula) ? make_index(0) : buffer.formula);
     }
     for (std::size_t i = 0; i < launch.maps.size(); ++i) {
       bind(launch.maps[i].extents, kernels[k].map_geometries[i].shape);
       bind(launch.maps[i].strides, kernels[k].map_geometries[i].strides);
     }
+  }
+  for (std::size_t loop = 0; loop < loop_values.size(); ++loop) {
+    for (std::size_t i = 0; i < loop_values[loop].size(); ++i)
+      nodes[&list.loops[loop].values[i]] = writer.add(loop_values[loop][i]);
   }
   // A temporary starts where those end that lie below it at the likely values.
   std::map<int, int> ends;

@@ -27,6 +27,6 @@ class FormulaWriter {
 
 /// Gives `list`, which is at the likely values of the parameters, its formulas.
 void add_formulas(LaunchList& list, FormulaWriter writer, const Tensors& tensors,
-                  std::span<const kernel::Kernel> kernels);
+                  std::span<const kernel::Kernel> kernels, std::span<const std::vector<Expr>> loop_values);
 
 }  // namespace tc

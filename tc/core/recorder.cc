@@ -22,6 +22,12 @@ std::string describe_buffers(const LaunchList& list) {
 void Recorder::add_group(const Plan& plan, int group, const map::Candidate& chosen,
                          std::span<const kernel::Kernel> kernels) {
   if (trace_ == nullptr) return;
+  std::string loops;
+  for (const PlanLoop& around : plan.loops) {
+    if (around.first > group || group >= around.end) continue;
+    loops += fmt::format("the host runs it in the loop {} in {}:{}\n{}", around.loop.index->name,
+                         to_string(around.loop.begin), to_string(around.loop.end), around.schedule);
+  }
   trace_->plan += fmt::format("group {}\n{}", group, to_string(plan.groups[group], chosen.tensors));
   Decisions::MappedGroup record{.main = chosen.main,
                                 .split = chosen.split,
@@ -31,7 +37,8 @@ void Recorder::add_group(const Plan& plan, int group, const map::Candidate& chos
   for (std::size_t k = 0; k < kernels.size(); ++k) {
     const map::Mapping& mapping = *chosen.kernels[k];
     const Decisions::Step& step =
-        record.steps.emplace_back(kernels[k].name, map::title_of(mapping), mapping.describe(), mapping.microseconds());
+        record.steps.emplace_back(kernels[k].name, map::title_of(mapping), mapping.describe() + loops,
+                                  plan.runs_of(group) * mapping.microseconds());
     trace_->schedule += fmt::format("kernel {} of group {}{}, estimated {:.1f} us\n{}\n", step.name, group, split,
                                     step.microseconds, step.description);
   }

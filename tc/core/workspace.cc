@@ -9,12 +9,25 @@ namespace tc {
 
 namespace {
 
-/// The first and the last launch that takes each row.
+/// The first and the last launch during which each row has to keep its memory.
 std::map<int, Interval> lifetimes_in(const LaunchList& list) {
   std::map<int, Interval> lifetimes;
   for (std::int64_t launch = 0; launch < std::ssize(list.launches); ++launch) {
     for (const int row : list.launches[launch].arguments)
       lifetimes.try_emplace(row, Interval{launch, launch}).first->second.high = launch;
+  }
+  const auto hull = [](Interval& own, const Interval& other) {
+    own = {std::min(own.low, other.low), std::max(own.high, other.high)};
+  };
+  for (const LaunchLoop& loop : list.loops) {
+    const Interval launches{loop.first, loop.end - 1};
+    for (auto& [row, lifetime] : lifetimes) {
+      if (lifetime.low <= launches.high && launches.low <= lifetime.high) hull(lifetime, launches);
+    }
+    for (const auto& [one, other] : loop.swaps) {
+      for (const int row : {one, other})
+        lifetimes.try_emplace(row, launches).first->second.high = std::ssize(list.launches) - 1;
+    }
   }
   return lifetimes;
 }
@@ -52,7 +65,11 @@ void plan_workspace(LaunchList& list) {
   };
   std::map<std::int64_t, int> live;
   for (std::int64_t launch = 0; launch < std::ssize(list.launches); ++launch) {
-    for (const int row : list.launches[launch].arguments) {
+    std::vector<int> rows = list.launches[launch].arguments;
+    for (const auto& [row, lifetime] : lifetimes) {
+      if (lifetime.low == launch) rows.push_back(row);
+    }
+    for (const int row : rows) {
       BufferSlot& slot = list.buffers[row];
       if (slot.role != Role::Temporary || slot.workspace_offset >= 0) continue;
       std::int64_t offset = 0;

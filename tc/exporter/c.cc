@@ -147,7 +147,7 @@ Dialect as_c(const Interface& interface, const std::vector<std::string>& sources
                       interface.declaration(""), interface.checks("-1"));
   code += std::string(kLocals) + scratch.statements;
   if (std::ranges::any_of(launches, &Launch::can_fail)) code += "  int* tc_flag = &tc_failure;\n";
-  for (const Launch& launch : launches) code += call_of(interface, launch);
+  code += interface.in_loops([&](std::size_t k) { return call_of(interface, launches[k]); });
   return {
       .extension = "c",
       .command = fmt::format("cc {}{} -c {}.c", kFlags,

@@ -149,7 +149,7 @@ Dialect as_cuda(const Interface& interface, const std::vector<std::string>& sour
   code += fmt::format("{}{} {{\n{}", interface.definitions(""), interface.declaration(dialect.more_parameters),
                       interface.checks("cudaErrorInvalidValue"));
   if (std::ranges::any_of(list.launches, &Launch::can_fail)) code += "  if (!status) return cudaErrorInvalidValue;\n";
-  for (std::size_t k = 0; k < sources.size(); ++k) code += start(interface, list.launches[k], k);
+  code += interface.in_loops([&](std::size_t k) { return start(interface, list.launches[k], k); });
   code += "  return cudaSuccess;\n}\n";
   return dialect;
 }

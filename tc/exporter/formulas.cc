@@ -34,6 +34,19 @@ std::string value_of(const Formulas& formulas, std::int64_t node) {
   return op == Step::Constant ? fmt::format("{}LL", first) : fmt::format("tc_n[{}]", node);
 }
 
+std::string quotient_for(std::string_view code) {
+  return std::string(code.find("tc_quotient") == std::string::npos ? "" : kQuotient);
+}
+
+std::string spelled_out(const Formulas& formulas, std::int64_t node, std::span<const std::string> parameters) {
+  const auto& [op, first, second] = formulas.nodes[node];
+  if (op < Step::Add) return op == Step::Constant ? value_of(formulas, node) : parameters[first];
+  return '(' +
+         fmt::format(fmt::runtime(kSpellings[static_cast<int>(op) - static_cast<int>(Step::Add)]),
+                     spelled_out(formulas, first, parameters), spelled_out(formulas, second, parameters)) +
+         ')';
+}
+
 std::string evaluator_of(const Formulas& formulas) {
   std::string text;
   for (int position = 0; const Parameter& parameter : formulas.parameters) {
@@ -51,8 +64,8 @@ std::string evaluator_of(const Formulas& formulas) {
                                           value_of(formulas, first), value_of(formulas, second)));
   }
   return fmt::format(
-      "{}static int tc_evaluate(long long* tc_n, const long long* tc_values) {{\n{}  return {} != 0;\n}}\n\n",
-      text.find("tc_quotient") == std::string::npos ? "" : kQuotient, text, value_of(formulas, formulas.guard));
+      "static int tc_evaluate(long long* tc_n, const long long* tc_values) {{\n{}  return {} != 0;\n}}\n\n", text,
+      value_of(formulas, formulas.guard));
 }
 
 }  // namespace tc::exporter

@@ -69,10 +69,12 @@ std::string Interface::workspace_declaration() const {
 }
 
 std::string Interface::definitions(std::string_view extra) const {
-  if (!list_.formulas) return {};
-  return fmt::format("{}{} {{\n{}  return (size_t){}{};\n}}\n\n", evaluator_of(*list_.formulas),
-                     workspace_declaration(), evaluation(*list_.formulas, sizes_, "0"), number(list_.workspace_bytes),
-                     extra);
+  const std::string text = !list_.formulas
+                               ? ""
+                               : fmt::format("{}{} {{\n{}  return (size_t){}{};\n}}\n\n", evaluator_of(*list_.formulas),
+                                             workspace_declaration(), evaluation(*list_.formulas, sizes_, "0"),
+                                             number(list_.workspace_bytes), extra);
+  return quotient_for(text + in_loops([](std::size_t) { return ""; })) + text;
 }
 
 std::string Interface::macro(std::string_view suffix) const {
@@ -143,7 +145,42 @@ std::string Interface::overlap_checks(std::string_view code) const {
   return text;
 }
 
-std::string Interface::address(int row) const {
+bool Interface::is_swapped(int row) const {
+  return std::ranges::any_of(list_.loops, [&](const LaunchLoop& loop) {
+    return std::ranges::any_of(loop.swaps, [&](const auto& pair) { return pair.first == row || pair.second == row; });
+  });
+}
+
+std::string Interface::address(int row) const { return is_swapped(row) ? fmt::format("tc_row{}", row) : home_of(row); }
+
+std::string Interface::in_loops(const std::function<std::string(std::size_t)>& start) const {
+  std::string text;
+  for (int row = 0; row < std::ssize(list_.buffers); ++row) {
+    if (is_swapped(row)) text += fmt::format("  char* {} = {};\n", address(row), home_of(row));
+  }
+  std::vector<const LaunchLoop*> open;
+  std::vector<std::string> indices;
+  auto next = list_.loops.begin();
+  for (int launch = 0; launch < std::ssize(list_.launches); ++launch) {
+    for (; next != list_.loops.end() && next->first == launch; open.push_back(&*next++)) {
+      std::vector<std::string> given = indices;
+      std::ranges::move(numbers(next->values), std::back_inserter(given));
+      text += fmt::format("  for (long long {0} = {1}; {0} < {2}; ++{0}) {{\n",
+                          indices.emplace_back(fmt::format("tc_index{}", next - list_.loops.begin())),
+                          spelled_out(next->bounds, next->bounds.results[0], given),
+                          spelled_out(next->bounds, next->bounds.results[1], given));
+    }
+    text += start(launch);
+    for (; !open.empty() && open.back()->end == launch + 1; open.pop_back(), indices.pop_back()) {
+      for (const auto& [one, other] : open.back()->swaps)
+        text += fmt::format("  {{ char* tc_old = {0}; {0} = {1}; {1} = tc_old; }}\n", address(one), address(other));
+      text += "  }\n";
+    }
+  }
+  return text;
+}
+
+std::string Interface::home_of(int row) const {
   if (row < std::ssize(parameters_)) return "(char*)" + parameters_[row];
   const std::int64_t& offset = list_.buffers[row].workspace_offset;
   return "(char*)workspace + " + (offset < 0 ? "0" : number(offset));
@@ -156,10 +193,15 @@ std::string Interface::parameters_of(const Launch& launch, std::vector<std::stri
     pointers.push_back(by_value ? '&' + parameters_[row] : fmt::format("&tc_arrays[{}]", addresses.size()));
     if (!by_value) addresses.push_back(address(row));
   }
+  std::vector<std::string> given = numbers(launch.values);
+  for (std::size_t loop = 0; loop < list_.loops.size(); ++loop) {
+    for (const auto& [user, position] : list_.loops[loop].uses) {
+      if (&list_.launches[user] == &launch) given[position] = fmt::format("tc_index{}", loop);
+    }
+  }
   // A kernel may read only the low half of one.
-  const std::string values = launch.values.empty() ? ""
-                                                   : fmt::format("    long long tc_given[] = {{{}}};\n",
-                                                                 fmt::join(numbers(launch.values), ", "));
+  const std::string values =
+      launch.values.empty() ? "" : fmt::format("    long long tc_given[] = {{{}}};\n", fmt::join(given, ", "));
   for (std::size_t i = 0; i < launch.values.size(); ++i) pointers.push_back(fmt::format("&tc_given[{}]", i));
   std::ranges::move(more, std::back_inserter(pointers));
   return values + fmt::format("    void* tc_arrays[] = {{{}}};\n    void* tc_parameters[] = {{{}}};\n",

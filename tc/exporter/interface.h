@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -43,8 +44,12 @@ class Interface {
   std::string address(int row) const;
   /// The declaration of `tc_parameters`, which points at each of the launch's arguments, and then at those in `more`.
   std::string parameters_of(const Launch& launch, std::vector<std::string> more) const;
+  /// The statements of all launches, which `start` gives by position, inside the list's loops.
+  std::string in_loops(const std::function<std::string(std::size_t)>& start) const;
 
  private:
+  bool is_swapped(int row) const;
+  std::string home_of(int row) const;
   std::string overlap_checks(std::string_view code) const;
   /// The distances from element 0 down to an array's first byte, and up to its last.
   std::array<std::string, 2> reach_of(int row) const;

@@ -18,6 +18,8 @@ constexpr int kCpu = 8 * kRange;
 constexpr int kImplicitGemm = 9 * kRange;
 /// The tiles for which a mask is evaluated, the pieces of a grouped product, and the chunks of a long range.
 constexpr int kMaskTile = 10 * kRange, kPiece = 11 * kRange, kChunk = 12 * kRange;
+/// The axes that the planning of loops adds, and those of a recurrence's state.
+constexpr int kLoopPlan = 13 * kRange, kState = 14 * kRange;
 /// Loops that stand for sets of axes: a product's or a row's, which never meet; a chain's, and those of its second
 /// product within a tile.
 constexpr int kProduct = 16 * kRange, kRow = kProduct;

@@ -163,6 +163,14 @@ Expr inline_reads(const Expr& expr, const Definition& producer) {
   })(expr);
 }
 
+double likely_trips(const Loop& loop) {
+  const Expr trips = at_likely_values(loop.end - loop.begin);
+  const auto clamped = [&](std::int64_t count) {
+    return real(std::clamp<std::int64_t>(count, 0, extent_of(loop.index).likely()));
+  };
+  return std::max(1.0, (clamped(trips->range.low) + clamped(trips->range.high)) / 2);
+}
+
 double slope_of(const Expr& index, const Expr& axis) {
   double slope = 0;
   for (const auto& [atom, coefficient] : Linear::of(at_likely_values(index)).terms) {

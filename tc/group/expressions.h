@@ -42,6 +42,9 @@ Expr inline_reads(const Expr& expr, const Definition& producer);
 /// One loop over all of `axes`, the last running fastest. Their values in terms of it are added to `coordinates`.
 Expr merge_axes(std::span<const Expr> axes, int id, std::string name, ExprMap<Expr>& coordinates);
 
+/// How many iterations a run of the loop has, on average.
+double likely_trips(const Loop& loop);
+
 /// How far `index` moves, on average, when `axis` grows by one. `kScattered` if it depends on it but is not affine.
 double slope_of(const Expr& index, const Expr& axis);
 constexpr double kScattered = 1e6;

@@ -146,6 +146,10 @@ Stage Stage::rewritten(Rewriter rewrite) const {
   return result;
 }
 
+bool Group::has_loops() const {
+  return std::ranges::any_of(stages, [](const Stage& stage) { return !stage.loops.empty(); });
+}
+
 std::vector<Definition> Group::definitions() const {
   std::vector<Definition> all;
   for (const Stage& stage : stages) std::ranges::move(stage.definitions(), std::back_inserter(all));
@@ -174,7 +178,10 @@ std::string to_string(const Group& group, const Tensors& tensors) {
   };
   std::string text = group.shared.empty() ? "  once\n" : fmt::format("  for {}\n", list_axes(group.shared));
   for (const Stage& stage : group.stages) {
-    text += fmt::format("    stage{}{}{}{}\n", stage.free.empty() ? "" : " for ", list_axes(stage.free),
+    std::string loops;
+    for (const Loop& loop : stage.loops)
+      loops += fmt::format(" in loop {} in {}:{}", loop.index->name, to_string(loop.begin), to_string(loop.end));
+    text += fmt::format("    stage{}{}{}{}{}\n", loops, stage.free.empty() ? "" : " for ", list_axes(stage.free),
                         stage.reduced.empty() ? "" : " reducing ", list_axes(stage.reduced));
     for (const Definition& definition : stage.definitions()) {
       text += fmt::format("      {} {} {}{}  # {}\n", to_string(definition.element(), name_of),

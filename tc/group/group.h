@@ -56,6 +56,8 @@ struct Definition {
 struct Stage {
   std::vector<Expr> free, reduced;
   std::vector<Definition> reductions, pointwise;
+  /// The sequential loops around it, inside the group's shared axes. The stages of one loop are consecutive.
+  std::vector<Loop> loops;
 
   std::vector<Definition> definitions() const;
   /// The stage with `rewrite` applied to its definitions.
@@ -64,6 +66,10 @@ struct Stage {
 
 /// A group is what one kernel computes. No dependence joins different points of the shared axes, so blocks can take
 /// those points independently.
+///
+/// Where stages are in loops, tensors are variables, and every stage is one statement: at most one reduction, and a
+/// scatter that reads no other element of its tensor than its own. A tensor that is not stored has the shared axes as
+/// its first subscripts, and no values at the start.
 struct Group {
   std::vector<Expr> shared;
   std::vector<Stage> stages;
@@ -76,7 +82,10 @@ struct Group {
   Expr only_if;
   /// If this is not 0, a loop whose two bounds are read from memory is laid out for so many steps.
   std::int64_t likely_steps = 0;
+  /// For people: why the loops are what they are.
+  std::string schedule;
 
+  bool has_loops() const;
   std::vector<Definition> definitions() const;
   /// The tensors that a later stage reads.
   std::set<int> passed_between_stages() const;

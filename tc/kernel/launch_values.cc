@@ -30,7 +30,8 @@ class ValuePasser {
     if (const auto found = done_.find(expr); found != done_.end()) return found->second;
     const bool is_cheap =
         expr->op == Op::Add || expr->op == Op::Subtract || (expr->op == Op::Multiply && integer_value(expr[1]));
-    if (is_parametric(expr) && expr->type == Type::Index && is_affine(expr) && !is_cheap)
+    if (is_parametric(expr) && expr->type == Type::Index && is_affine(expr) && !is_cheap &&
+        (expr->op == Op::Parameter || !has_launch_index(expr)))
       return done_[expr] = passed(expr);
     std::vector<Expr> operands;
     for (const Expr& operand : expr->operands) operands.push_back(replaced(operand));

@@ -85,14 +85,14 @@ struct Assignment {
   int target = 0;
   std::vector<NodeId> subscripts;
   NodeId value = 0;
-  /// In order of appearance, those of the where clauses first.
+  /// Those of the loops around it; and then the others in order of appearance, those of the where clauses first.
   std::vector<Index> indices;
   /// In the order in which they are tested.
   std::vector<NodeId> conditions;
   /// For each subscript, the bounds of a condition that is spelled with it.
   std::vector<StatedRange> stated;
-  /// Those that occur on either side or in a condition.
-  IndexSet loops = 0;
+  /// Those that occur on either side or in a condition, and are no loop's.
+  IndexSet axes = 0;
   /// The expressions of the `exists` clauses.
   std::vector<NodeId> hints;
   Promotion promotion;
@@ -117,10 +117,19 @@ struct Call {
   std::vector<int> results;
 };
 
+/// In a loop's bounds and in its steps, index d is that of the loop at depth d.
+struct LoopBounds {
+  const Loop* loop = nullptr;
+  Nodes nodes;
+  NodeId low = 0, high = 0;
+};
+
 struct Step {
   const Sentence* sentence = nullptr;
   Nodes nodes;
   std::variant<Assignment, Call> action;
+  /// The loops around it, as positions in `Body::loops`.
+  std::vector<int> loops;
 };
 
 struct DeclaredSize {
@@ -142,6 +151,10 @@ struct Variable {
   ReduceOp accumulator = ReduceOp::None;
   bool inout = false;
 
+  /// Whether the signature gives its whole shape.
+  bool has_sizes() const {
+    return declared && std::ranges::all_of(sizes, [](const DeclaredSize& size) { return size.value.has_value(); });
+  }
   /// Of an input: whether it is passed as a value.
   bool is_scalar() const { return rank == 0 && !inout; }
 };
@@ -165,12 +178,13 @@ struct Body {
   std::vector<Variable> tensors;
   Nodes nodes;
   std::vector<Step> steps;
+  std::vector<LoopBounds> loops;
   /// Whether an expression may call it.
   bool is_function = false;
   /// After inlining.
   int statements = 0;
   std::int64_t terms = 0;
-  int call_depth = 0;
+  int call_depth = 0, loop_depth = 0;
 };
 
 /// Throws `SourceError` unless the tensor that `sentence` writes accepts the value.

@@ -21,7 +21,7 @@ void Resolver::add_range(const Clause& clause) {
   const NodeId value = parts[0], low = parts[1], high = parts[2];
   const auto is = [&](NodeId id, Dependence dependence) { return nodes_[id].dependence == dependence; };
   if (is(low, Dependence::Constant) && is(high, Dependence::Constant)) {
-    if (nodes_[value].kind == Node::Kind::Index) {
+    if (nodes_[value].kind == Node::Kind::Index && nodes_[value].id >= std::ssize(scope_.loops)) {
       Index& index = indices_[nodes_[value].id];
       if (index.bounds) scope_.fail(clause.terms[0]->token, "index '{}' is given a second range");
       index.bounds = {low, high};
@@ -97,7 +97,8 @@ void Resolver::add_definition(const Clause& clause) {
   const NodeId value = resolve(*clause.terms[0]);
   std::string_view meaning = scope_.tensors.contains(name.text) ? "a tensor" : meaning_of(name.text);
   if (std::ranges::any_of(indices_, [&](const Index& index) { return index.name.text == name.text; })) {
-    meaning = "an index, since it is used before this definition ends";
+    const bool is_of_loop = std::ranges::count(scope_.loops, name.text, &Name::text) > 0;
+    meaning = is_of_loop ? "a loop's index" : "an index, since it is used before this definition ends";
   }
   if (!meaning.empty()) scope_.fail(name, "a where name must be new, but '{}' is {}", meaning);
   definitions_.emplace(name.text, value);

@@ -43,7 +43,7 @@ bool DefChecker::is_function() const {
     if (const auto* call = std::get_if<Call>(&step.action)) return call->callee->is_function;
     return step.sentence->reducer == ReduceOp::None && std::get<Assignment>(step.action).indices.empty();
   };
-  return def_.outputs.size() == 1 && std::ranges::all_of(body_.tensors, &Variable::is_scalar) &&
+  return def_.outputs.size() == 1 && body_.loops.empty() && std::ranges::all_of(body_.tensors, &Variable::is_scalar) &&
          std::ranges::all_of(body_.steps, has_no_indices);
 }
 
@@ -54,8 +54,36 @@ void DefChecker::note_targets(const Sentence& sentence) {
     scope_.targets_of_rank_zero.insert(sentence.targets[0].text);
 }
 
+void DefChecker::enter_loops(const Sentence& sentence) {
+  const auto syntax_of = [&](int loop) { return body_.loops[loop].loop; };
+  loops_.erase(std::ranges::mismatch(loops_, sentence.loops, {}, syntax_of).in1, loops_.end());
+  scope_.loops.resize(loops_.size());
+  if (loops_.empty()) scope_.read_ahead.clear();
+  for (const Sentence& inner :
+       std::span(&sentence, loops_.empty() ? def_.sentences.data() + def_.sentences.size() : &sentence)) {
+    if (inner.loops.empty() || inner.loops[0] != sentence.loops[0]) break;
+    for (const Name& target : inner.targets) {
+      const auto found = scope_.tensors.find(target.text);
+      if (found != scope_.tensors.end() && body_.tensors[found->second].has_sizes())
+        scope_.read_ahead.insert(found->second);
+    }
+  }
+  for (const Loop* loop : std::span(sentence.loops).subspan(loops_.size())) {
+    loops_.push_back(static_cast<int>(body_.loops.size()));
+    LoopBounds& bounds = body_.loops.emplace_back(loop);
+    Resolver resolver(scope_, bounds.nodes);
+    resolver.require_new(loop->index);
+    bounds.low = resolver.resolve_bound(*loop->low, loop->index);
+    bounds.high = resolver.resolve_bound(*loop->high, loop->index);
+    body_.terms += std::ssize(bounds.nodes);
+    scope_.indices.insert(scope_.loops.emplace_back(loop->index).text);
+  }
+  body_.loop_depth = std::max(body_.loop_depth, static_cast<int>(loops_.size()));
+}
+
 void DefChecker::check_sentence(const Sentence& sentence) {
-  Step step{&sentence};
+  enter_loops(sentence);
+  Step step{.sentence = &sentence, .loops = loops_};
   const Def* callee = callee_of(sentence);
   if (std::optional<Call> call = callee != nullptr ? check_call(sentence, *callee, step.nodes) : std::nullopt) {
     step.action = *std::move(call);
@@ -103,7 +131,7 @@ Assignment DefChecker::check_assignment(const Sentence& sentence, Nodes& nodes) 
   assignment.indices = resolver.indices();
   assignment.hints = resolver.hints();
   assignment.conditions = resolver.conditions();
-  for (const NodeId root : assignment.roots()) assignment.loops |= nodes[root].indices;
+  for (const NodeId root : assignment.roots()) assignment.axes |= nodes[root].indices & ~scope_.loop_indices();
 
   check_length(name, nodes, roots_of(assignment));
   for (const NodeId subscript : assignment.subscripts)
@@ -181,7 +209,7 @@ void DefChecker::check_store(const Sentence& sentence, const Assignment& assignm
 }
 
 void DefChecker::check_plain_write(const Name& name, const Assignment& assignment, const Nodes& nodes) const {
-  IndexSet missing = assignment.loops;
+  IndexSet missing = assignment.axes;
   for (const NodeId subscript : assignment.subscripts) missing &= ~nodes[subscript].indices;
   if (missing == 0) return;
   Name index = assignment.indices[std::countr_zero(missing)].name;

@@ -43,6 +43,7 @@ class DefChecker {
 
   // In `def_checker.cc`.
   void note_targets(const Sentence& sentence);
+  void enter_loops(const Sentence& sentence);
   void check_sentence(const Sentence& sentence);
   bool is_function() const;
   int target_named(const Name& name);
@@ -74,6 +75,8 @@ class DefChecker {
   Scope scope_;
   /// The tensors that a statement or a call has written.
   std::unordered_set<int> written_;
+  /// The loops around the sentence at hand, as positions in the body's.
+  std::vector<int> loops_;
   bool has_widened_ = false;
   std::exception_ptr type_error_;
 };

@@ -1,4 +1,5 @@
 #include "tc/lang/def_checker.h"
+#include "tc/lang/limits.h"
 #include "tc/lang/promotion.h"
 
 namespace tc::lang {
@@ -6,10 +7,11 @@ namespace {
 
 bool takes_scalar(const Declaration& input) { return input.sizes.empty() && !input.inout; }
 
-/// The first index below a node that has one.
-const Name& first_index(const Nodes& nodes, NodeId id) {
+/// The first of these indices below a node that has one.
+const Name& first_index(const Nodes& nodes, NodeId id, IndexSet indices) {
   while (nodes[id].kind != Node::Kind::Index)
-    id = *std::ranges::find_if(nodes[id].operands, [&](NodeId operand) { return nodes[operand].indices != 0; });
+    id = *std::ranges::find_if(nodes[id].operands,
+                               [&](NodeId operand) { return (nodes[operand].indices & indices) != 0; });
   return nodes[id].term->token;
 }
 
@@ -35,7 +37,9 @@ bool DefChecker::is_valid_call(const Sentence& sentence, const Call& call, const
     const Variable& input = call.callee->tensors[i];
     if (!input.is_scalar()) continue;
     const Node& argument = nodes[call.arguments[i]];
-    if (is_floating(input.type) ? argument.indices != 0 : argument.dependence != Dependence::Constant) return false;
+    if (is_floating(input.type) ? argument.indices > scope_.loop_indices()
+                                : argument.dependence != Dependence::Constant)
+      return false;
   }
   const auto target = scope_.tensors.find(sentence.targets[0].text);
   if (target == scope_.tensors.end()) return true;
@@ -88,6 +92,9 @@ std::optional<Call> DefChecker::check_call(const Sentence& sentence, const Def& 
     return std::nullopt;
 
   body_.call_depth = std::max(body_.call_depth, call.callee->call_depth + 1);
+  body_.loop_depth = std::max(body_.loop_depth, call.callee->loop_depth + static_cast<int>(loops_.size()));
+  if (body_.loop_depth > kMaxLoopDepth)
+    scope_.fail(name, "with the call of '{}', loops are nested more than {} deep", kMaxLoopDepth);
   body_.statements += call.callee->statements;
   body_.terms += call.callee->terms;
   call.promotions.resize(inputs);
@@ -110,8 +117,8 @@ Promotion DefChecker::check_scalar_argument(NodeId argument, const Variable& inp
     Resolver(scope_, nodes).require_constant(argument, fmt::format("the argument for {}", role));
     return {};
   }
-  if (node.indices != 0) {
-    const Name& index = first_index(nodes, argument);
+  if (node.indices > scope_.loop_indices()) {
+    const Name& index = first_index(nodes, argument, ~scope_.loop_indices());
     scope_.fail(index, "{1} is a scalar, but '{0}' is {2}", role,
                 scope_.tensors.contains(index.text) ? "a tensor" : "an index");
   }
@@ -138,6 +145,7 @@ void DefChecker::check_tensor_argument(const Term& argument, const Variable& inp
 void DefChecker::check_inout_argument(const Term& call, std::size_t position, std::string_view role) {
   const Name& name = call.operands[position]->token;
   const int id = tensor_named_by(*call.operands[position]);
+  if (!scope_.readable[id]) scope_.fail(name, "{1} is an inout, but no statement has written '{0}' yet", role);
   if (id < std::ssize(def_.inputs) && !body_.tensors[id].inout)
     scope_.fail_with_help(name, "declare it as 'inout' too", "{1} is an inout, but '{0}' is an input", role);
   if (std::ranges::count_if(call.operands, [&](const Term* other) { return tensor_named_by(*other) == id; }) > 1)

@@ -24,6 +24,7 @@ NameSet names_in(const Def& def) {
     for (const Name& target : sentence.targets) names.insert(target.text);
     collect_names(sentence.subscripts.value_or(Terms{}), names);
     collect_names({sentence.value}, names);
+    for (const Loop* loop : sentence.loops) names.insert(loop->index.text);
     for (const Clause& clause : sentence.clauses) {
       names.insert(clause.name.text);
       collect_names(clause.terms, names);

@@ -17,6 +17,8 @@ constexpr int kMaxConditions = 64;
 /// Of a dimension, and of the magnitude of an index.
 constexpr std::int64_t kMaxSize = 0x7fff'ffff;
 constexpr int kMaxCallDepth = 64;
+/// After inlining.
+constexpr int kMaxLoopDepth = 8;
 /// After inlining, where a floating argument that must be computed is a statement too.
 constexpr int kMaxStatements = 4096;
 /// In a file; and after inlining, with each `where` name's definition counted once. It bounds time and memory.

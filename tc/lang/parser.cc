@@ -131,9 +131,34 @@ class Parser {
       fail(outputs, fmt::format("def '{}' has no output", name.text),
            "name its outputs, as in '-> (Y)', or mark the input that it updates as 'inout'");
     }
-    expect("{");
-    while (!accept("}")) def.sentences.push_back(parse_sentence());
+    parse_block(def, {});
     return def;
+  }
+
+  void parse_block(Def& def, const std::vector<const Loop*>& loops) {
+    expect("{");
+    while (!accept("}")) {
+      if (!at("for") || Lexer(lexer_).next().kind != Token::Kind::Word) {
+        def.sentences.emplace_back(parse_sentence()).loops = loops;
+        continue;
+      }
+      if (loops.size() == kMaxLoopDepth)
+        fail(token_.span, fmt::format("loops are nested more than {} deep", kMaxLoopDepth));
+      std::vector<const Loop*> inner = loops;
+      inner.push_back(parse_loop());
+      parse_block(def, inner);
+    }
+  }
+
+  const Loop* parse_loop() {
+    advance();
+    Loop loop{parse_name("the loop's index")};
+    expect("in");
+    loop.low = parse_outer_expression();
+    expect(":");
+    loop.high = parse_outer_expression();
+    loop.reversed = accept("reversed");
+    return &module_.loops.emplace_back(loop);
   }
 
   void parse_type_variables(Def& def) {

@@ -96,8 +96,26 @@ class Printer {
     write_all("(", def.inputs, ")");
     if (!def.outputs.empty()) write_all(" -> (", def.outputs, ")");
     write(" {\n");
-    for (const Sentence& sentence : def.sentences) write_all("  ", sentence, "\n");
+    std::vector<const Loop*> open;
+    const auto indent = [&] { return std::string(2 * open.size() + 2, ' '); };
+    const auto close_all_but = [&](const std::vector<const Loop*>& loops) {
+      while (std::ranges::mismatch(open, loops).in1 != open.end()) {
+        open.pop_back();
+        write_all(indent(), "}\n");
+      }
+    };
+    for (const Sentence& sentence : def.sentences) {
+      close_all_but(sentence.loops);
+      for (; open.size() < sentence.loops.size(); open.push_back(sentence.loops[open.size()]))
+        write_all(indent(), *sentence.loops[open.size()], " {\n");
+      write_all(indent(), sentence, "\n");
+    }
+    close_all_but({});
     write("}\n");
+  }
+
+  void write(const Loop& loop) {
+    write_all("for ", loop.index, " in ", loop.low, ":", loop.high, loop.reversed ? " reversed" : "");
   }
 
   std::string text_;
@@ -108,6 +126,8 @@ class Printer {
 std::string to_string(const Term& term) { return Printer::text_of(&term); }
 
 std::string to_string(const Sentence& sentence) { return Printer::text_of(sentence); }
+
+std::string to_string(const Loop& loop) { return Printer::text_of(loop); }
 
 std::string to_string(const Def& def) { return Printer::text_of(def); }
 

@@ -8,6 +8,7 @@
 namespace tc::lang {
 
 std::string to_string(const Term& term);
+std::string to_string(const Loop& loop);
 
 /// On one line.
 std::string to_string(const Sentence& sentence);

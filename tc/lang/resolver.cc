@@ -31,6 +31,24 @@ NodeId Resolver::require_constant(NodeId id, std::string_view role) const {
                         "{1} must be a constant, but '{0}' is not one", role);
 }
 
+NodeId Resolver::resolve_bound(const Term& term, const Name& index) {
+  const NodeId id = resolve(term);
+  if (indices_.size() > scope_.loops.size())
+    scope_.fail(indices_[scope_.loops.size()].name, "'{}' is no size, scalar or index of a loop around that over '{}'",
+                index.text);
+  if (nodes_[id].dependence == Dependence::Data) {
+    scope_.fail_with_help(term.token, "loop over the longest range, and give the statements a condition",
+                          "a bound of the loop over '{1}' must be affine, but '{0}' is not", index.text);
+  }
+  return id;
+}
+
+void Resolver::require_new(const Name& index) const {
+  const bool encloses = std::ranges::count(scope_.loops, index.text, &Name::text) > 0;
+  const std::string_view meaning = encloses ? "that of a loop around it" : meaning_of(index.text);
+  if (!meaning.empty()) scope_.fail(index, "a loop's index must have a new name, but '{}' is {}", meaning);
+}
+
 std::vector<NodeId> Resolver::resolve_all(const Terms& terms) {
   std::vector<NodeId> ids;
   ids.reserve(terms.size());
@@ -71,8 +89,8 @@ std::vector<NodeId> Resolver::resolve_subscripts(const Name& tensor, const Terms
 
 bool Resolver::can_read(std::string_view name) const {
   const auto found = scope_.tensors.find(name);
-  return found != scope_.tensors.end() &&
-         (scope_.readable[found->second] || (in_hint_ && scope_.body.tensors[found->second].declared));
+  return scope_.readable_tensor(name) >= 0 ||
+         (in_hint_ && found != scope_.tensors.end() && scope_.body.tensors[found->second].declared);
 }
 
 bool Resolver::is_tensor_of_rank_zero(std::string_view name) const {

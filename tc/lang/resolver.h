@@ -14,12 +14,18 @@ bool is_fixed_builtin(std::string_view name);
 /// Turns the terms of one statement into nodes, checking names and types.
 class Resolver {
  public:
-  Resolver(Scope& scope, Nodes& nodes) : scope_(scope), nodes_(scope, nodes) {}
+  Resolver(Scope& scope, Nodes& nodes) : scope_(scope), nodes_(scope, nodes) {
+    for (const Name& loop : scope.loops) indices_.push_back({loop});
+  }
 
   NodeId resolve(const Term& term);
   /// `role` names the term in a message, as in "the size of 'Y'".
   NodeId resolve_constant(const Term& term, std::string_view role) { return require_constant(resolve(term), role); }
   NodeId require_constant(NodeId id, std::string_view role) const;
+  /// A bound of the loop over `index`, which must be affine in the indices of the loops around it.
+  NodeId resolve_bound(const Term& term, const Name& index);
+  /// Throws unless the name is free to be a loop's index.
+  void require_new(const Name& index) const;
   std::vector<NodeId> resolve_subscripts(const Name& tensor, const Terms& terms);
   /// The sizes that `...` stands for.
   std::vector<NodeId> resolve_dots_as_sizes(const Term& dots);

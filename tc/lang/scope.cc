@@ -55,7 +55,7 @@ std::shared_ptr<const Body> Library::check_callee(const Term& call, std::span<co
 
 int Scope::readable_tensor(std::string_view name) const {
   const auto found = tensors.find(name);
-  return found != tensors.end() && readable[found->second] ? found->second : -1;
+  return found != tensors.end() && (readable[found->second] || read_ahead.contains(found->second)) ? found->second : -1;
 }
 
 int Scope::rank_of(const Terms& items) const {

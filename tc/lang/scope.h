@@ -56,7 +56,13 @@ struct Scope {
   NameSet targets_of_rank_zero;
   /// Of all statements so far.
   NameSet indices;
+  /// The indices of the loops around this point, outermost first.
+  std::vector<Name> loops;
+  /// The declared outputs that those loops write, and which so may be read before that.
+  std::unordered_set<int> read_ahead;
 
+  /// The indices of `loops`, among those of a statement.
+  IndexSet loop_indices() const { return (1U << loops.size()) - 1; }
   /// The tensor of that name if it has values, else -1.
   int readable_tensor(std::string_view name) const;
   /// How many dimensions a list of sizes or subscripts stands for.

@@ -70,6 +70,13 @@ struct Clause {
   const Term* in = nullptr;
 };
 
+/// `for index in low:high`
+struct Loop {
+  Name index;
+  const Term *low = nullptr, *high = nullptr;
+  bool reversed = false;
+};
+
 /// An assignment, a reduction or a call.
 struct Sentence {
   /// Only a call has none, or more than one.
@@ -82,6 +89,8 @@ struct Sentence {
   bool subtracts = false;
   const Term* value = nullptr;
   std::vector<Clause> clauses;
+  /// The loops around it, outermost first. The sentences of one loop are consecutive.
+  std::vector<const Loop*> loops;
 
   /// The name at which a message about the whole statement points.
   const Name& head() const { return targets.empty() ? value->token : targets[0]; }
@@ -112,6 +121,7 @@ struct Module {
   std::vector<Def> defs;
   /// Terms do not own their operands, so that freeing a long chain of them needs no deep stack.
   std::deque<Term> terms;
+  std::deque<Loop> loops;
 };
 
 }  // namespace tc::lang

@@ -10,6 +10,8 @@
 #include "tc/map/chain/mapper.h"
 #include "tc/map/contraction/mapper.h"
 #include "tc/map/cpu/mapper.h"
+#include "tc/map/loop/mapper.h"
+#include "tc/map/recurrence/mapper.h"
 #include "tc/map/reduction/mapper.h"
 
 namespace tc::map {
@@ -206,6 +208,33 @@ std::int64_t best_split(const Group& group, const Tensors& tensors, const Reques
   return best;
 }
 
+/// Only these two mappers take a group with loops, and settings are for them only if they name one.
+Candidate with_loops(const Group& group, const Tensors& tensors, const Request& request) {
+  const std::optional<MapperKind> named = request.own.mapper;
+  if (named == MapperKind::Loop) return ask(map_loop, group, tensors, request, request.own).value();
+  const char* const obstacle = "it needs one loop, whose states are read at constant offsets";
+  if (named == MapperKind::Recurrence) {
+    if (std::optional<Candidate> recurrence = ask(map_recurrence, group, tensors, request, request.own))
+      return std::move(*recurrence);
+    throw OptionsError(fmt::format("the recurrence mapper does not apply: {}", obstacle));
+  }
+  std::optional<Candidate> best;
+  std::string reason;
+  for (const auto& [name, mapper] : {std::pair("recurrence", &map_recurrence), std::pair("loop", &map_loop)}) {
+    try {
+      std::optional<Candidate> other =
+          ask(mapper, group, tensors, request, {.use_readonly_cache = request.own.use_readonly_cache});
+      if (!other) request.note(name, obstacle);
+      if (other && (!best || other->microseconds() < best->microseconds())) std::swap(best, other);
+      if (other) request.note_slower(*other);
+    } catch (const OptionsError& error) {
+      request.note(name, reason = error.what());
+    }
+  }
+  if (!best) throw OptionsError(reason);
+  return std::move(*best);
+}
+
 }  // namespace
 
 void Request::note(std::string_view mapper, std::string_view reason) const {
@@ -219,6 +248,9 @@ void Request::note_slower(const Candidate& candidate) const {
 Candidate choose_mapper(const Group& group, const Tensors& tensors, const Request& request) {
   const Target& target = request.target;
   const KernelSettings& own = request.own;
+  if (group.has_loops()) return with_helpers(with_loops(group, tensors, request), request);
+  if (own.mapper == MapperKind::Loop || own.mapper == MapperKind::Recurrence)
+    throw OptionsError("the loop and recurrence mappers do not apply: the kernel has no sequential loop");
   const auto split_where = [&](bool may_pay) {
     const bool is_open = may_pay && !own.split && !states_tiling(own) && own.grid.empty() && can_split(group);
     return with_split(group, tensors, request, is_open ? best_split(group, tensors, request) : own.split.value_or(1));

@@ -103,6 +103,7 @@ Candidate choose_form(const Group& group, const Tensors& tensors, const Request&
 /// Maps the groups that take the place of one with ragged work, if there are such. Which they are depends neither on
 /// settings nor on estimates, which know nothing of the data.
 Candidate choose_for_data(const Group& group, const Tensors& tensors, const Request& request) {
+  if (group.has_loops()) return choose_mapper(group, tensors, request);
   for (const auto replace : {in_pieces, with_searched_ranges, in_chunks}) {
     Tensors extended = tensors;
     const std::optional<Replacement> groups = group.is_chain ? std::nullopt : replace(group, extended, request.target);

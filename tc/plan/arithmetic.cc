@@ -89,10 +89,12 @@ struct Chooser {
 }  // namespace
 
 void choose_arithmetic(Dataflow& flow, const Target& target, bool exact) {
-  const bool only_16_bit_outputs = std::ranges::all_of(flow.definitions, [&](const Definition& definition) {
-    return !flow.tensors[definition.tensor].is_result() || is_16_bit_float(definition.value->type);
-  });
+  const bool only_16_bit_outputs =
+      !flow.is_part && std::ranges::all_of(flow.definitions, [&](const Definition& definition) {
+        return !flow.tensors[definition.tensor].is_result() || is_16_bit_float(definition.value->type);
+      });
   std::vector<bool> extreme(flow.tensors.size());
+  for (const int tensor : flow.extremes) extreme[tensor] = true;
   for (Definition& definition : flow.definitions) definition.value = Rewriter({}, folded)(definition.value);
   const std::vector<ExprSet> deciding = deciding_divisions(flow.definitions);
   for (std::size_t i = 0; i < deciding.size(); ++i) {
@@ -100,9 +102,10 @@ void choose_arithmetic(Dataflow& flow, const Target& target, bool exact) {
     const bool rough = !exact && target.is_gpu() && only_16_bit_outputs && is_16_bit_float(definition.value->type) &&
                        deciding[i].empty();
     const Chooser chooser{extreme, rough};
-    choose_divisions(definition, deciding[i], exact);
+    choose_divisions(definition, deciding[i], exact || flow.is_part);
     definition.value = Rewriter({}, chooser)(definition.value);
-    extreme[definition.tensor] = definition.reducer >= ReduceOp::Min || chooser.is_extreme(definition.value);
+    extreme[definition.tensor] = flow.extremes.contains(definition.tensor) || definition.reducer >= ReduceOp::Min ||
+                                 chooser.is_extreme(definition.value);
   }
 }
 

@@ -9,6 +9,10 @@ namespace tc {
 struct Dataflow {
   Tensors tensors;
   std::vector<Definition> definitions;
+  /// Whether other statements run before or after these, as they do around a loop. Then `extremes` has the tensors that
+  /// those may have made a maximum or a minimum.
+  bool is_part = false;
+  std::set<int> extremes;
 };
 
 /// Gives axes of their own to the definitions that a pass adds to a dataflow.
@@ -27,7 +31,8 @@ class AxisRenamer {
 Program with_updates_in_place(Program program);
 
 /// Gives every other write a tensor of its own, and turns affine writes around, so that each element gathers its value.
-Dataflow to_single_assignment(const Program& program);
+/// A part of a program keeps all its rows.
+Dataflow to_single_assignment(const Program& program, bool is_part = false);
 
 void remove_dead_definitions(Dataflow& flow);
 
@@ -71,6 +76,10 @@ std::vector<std::vector<Definition>> find_chains(const Dataflow& flow, bool what
 /// faster.
 std::vector<Group> fuse(const Dataflow& flow, const Settings& settings, const Target& target,
                         std::vector<Separation>* separations);
+
+/// All of the passes, for a program without loops. A part of a program has its `extremes`.
+Plan plan_statements(const Program& program, const Settings& settings, const Target& target,
+                     std::vector<Separation>* separations, const std::set<int>* extremes = nullptr);
 
 /// Lets a kernel write an inout's last values where they belong if nothing could then see them too early. Else they go
 /// to a temporary, and a last kernel copies them.

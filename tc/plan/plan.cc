@@ -4,6 +4,8 @@
 
 #include "tc/base/error.h"
 #include "tc/base/system/log.h"
+#include "tc/group/expressions.h"
+#include "tc/plan/loops/plan.h"
 #include "tc/plan/passes.h"
 
 namespace tc {
@@ -11,8 +13,22 @@ namespace tc {
 Plan make_plan(const Program& program, const Settings& settings, const Target& target,
                std::vector<Separation>* separations) {
   const LoggedStage logged("plan", program.name);
+  return loops::has_loops(program) ? loops::plan_with_loops(program, settings, target, separations)
+                                   : plan_statements(program, settings, target, separations);
+}
+
+double Plan::runs_of(int group) const {
+  double runs = 1;
+  for (const PlanLoop& around : loops)
+    runs *= around.first <= group && group < around.end ? likely_trips(around.loop) : 1;
+  return runs;
+}
+
+Plan plan_statements(const Program& program, const Settings& settings, const Target& target,
+                     std::vector<Separation>* separations, const std::set<int>* extremes) {
   const bool exact = settings.exact_math.value_or(false);
-  Dataflow flow = to_single_assignment(with_updates_in_place(program));
+  Dataflow flow = to_single_assignment(with_updates_in_place(program), extremes != nullptr);
+  if (extremes != nullptr) std::tie(flow.is_part, flow.extremes) = std::pair(true, *extremes);
   remove_dead_definitions(flow);
   hoist_conditions(flow);
   // Before inlining, so that every copy of a definition rounds in the same way.

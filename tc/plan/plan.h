@@ -4,6 +4,18 @@
 
 namespace tc {
 
+/// A loop that the host runs around some groups.
+struct PlanLoop {
+  /// The groups from `first` to before `end`.
+  int first = 0, end = 0;
+  /// The groups have its index as the parameter `kFirstLaunchIndex` plus its id, and so have the bounds of inner loops.
+  Loop loop;
+  /// Temporaries that exchange their memory after each iteration.
+  std::vector<std::pair<int, int>> swaps;
+  /// For people: why it is a loop.
+  std::string schedule;
+};
+
 struct Plan {
   std::string name;
   Tensors tensors;
@@ -11,6 +23,11 @@ struct Plan {
   /// As in the program.
   std::vector<Parameter> parameters;
   std::vector<Expr> guard;
+  /// Each before those inside it.
+  std::vector<PlanLoop> loops;
+
+  /// About how often a call runs the group.
+  double runs_of(int group) const;
 };
 
 /// Why the planner left two groups apart, of which the later one reads the other or comes right after it.

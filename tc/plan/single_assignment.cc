@@ -16,10 +16,12 @@ bool has_effect(const Statement& statement) { return statement.resets || has_poi
 
 class Converter {
  public:
-  explicit Converter(const Program& program) : program_(program), current_(program.tensors.size(), -1) {
-    for (const Tensor& tensor : program.tensors) {
-      if (tensor.role == Role::Input) current_[flow_.tensors.size()] = static_cast<int>(flow_.tensors.size());
-      if (tensor.role != Role::Temporary) flow_.tensors.add(tensor);
+  Converter(const Program& program, bool is_part) : program_(program), current_(program.tensors.size(), -1) {
+    auto end = program.tensors.end();
+    while (!is_part && end != program.tensors.begin() && end[-1].role == Role::Temporary) --end;
+    for (const Tensor& tensor : std::span(program.tensors.begin(), end)) {
+      const int row = flow_.tensors.add(tensor);
+      if (tensor.role == Role::Input) current_[row] = row;
     }
     for (const Statement& statement : program.statements) {
       if (has_effect(statement)) last_write_[statement.target] = &statement;
@@ -281,7 +283,7 @@ Definition AxisRenamer::with_fresh_axes(const Definition& definition) {
   return definition.rewritten(std::ref(rename));
 }
 
-Dataflow to_single_assignment(const Program& program) { return Converter(program).convert(); }
+Dataflow to_single_assignment(const Program& program, bool is_part) { return Converter(program, is_part).convert(); }
 
 void remove_dead_definitions(Dataflow& flow) {
   std::vector<bool> live(flow.tensors.size());

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <new>
 
 #include "tc/base/arithmetic.h"
 #include "tc/base/error.h"
+#include "tc/base/system/interruption.h"
 #include "tc/base/system/stack.h"
 
 namespace tc {
@@ -15,11 +17,12 @@ namespace {
 
 using Point = std::vector<std::int64_t>;
 
-/// Calls `action` with `point` set to each point of the box, in row-major order.
+/// Calls `action` with the start of `point` set to each point of the box, in row-major order.
 template <class Action>
 void for_each_point(const Point& extents, Point& point, const Action& action) {
   if (std::ranges::find(extents, 0) != extents.end()) return;
-  point.assign(extents.size(), 0);
+  point.resize(std::max(point.size(), extents.size()));
+  std::fill_n(point.begin(), extents.size(), 0);
   for (bool more = true; more;) {
     action();
     more = false;
@@ -51,11 +54,14 @@ struct Array {
   }
 };
 
-/// A statement's expressions at one point. Each node is computed when it is first needed there, so guards hold.
+/// A statement's expressions at one point, which has a value for each axis and then for each loop's index. Each node is
+/// computed when it is first needed there, so guards hold.
 class PointEvaluator {
  public:
   PointEvaluator(const Statement& statement, const std::vector<Array>& arrays, const Point& point)
       : statement_(statement), arrays_(arrays), point_(point) {
+    std::vector<Expr> variables = statement.axes;
+    for (const Loop& loop : statement.loops) variables.push_back(loop.index);
     ExprMap<std::size_t> positions;
     for_each_node(statement.roots(), [&](const Expr& expr) { positions.emplace(expr, positions.size()); });
     slots_.resize(positions.size());
@@ -63,9 +69,8 @@ class PointEvaluator {
       Slot& slot = slots_[position];
       slot.node = &*expr;
       for (const Expr& operand : expr->operands) slot.operands.push_back(&slots_[positions.at(operand)]);
-      if (expr->op == Op::Variable) slot.axis = std::ranges::find(statement.axes, expr) - statement.axes.begin();
-      ensure(expr->op != Op::Variable || slot.axis < statement.axes.size(),
-             "a variable is not an axis of its statement");
+      if (expr->op == Op::Variable) slot.axis = std::ranges::find(variables, expr) - variables.begin();
+      ensure(expr->op != Op::Variable || slot.axis < variables.size(), "a variable is not an axis of its statement");
     }
     for (const Expr& subscript : statement.subscripts) write_.operands.push_back(&slots_[positions.at(subscript)]);
     value_ = &slots_[positions.at(statement.value)];
@@ -158,21 +163,16 @@ class Result {
         reducer_(statement.reducer),
         type_(statement.value->type),
         wide_(is_floating(type_) && (reducer_ == ReduceOp::Sum || reducer_ == ReduceOp::Product)),
-        cells_(allocate_for<Cell>(*target.tensor, layout_.elements())) {
-    Point element;
-    for_each_point(layout_.shape, element, [&] {
-      const Scalar start = statement.resets ? identity_of(reducer_, layout_.type)
-                                            : load_scalar(layout_.type, target.address_of(element));
-      Cell& cell = cell_of(element);
-      cell.value = convert(start, type_);
-      cell.total = cell.value.real;
-      cell.is_written = statement.resets;
-    });
-  }
+        resets_(statement.resets) {}
 
   void combine(const Point& element, const Scalar& value) {
-    Cell& cell = cell_of(element);
-    cell.is_written = true;
+    std::byte* const address = target_.address_of(element);
+    const auto [entry, is_new] = cells_.try_emplace(address);
+    Cell& cell = entry->second;
+    if (is_new && reducer_ != ReduceOp::None) {
+      cell.value = convert(resets_ ? identity_of(reducer_, layout_.type) : load_scalar(layout_.type, address), type_);
+      cell.total = cell.value.real;
+    }
     if (wide_) {
       cell.total = reducer_ == ReduceOp::Sum ? cell.total + value.real : cell.total * value.real;
     } else {
@@ -182,12 +182,14 @@ class Result {
 
   void store() {
     Point element;
-    for_each_point(layout_.shape, element, [&] {
-      const Cell& cell = cell_of(element);
-      if (!cell.is_written) return;
+    if (resets_) {
+      for_each_point(layout_.shape, element,
+                     [&] { store_scalar(identity_of(reducer_, layout_.type), target_.address_of(element)); });
+    }
+    for (const auto& [address, cell] : cells_) {
       const Scalar value = wide_ ? convert({Type::Double, 0, static_cast<double>(cell.total)}, type_) : cell.value;
-      store_scalar(convert(value, layout_.type), target_.address_of(element));
-    });
+      store_scalar(convert(value, layout_.type), address);
+    }
   }
 
  private:
@@ -195,37 +197,76 @@ class Result {
     Scalar value;
     /// Stands in for `value` in a floating sum or product.
     long double total = 0;
-    bool is_written = false;
   };
-
-  Cell& cell_of(const Point& element) {
-    std::int64_t position = 0;
-    for (std::size_t d = 0; d < element.size(); ++d) position = position * layout_.shape[d] + element[d];
-    return cells_[position];
-  }
 
   const Array& target_;
   const Layout& layout_;
   ReduceOp reducer_;
   Type type_;
-  bool wide_;
-  std::vector<Cell> cells_;
+  bool wide_, resets_;
+  std::unordered_map<std::byte*, Cell> cells_;
 };
 
-void run(const Statement& statement, const std::vector<Array>& arrays) {
-  Point extents;
-  for (const Expr& axis : statement.axes) extents.push_back(extent_of(axis).fixed());
-  Point point;
-  PointEvaluator evaluator(statement, arrays, point);
-  Result result(statement, arrays[statement.target]);
-  for_each_point(extents, point, [&] {
+/// Runs one statement, any number of times.
+class Runner {
+ public:
+  Runner(const Statement& statement, const std::vector<Array>& arrays)
+      : statement_(statement), target_(arrays[statement.target]), evaluator_(statement, arrays, point_) {
+    for (const Expr& axis : statement.axes) extents_.push_back(extent_of(axis).fixed());
+  }
+
+  void run(const Point& indices) {
+    point_ = extents_;
+    point_.insert(point_.end(), indices.begin(), indices.end());
+    Result result(statement_, target_);
+    for_each_point(extents_, point_, [&] {
+      evaluator_.forget();
+      if (!evaluator_.exists()) return;
+      const Scalar& value = evaluator_.value();
+      result.combine(evaluator_.element(), value);
+    });
+    result.store();
+  }
+
+ private:
+  const Statement& statement_;
+  const Array& target_;
+  Point extents_, point_;
+  PointEvaluator evaluator_;
+};
+
+class Interpreter {
+ public:
+  explicit Interpreter(const std::vector<Array>& arrays) : arrays_(arrays) {}
+
+  void run(std::span<const Statement> statements) {
+    for (const std::span<const Statement> part : split_at_loops(statements, indices_.size())) {
+      if (part[0].loops.size() == indices_.size()) {
+        runners_.try_emplace(part.data(), part[0], arrays_).first->second.run(indices_);
+        continue;
+      }
+      const std::span<const Loop> loops = std::span(part[0].loops).first(indices_.size() + 1);
+      const std::int64_t begin = bound(loops.back().begin, loops), end = bound(loops.back().end, loops);
+      for (indices_.push_back(begin); indices_.back() < end; ++indices_.back()) {
+        check_interruption();
+        run(part);
+      }
+      indices_.pop_back();
+    }
+  }
+
+ private:
+  std::int64_t bound(const Expr& expr, std::span<const Loop> loops) const {
+    const Statement statement{.value = expr, .loops = {loops.begin(), loops.end() - 1}};
+    PointEvaluator evaluator(statement, arrays_, indices_);
     evaluator.forget();
-    if (!evaluator.exists()) return;
-    const Scalar& value = evaluator.value();
-    result.combine(evaluator.element(), value);
-  });
-  result.store();
-}
+    return evaluator.value().integer;
+  }
+
+  const std::vector<Array>& arrays_;
+  Point indices_;
+  std::map<const Statement*, Runner> runners_;
+};
 
 }  // namespace
 
@@ -246,9 +287,7 @@ void evaluate(const Program& program, std::span<const void* const> inputs, std::
     }
     arrays.push_back({&tensor, static_cast<std::byte*>(addresses[arrays.size()])});
   }
-  with_large_stack([&] {
-    for (const Statement& statement : program.statements) run(statement, arrays);
-  });
+  with_large_stack([&] { Interpreter(arrays).run(program.statements); });
 }
 
 }  // namespace tc

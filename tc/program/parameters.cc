@@ -10,9 +10,10 @@ namespace {
 Expr bound_of(const Expr& expr, bool upper);
 
 Expr bound_of_atom(const Expr& atom, bool upper) {
+  if (has_launch_index(atom) && atom->newest < 0) return make_index(upper ? atom->range.high : atom->range.low);
   if (is_parametric(atom)) return atom;
-  const bool has_factor =
-      atom->operands.size() == 2 && atom[1]->newest < 0 && !atom[1]->has_reads && atom[1]->range.low > 0;
+  const bool has_factor = atom->operands.size() == 2 && atom[1]->newest < 0 && !atom[1]->has_reads &&
+                          atom[1]->range.low > 0 && !has_launch_index(atom[1]);
   if (atom->has_parameters && !atom->has_reads) {
     if (atom->op == Op::Variable && upper) return atom->extent - 1;
     if (atom->op == Op::Modulo && has_factor && upper) return atom[1] - 1;
@@ -56,6 +57,14 @@ bool stays_negative(const Linear& sum, int depth) {
 }
 
 }  // namespace
+
+bool has_launch_index(const Expr& expr) {
+  bool found = false;
+  if (expr->has_parameters)
+    for_each_node(
+        expr, [&](const Expr& node) { found = found || (node->op == Op::Parameter && node->id >= kFirstLaunchIndex); });
+  return found;
+}
 
 std::int64_t value_of(const Expr& expr, std::span<const std::int64_t> values) {
   if (expr->op == Op::Parameter && !values.empty()) return values[expr->id];

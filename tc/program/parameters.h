@@ -12,6 +12,11 @@ namespace tc {
 /// Whether the expression varies with the parameters, and with nothing else.
 inline bool is_parametric(const Expr& expr) { return expr->has_parameters && expr->newest < 0 && !expr->has_reads; }
 
+/// To the kernels of a loop that the host runs, its index is a parameter, whose id is this or above. It may be in no
+/// extent, so `highest` and `lowest` never give it.
+constexpr int kFirstLaunchIndex = 1 << 20;
+bool has_launch_index(const Expr& expr);
+
 /// The value of an `Index` or bool expression that has no variables. `values` has one for each parameter, or is empty
 /// for their likely values.
 std::int64_t value_of(const Expr& expr, std::span<const std::int64_t> values = {});

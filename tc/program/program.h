@@ -50,6 +50,25 @@ struct Tensor {
 /// A row-major tensor.
 Tensor make_temporary(std::string name, Type type, std::vector<Extent> shape);
 
+/// The ids of loops' indices start here, above those of a statement's axes.
+constexpr int kFirstLoopIndex = 1 << 20;
+
+/// A sequential loop. Its index counts upwards from 0, whichever way the source's does.
+struct Loop {
+  /// An axis over all the values that any run of the loop has. No other loop has its id.
+  Expr index;
+  /// Within that axis wherever `begin < end`, and affine in the indices of the loops around it.
+  Expr begin, end;
+  /// Only for people: the source's line, its value for 0, and its step.
+  std::string text;
+  std::int64_t origin = 0, step = 1;
+
+  /// Whether every run has all of the axis.
+  bool is_rectangular() const;
+  /// The condition under which the index is one of this run's. It is not simplified.
+  Expr has_index() const;
+};
+
 /// `target(subscripts) reducer value`, at every point of the box of `axes` where `condition` holds. All reads come
 /// before all writes.
 struct Statement {
@@ -74,16 +93,21 @@ struct Statement {
   bool in_place = false;
   /// It guards the subscripts and the value.
   Expr condition = make_bool(true);
+  /// The loops around it, outermost first, whose indices it may use. The statements of one loop are consecutive.
+  std::vector<Loop> loops;
 
   /// What a point evaluates.
   std::vector<Expr> roots() const;
+  /// The indices of the loops, and then the axes.
+  std::vector<Expr> all_axes() const;
 };
 
 /// A def at concrete shapes, with calls inlined and `where` names pasted in.
 ///
 /// Sizes and integer scalars have become constants or parameters. Affine subscripts and conditions are of type `Index`;
 /// any other subscript is a cast to `Index`. An access whose bit in `checked` is clear is proven in bounds wherever its
-/// guards hold. The first statement that writes a tensor resets it, unless the tensor is an accumulator or an inout.
+/// guards hold. The first statement that writes a tensor resets it, and is in no loop that reads it earlier, unless the
+/// tensor is an accumulator or an inout.
 struct Program {
   std::string name;
   /// The inputs in the signature's order (integer scalars too, though nothing reads them), the outputs likewise,
@@ -95,6 +119,10 @@ struct Program {
   /// What the proofs assume of the parameters, beyond their intervals and divisors.
   std::vector<Expr> guard;
 };
+
+/// Splits statements that are in the same `depth` loops into those that are in no other, and the bodies of further
+/// loops.
+std::vector<std::span<const Statement>> split_at_loops(std::span<const Statement> statements, std::size_t depth);
 
 /// Each tensor's and each index's range, as the source counts them.
 std::string describe_ranges(const Program& program);

@@ -34,6 +34,10 @@ std::string describe_ranges(const Program& program) {
       ranges.push_back(fmt::format("{} in {}", axis->name, range_text(statement.origin, a, extent_of(axis).likely())));
     }
     text += fmt::format("\n{}\n", statement.text);
+    for (const Loop& loop : statement.loops) {
+      const std::int64_t count = extent_of(loop.index).likely(), low = loop.origin - (loop.step < 0 ? count - 1 : 0);
+      text += fmt::format("  inside '{}', within {}:{}\n", loop.text, low, low + count);
+    }
     if (!ranges.empty()) text += fmt::format("  {}\n", fmt::join(ranges, ", "));
   }
   return text;

@@ -226,6 +226,8 @@ std::vector<Work> works_of(const Decisions& decisions, const Target& target, con
   for (const Decisions::MappedGroup& mapped : decisions.groups) {
     const Group& group = decisions.plan.groups[works.size()];
     Work& work = works.emplace_back(work_of(group, decisions.plan.tensors, count));
+    work.flops *= decisions.plan.runs_of(static_cast<int>(works.size()) - 1);
+    work.double_flops *= decisions.plan.runs_of(static_cast<int>(works.size()) - 1);
     if (count == Count::AsWritten || !target.is_gpu() || !mapped.steps[mapped.main].mapper.starts_with("chain"))
       continue;
     const double share = unmasked_share(group, decisions.plan.tensors, target, settings);

@@ -63,9 +63,10 @@ double elements_spanned(std::span<const Expr> subscripts) {
   return elements;
 }
 
-void add_work(const Definition& definition, const Tensors& tensors, Count count, Work& work) {
+void add_work(const Definition& definition, std::vector<Expr> indices, const Tensors& tensors, Count count,
+              Work& work) {
   const bool is_least = count == Count::Unavoidable;
-  const std::vector<Expr> axes = joined(definition.axes, definition.reduced);
+  const std::vector<Expr> axes = joined(joined(std::move(indices), definition.axes), definition.reduced);
   const std::vector<Expr> roots =
       joined({select(definition.condition, definition.value, identity_for(ReduceOp::None, definition.value->type))},
              definition.subscripts);
@@ -107,7 +108,11 @@ void add_work(const Definition& definition, const Tensors& tensors, Count count,
 
 Work work_of(const Group& group, const Tensors& tensors, Count count) {
   Work work;
-  for (const Definition& definition : group.definitions()) add_work(definition, tensors, count, work);
+  for (const Stage& stage : group.stages) {
+    std::vector<Expr> indices;
+    for (const Loop& loop : stage.loops) indices.push_back(loop.index);
+    for (const Definition& definition : stage.definitions()) add_work(definition, indices, tensors, count, work);
+  }
   return work;
 }
 

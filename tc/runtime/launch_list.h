@@ -54,6 +54,20 @@ struct Launch {
   std::vector<Interval> spans;
 };
 
+/// A loop that the host runs around some launches.
+struct LaunchLoop {
+  /// The launches from `first` to before `end`.
+  int first = 0, end = 0;
+  /// Its two results are the first index and the end. Its parameters are the indices of the loops around it, and then
+  /// `values`, which follow from the def's parameters.
+  Formulas bounds;
+  std::vector<std::int64_t> values;
+  /// A launch, and the position among its values of one that is this loop's index.
+  std::vector<std::pair<int, int>> uses;
+  /// Temporaries that exchange their memory after each iteration.
+  std::vector<std::pair<int, int>> swaps;
+};
+
 /// A compiled def without its code: kernels that run one after another. There are none if they would write nothing.
 struct LaunchList {
   std::string name;
@@ -66,7 +80,12 @@ struct LaunchList {
   std::vector<std::pair<int, int>> in_place;
   /// Null unless the kernels have parameters. The results are those of `numbers_of`.
   std::shared_ptr<const Formulas> formulas;
+  /// Each before those inside it.
+  std::vector<LaunchLoop> loops;
 };
+
+/// Whether the loops nest, and refer only to what exists.
+bool has_sound_loops(const LaunchList& list);
 
 /// Each number that may depend on parameters: sizes and strides, places in the workspace, grids, values and tensor
 /// maps.

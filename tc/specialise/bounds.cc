@@ -22,12 +22,16 @@ Expr join(Op op, const Expr& a, const Expr& b) {
 }  // namespace
 
 bool has_points(const Statement& statement) {
-  return std::ranges::none_of(statement.axes, [](const Expr& axis) { return extent_of(axis).bound() == 0; });
+  const auto is_empty = [](const Expr& axis) { return extent_of(axis).bound() == 0; };
+  return std::ranges::none_of(statement.axes, is_empty) &&
+         std::ranges::none_of(statement.loops, is_empty, &Loop::index);
 }
 
 BoundsChecker::BoundsChecker(ExactBuilder& exact, Solver& solver, const Statement& statement,
                              std::span<const NodeId> roots, std::span<const NodeId> conditions)
     : exact_(exact), solver_(solver), statement_(statement) {
+  for (const Loop& loop : statement.loops)
+    points_.possible = points_.sure = join(Op::And, points_.sure, loop.has_index());
   for (const NodeId condition : conditions) {
     add_reach(condition, points_);
     points_ = reach_under(condition, true, points_);
@@ -76,7 +80,10 @@ Expr BoundsChecker::implied_by(NodeId id, bool truth) {
 std::string BoundsChecker::describe(const Witness& witness) const {
   std::vector<std::string> values;
   for (const auto& [axis, value] : witness) {
-    values.push_back(fmt::format("{} = {}", axis->name, value + statement_.origin[axis->id]));
+    const auto loop = std::ranges::find(statement_.loops, axis, &Loop::index);
+    values.push_back(fmt::format(
+        "{} = {}", axis->name,
+        loop != statement_.loops.end() ? loop->origin + loop->step * value : value + statement_.origin[axis->id]));
   }
   return values.empty() ? "" : fmt::format(" at {}", fmt::join(values, ", "));
 }

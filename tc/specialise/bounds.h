@@ -21,8 +21,8 @@ struct Reach {
 /// Decides which of a statement's subscripts are safe, which are wrong, and which need a check at run time.
 class BoundsChecker {
  public:
-  /// `roots` are evaluated at every point of `statement` that passes the `conditions`. Of the statement only the axes
-  /// and their origins are used.
+  /// `roots` are evaluated at every point of `statement` that passes the `conditions`. Of the statement only the loops,
+  /// the axes and their origins are used.
   BoundsChecker(ExactBuilder& exact, Solver& solver, const Statement& statement, std::span<const lang::NodeId> roots,
                 std::span<const lang::NodeId> conditions = {});
 

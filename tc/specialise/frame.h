@@ -49,6 +49,14 @@ struct Binding {
   Expr real;
 };
 
+/// The index of a loop, as the source counts it.
+struct LoopIndex {
+  /// Over all runs of the loop.
+  Bounds range;
+  /// In terms of the program's loop.
+  Expr value;
+};
+
 /// One call of a def, or the entry def.
 struct Frame {
   const Source& source;
@@ -57,6 +65,14 @@ struct Frame {
   std::vector<Extent> sizes;
   /// One for each of the body's tensors.
   std::vector<Binding> tensors;
+  /// This def's loops around the step at hand.
+  std::vector<LoopIndex> loops;
+
+  std::vector<Expr> loop_values() const {
+    std::vector<Expr> values(loops.size());
+    std::ranges::transform(loops, values.begin(), &LoopIndex::value);
+    return values;
+  }
 
   Extent size_of(const lang::Node& dimension) const {
     return tensors[dimension.id].ranges[dimension.integer].value().size();

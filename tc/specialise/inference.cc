@@ -11,6 +11,7 @@
 #include "tc/lang/limits.h"
 #include "tc/specialise/exact.h"
 #include "tc/specialise/formulas.h"
+#include "tc/specialise/ranges.h"
 
 namespace tc::specialise {
 namespace {
@@ -36,8 +37,10 @@ class Inference {
       : frame_(frame), nodes_(nodes), assignment_(assignment), solver_(solver), ranges_(assignment.indices.size()) {}
 
   std::vector<Bounds> run() {
-    unresolved_ = assignment_.loops;
+    unresolved_ = assignment_.axes;
     for (const NodeId hint : assignment_.hints) unresolved_ |= nodes_[hint].indices;
+    unresolved_ &= ~((1U << frame_.loops.size()) - 1);
+    std::ranges::transform(frame_.loops, ranges_.begin(), &LoopIndex::range);
     apply_clauses();
     for (const NodeId condition : assignment_.conditions) {
       add_reads({&condition, 1});
@@ -77,17 +80,7 @@ class Inference {
   }
 
   void resolve(std::size_t index, const Bounds& bounds) {
-    const Range range = bounds.here();
-    const lang::Name& name = assignment_.indices[index].name;
-    if (range.low < -lang::kMaxSize || range.low > lang::kMaxSize || range.high > lang::kMaxSize + 1) {
-      frame_.source.fail(
-          name.span, fmt::format("index '{}' has the range {}:{}, but its magnitude must stay below 2^31", name.text,
-                                 range.low, range.high));
-    }
-    frame_.guard.assume_within(bounds.low, {-lang::kMaxSize, lang::kMaxSize});
-    frame_.guard.assume_within(bounds.high, {-lang::kMaxSize, lang::kMaxSize + 1});
-    frame_.guard.assume_within(bounds.high - bounds.low, {1, 2 * lang::kMaxSize + 1}, "a range is empty");
-    ranges_[index] = {bounds.low, range.empty() ? bounds.low : bounds.high};
+    ranges_[index] = range_of_index(frame_, assignment_.indices[index].name, bounds);
     variables_.clear();
     unresolved_ &= ~(1U << index);
   }
@@ -118,7 +111,7 @@ class Inference {
 
   /// Refuses a reduced index that runs over whole dimensions of inputs whose sizes differ, as it would drop terms.
   void require_agreeing_inputs() const {
-    IndexSet reduced = assignment_.loops & unresolved_;
+    IndexSet reduced = assignment_.axes & unresolved_;
     for (const NodeId subscript : assignment_.subscripts) reduced &= ~nodes_[subscript].indices;
     std::map<std::pair<int, std::size_t>, IndexSet> at_offsets;
     for (const Constraint& constraint : constraints_) {

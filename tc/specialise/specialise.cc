@@ -15,6 +15,8 @@
 #include "tc/specialise/arguments.h"
 #include "tc/specialise/formulas.h"
 #include "tc/specialise/inference.h"
+#include "tc/specialise/loops.h"
+#include "tc/specialise/ranges.h"
 #include "tc/specialise/values.h"
 
 namespace tc::specialise {
@@ -48,30 +50,21 @@ void list_indices(const lang::Nodes& nodes, NodeId id, lang::IndexSet& seen, std
   seen |= node.indices;
 }
 
-/// Gives the statement an axis for each loop, and returns the value of each index in terms of those.
+/// Gives the statement its axes, and adds the value of each of their indices to those of the loops'.
 std::vector<Expr> add_axes(Statement& statement, const lang::Nodes& nodes, const Assignment& assignment,
-                           const std::vector<Bounds>& ranges) {
-  lang::IndexSet seen = 0;
+                           const std::vector<Bounds>& ranges, std::vector<Expr> indices) {
+  lang::IndexSet seen = ~assignment.axes;
   std::vector<int> order;
   for (const NodeId subscript : assignment.subscripts) list_indices(nodes, subscript, seen, order);
   list_indices(nodes, assignment.value, seen, order);
   for (const NodeId condition : assignment.conditions) list_indices(nodes, condition, seen, order);
-  std::vector<Expr> indices(ranges.size());
+  indices.resize(ranges.size());
   for (const int index : order) {
     const std::string name(assignment.indices[index].name.text);
     statement.axes.push_back(make_axis(static_cast<int>(statement.axes.size()), name, ranges[index].size().actual()));
     statement.origin.push_back(ranges[index].low.likely());
     indices[index] = shifted(statement.axes.back(), ranges[index].low);
   }
-  return indices;
-}
-
-/// Each index as a variable over its likely range.
-std::vector<Expr> likely_indices(const std::vector<Bounds>& ranges) {
-  std::vector<Expr> indices;
-  for (const Bounds& range : ranges)
-    indices.push_back(
-        shifted(make_axis(static_cast<int>(indices.size()), {}, range.here().size()), range.low.likely()));
   return indices;
 }
 
@@ -101,8 +94,14 @@ struct WiderTypes {
 class Inliner {
  public:
   /// The frame has its sizes, its inputs, and its outputs' places in the program.
-  Inliner(Program& program, Solver& solver, Frame& frame, WiderTypes& wider)
-      : program_(program), solver_(solver), frame_(frame), wider_(wider) {}
+  Inliner(Program& program, Solver& solver, Frame& frame, WiderTypes& wider, int& loop_count,
+          std::vector<Loop> loops = {})
+      : program_(program),
+        solver_(solver),
+        frame_(frame),
+        wider_(wider),
+        loop_count_(loop_count),
+        loops_(std::move(loops)) {}
 
   /// An error in a generic def gets a note at `call`.
   void run(const Name& call) {
@@ -125,13 +124,53 @@ class Inliner {
   void add_steps() {
     frame_.tensors.resize(body().tensors.size());
     for (std::size_t id = body().def->inputs.size(); id < frame_.tensors.size(); ++id) declare(id);
-    for (const Step& step : body().steps) {
-      if (const auto* call = std::get_if<lang::Call>(&step.action)) {
-        add_call(step, *call);
+    add_block(body().steps);
+  }
+
+  void add_block(std::span<const Step> steps) {
+    const std::size_t depth = frame_.loops.size();
+    for (auto step = steps.begin(); step != steps.end();) {
+      const auto first = step++;
+      if (first->loops.size() > depth) {
+        while (step != steps.end() && step->loops.size() > depth && step->loops[depth] == first->loops[depth]) ++step;
+        add_loop(body().loops[first->loops[depth]], {first, step});
+      } else if (const auto* call = std::get_if<lang::Call>(&first->action)) {
+        add_call(*first, *call);
       } else {
-        add_assignment(step, std::get<Assignment>(step.action));
+        add_assignment(*first, std::get<Assignment>(first->action));
       }
     }
+  }
+
+  void add_loop(const lang::LoopBounds& bounds, std::span<const Step> steps) {
+    const auto start = std::ssize(program_.statements);
+    std::vector<int> unwritten;
+    for (int id = static_cast<int>(body().def->inputs.size()); frame_.loops.empty() && id < std::ssize(frame_.tensors);
+         ++id) {
+      if (frame_.tensors[id].written) continue;
+      if (body().tensors[id].accumulator == ReduceOp::None) unwritten.push_back(id);
+      if (body().tensors[id].has_sizes()) set_shape(id, body().tensors[id].name);
+    }
+    try {
+      loops_.push_back(enter_loop(frame_, bounds, loop_count_++, solver_));
+    } catch (const Undecided&) {
+      fail(bounds.loop->index,
+           fmt::format("the bounds of the loop over '{}' are too complex", bounds.loop->index.text));
+    }
+    add_block(steps);
+    loops_.pop_back();
+    frame_.loops.pop_back();
+    const auto end = std::ssize(program_.statements);
+    for (const int id : unwritten) {
+      if (frame_.tensors[id].written) add(zeros_for(program_, frame_.tensors[id].tensor));
+    }
+    std::rotate(program_.statements.begin() + start, program_.statements.begin() + end, program_.statements.end());
+  }
+
+  /// Leaves out what is in a loop that never runs.
+  void add(Statement statement) {
+    statement.loops = loops_;
+    if (has_points(Statement{.loops = loops_})) program_.statements.push_back(std::move(statement));
   }
 
   void declare(std::size_t id) {
@@ -162,8 +201,12 @@ class Inliner {
 
   /// Records the type and ranges that the first write has given a tensor.
   void settle(int id, const Name& name) {
-    Binding& binding = frame_.tensors[id];
-    binding.written = true;
+    frame_.tensors[id].written = true;
+    set_shape(id, name);
+  }
+
+  void set_shape(int id, const Name& name) {
+    const Binding& binding = frame_.tensors[id];
     Tensor& tensor = program_.tensors[binding.tensor];
     tensor.origin.clear();
     tensor.sizes.clear();
@@ -196,16 +239,6 @@ class Inliner {
     }
   }
 
-  /// Assumes that `range` is the smallest that holds every value of `subscript`, whatever the parameters.
-  void assume_tight(const Bounds& range, const Expr& subscript) const {
-    Guard& guard = frame_.guard;
-    guard.assume_within(range.high - range.low, {1, lang::kMaxSize}, "a dimension is empty");
-    if (subscript->op == Op::Variable && range.low.actual() == 0 && range.high.actual() == extent_of(subscript)) return;
-    guard.assume_never(range.excludes(subscript));
-    for (const Extent& end : {range.low, range.high - 1})
-      guard.assume_somewhere(make_operation(Op::Equal, {subscript, end.actual().expr()}));
-  }
-
   Bounds stated_range(const Name& name, std::size_t dimension, const Bounds& bounds) const {
     const Range range = bounds.here();
     require_size(name, dimension, range.empty() ? 0 : lang::Wide{range.high} - range.low);
@@ -216,10 +249,7 @@ class Inliner {
   /// Gives a range to each dimension of the target that has none, and returns which those are.
   std::uint32_t fit_target(const Name& name, const Assignment& assignment, const std::vector<Bounds>& ranges,
                            ExactBuilder& exact) {
-    lang::IndexSet empty = 0;
-    for (std::size_t i = 0; i < ranges.size(); ++i) empty |= ranges[i].here().empty() ? 1U << i : 0;
     std::uint32_t fitted = 0;
-    ExactBuilder likely(frame_, exact.nodes(), likely_indices(ranges), ExactBuilder::Parameters::AtLikelyValues);
     for (std::size_t d = 0; d < assignment.subscripts.size(); ++d) {
       std::optional<Bounds>& range = frame_.tensors[assignment.target].ranges[d];
       if (range) continue;
@@ -229,17 +259,8 @@ class Inliner {
             stated_range(name, d, {Formulas(exact).constant(stated->first), Formulas(exact).constant(stated->second)});
         continue;
       }
-      const lang::Node& node = exact.nodes()[assignment.subscripts[d]];
-      const Expr subscript = likely.build_index(assignment.subscripts[d]);
-      if (!subscript->range.bounded()) exact.fail_too_large(node);
-      const Range found =
-          (node.indices & empty) != 0 ? Range{subscript->range.low, subscript->range.low} : solver_.range_of(subscript);
-      require_size(name, d, lang::Wide{found.high} - found.low);
-      range = Formulas(exact, ranges).range_of(assignment.subscripts[d], found);
-      if (const Expr everywhere = exact.build_index(assignment.subscripts[d]); everywhere->has_parameters) {
-        if ((node.indices & empty) != 0) throw MustBeFixed(everywhere, "a range is empty");
-        assume_tight(*range, everywhere);
-      }
+      range = range_of_values(exact, solver_, ranges, assignment.subscripts[d],
+                              [&](Range found) { require_size(name, d, lang::Wide{found.high} - found.low); });
     }
     return fitted;
   }
@@ -247,7 +268,11 @@ class Inliner {
   void add_assignment(const Step& step, const Assignment& assignment) {
     const Name& name = step.sentence->targets[0];
     try {
-      program_.statements.push_back(build_statement(step, assignment));
+      Statement statement = build_statement(step, assignment);
+      if (frame_.loops.empty() || !statement.resets || !has_points(Statement{.loops = loops_}))
+        return add(std::move(statement));
+      for (Statement& part : resetting_what_it_names(std::move(statement), program_, frame_.guard, solver_))
+        add(std::move(part));
     } catch (const Undecided&) {
       fail(name, fmt::format("the subscripts of '{}' are too complex to tell which elements they write", name.text),
            "declare the tensor's sizes, and use a reduction such as '+=!'");
@@ -256,7 +281,9 @@ class Inliner {
 
   /// `condition` is affine, and holds at all points of the statement.
   void require_one_to_one(const Name& name, const Statement& statement, const Expr& condition) {
-    if (!has_points(statement) || solver_.determines(statement.subscripts, statement.axes)) return;
+    std::vector<Expr> known = statement.subscripts;
+    for (const Loop& loop : statement.loops) known.push_back(loop.index);
+    if (!has_points(statement) || solver_.determines(known, statement.axes)) return;
     const Expr collision = collision_in(statement, condition);
     if (collision->has_parameters) return frame_.guard.assume_never(collision);
     if (!is_true(condition) && !solver_.find_point(collision)) return;
@@ -280,11 +307,13 @@ class Inliner {
   Statement build_statement(const Step& step, const Assignment& assignment) {
     const lang::Sentence& sentence = *step.sentence;
     Binding& target = frame_.tensors[assignment.target];
-    Statement statement{.reducer = sentence.reducer,
-                        .resets = sentence.resets || (!target.written && sentence.reducer == ReduceOp::None),
-                        .text = abridged(to_string(sentence))};
+    Statement statement{
+        .reducer = sentence.reducer,
+        .resets = sentence.resets || (!target.written && sentence.reducer == ReduceOp::None && frame_.loops.empty()),
+        .text = abridged(to_string(sentence)),
+        .loops = loops_};
     const std::vector<Bounds> ranges = infer_ranges(frame_, step.nodes, assignment, solver_);
-    ExactBuilder exact(frame_, step.nodes, add_axes(statement, step.nodes, assignment, ranges));
+    ExactBuilder exact(frame_, step.nodes, add_axes(statement, step.nodes, assignment, ranges, frame_.loop_values()));
     std::vector<NodeId> roots = assignment.subscripts;
     roots.push_back(assignment.value);
     BoundsChecker bounds(exact, solver_, statement, roots, assignment.conditions);
@@ -328,9 +357,11 @@ class Inliner {
     for (std::size_t i = 0; i < call.results.size(); ++i) {
       Binding& result = frame_.tensors[call.results[i]];
       if (result.tensor < 0) result.tensor = add_temporary(step.sentence->targets[i].text);
-      callee.tensors.push_back({result.tensor});
+      // In a loop, a result may also be an argument.
+      const bool is_read = !frame_.loops.empty() && body().tensors[call.results[i]].has_sizes();
+      callee.tensors.push_back({is_read ? add_temporary(step.sentence->targets[i].text) : result.tensor});
     }
-    Inliner(program_, solver_, callee, wider_).run(term.token);
+    Inliner(program_, solver_, callee, wider_, loop_count_, loops_).run(term.token);
     for (std::size_t i = 0; i < call.results.size(); ++i) {
       take_result(call.results[i], step.sentence->targets[i], callee.tensors[call.arguments.size() + i]);
     }
@@ -375,7 +406,7 @@ class Inliner {
   Binding pass_scalar(const lang::Variable& input, const lang::Term& argument, const lang::Nodes& nodes, NodeId id,
                       lang::Promotion promotion, bool callee_updates) {
     Binding scalar{.type = input.type};
-    ExactBuilder exact(frame_, nodes);
+    ExactBuilder exact(frame_, nodes, frame_.loop_values());
     if (!is_floating(input.type)) {
       scalar.integer = exact.constant(id);
       require_fitting(exact, id, argument.token, input.name.text, input.type);
@@ -383,7 +414,7 @@ class Inliner {
         scalar.parametric = cast(input.type == Type::Bool ? Type::Bool : Type::Index, exact.build(id));
       return scalar;
     }
-    Statement statement{.resets = true};
+    Statement statement{.resets = true, .loops = loops_};
     BoundsChecker bounds(exact, solver_, statement, {&id, 1});
     scalar.real = converted(ValueBuilder(exact, bounds).build(id, promotion), input.type);
     if (scalar.real->operands.empty() && !(callee_updates && scalar.real->has_reads)) return scalar;
@@ -393,7 +424,7 @@ class Inliner {
     statement.text = abridged(fmt::format("{} = {}", input.name.text, to_string(argument)));
     program_.tensors.back().layout = Layout::dense(input.type, {});
     scalar.real = make_read(statement.target, input.type, {});
-    program_.statements.push_back(std::move(statement));
+    add(std::move(statement));
     return scalar;
   }
 
@@ -414,12 +445,19 @@ class Inliner {
                              tensor.ranges[d]->here().size(), given.ranges[d]->here().size()));
     }
     settle(id, name);
+    if (given.tensor == tensor.tensor) return;
+    Statement copy = zeros_for(program_, tensor.tensor);
+    copy.value = make_read(given.tensor, given.type, copy.axes);
+    add(std::move(copy));
   }
 
   Program& program_;
   Solver& solver_;
   Frame& frame_;
   WiderTypes& wider_;
+  int& loop_count_;
+  /// The loops around the step at hand, those of the callers included.
+  std::vector<Loop> loops_;
   /// Of the names by which declared outputs leave a size to inference.
   std::map<std::string_view, Extent> inferred_sizes_;
 };
@@ -518,7 +556,8 @@ Program to_program(const lang::CheckedDef& def, const Signature& signature) {
       program = {.name = def.name, .parameters = parameters};
       Guard guard(solver);
       Frame frame = enter(def, signature, symbols, program, guard);
-      Inliner(program, solver, frame, wider).run(def.body->def->name);
+      int loop_count = 0;
+      Inliner(program, solver, frame, wider, loop_count).run(def.body->def->name);
       program.guard = std::move(guard.conditions);
     } while (std::exchange(wider.have_grown, false) || narrow_to_guard(program, parameters, solver));
   });

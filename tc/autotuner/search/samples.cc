@@ -51,6 +51,14 @@ CompiledDef at_samples(const CompiledDef& def, const Samples& samples) {
     const auto arguments = static_cast<int>(temporaries - list.buffers.begin());
     const int shift = static_cast<int>(all.list.buffers.size()) - arguments;
     all.list.buffers.insert(all.list.buffers.end(), temporaries, list.buffers.end());
+    const int launches = static_cast<int>(all.list.launches.size());
+    for (LaunchLoop& loop : list.loops) {
+      loop.first += launches;
+      loop.end += launches;
+      for (auto& [launch, position] : loop.uses) launch += launches;
+      for (auto& [one, other] : loop.swaps) std::tie(one, other) = std::pair(one + shift, other + shift);
+      all.list.loops.push_back(std::move(loop));
+    }
     for (Launch& launch : list.launches) {
       for (int& row : launch.arguments) row += row < arguments ? 0 : shift;
       all.list.launches.push_back(std::move(launch));

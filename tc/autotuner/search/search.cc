@@ -43,7 +43,7 @@ std::vector<DeviceName> devices_for(const Device& device, const TuneConfig& conf
 
 bool has_floating_sums(const Program& program) {
   return std::ranges::any_of(program.statements, [](const Statement& statement) {
-    return (statement.reducer == ReduceOp::Sum || statement.reducer == ReduceOp::Product) &&
+    return (statement.reducer == ReduceOp::Sum || statement.reducer == ReduceOp::Product || !statement.loops.empty()) &&
            is_floating(statement.value->type);
   });
 }

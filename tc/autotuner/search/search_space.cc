@@ -106,7 +106,7 @@ class Fusion {
     if (const auto known = resolved_.find(key); known != resolved_.end()) return known->second;
     lock.unlock();
     const map::Candidate candidate = candidate_for(whole, group, own);
-    Resolved result{filled(candidate.settings(), own), candidate.microseconds()};
+    Resolved result{filled(candidate.settings(), own), plan_.runs_of(group) * candidate.microseconds()};
     for (const auto& kernel : candidate.kernels) result.demands.push_back(kernel->demand());
     lock.lock();
     return resolved_[key] = result;

@@ -183,7 +183,7 @@ SlicedReduction slice_reduction(const Definition& whole, const std::vector<Expr>
 
 bool can_split(const Group& group) {
   const auto reduces = [](const Stage& stage) { return !stage.reductions.empty(); };
-  return std::ranges::any_of(group.stages, reduces) &&
+  return !group.has_loops() && std::ranges::any_of(group.stages, reduces) &&
          std::ranges::none_of(group.stages, [&](const Stage& stage) { return reduces(stage) && !stage.free.empty(); });
 }
 

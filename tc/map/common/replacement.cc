@@ -23,6 +23,12 @@ Definition define(Tensors& tensors, std::string name, std::vector<Expr> axes, co
           .value = Rewriter({})(value)};
 }
 
+Group clearing(int counters, const Tensors& tensors) {
+  const Expr axis = make_axis(0, "counter", tensors[counters].size(0));
+  return group_of(
+      {.tensor = counters, .axes = {axis}, .subscripts = {axis}, .value = identity_for(ReduceOp::Sum, Type::Int32)});
+}
+
 Expr stored_index(const Expr& element, const Extent& low, const Extent& high) {
   return lower(higher(cast(Type::Index, element), low.expr()), high.expr());
 }

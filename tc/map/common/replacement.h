@@ -19,6 +19,9 @@ inline Group group_of(const Definition& definition) { return group_of({&definiti
 Definition define(Tensors& tensors, std::string name, std::vector<Expr> axes, const Expr& value,
                   ReduceOp reducer = ReduceOp::None, std::vector<Expr> reduced = {});
 
+/// The group that sets a tensor of counters to 0.
+Group clearing(int counters, const Tensors& tensors);
+
 /// `expr` with `value` in place of `axis`.
 inline Expr at(const Expr& expr, const Expr& axis, const Expr& value) {
   return Rewriter(ExprMap<Expr>{{axis, value}})(expr);

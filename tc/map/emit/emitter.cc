@@ -195,6 +195,12 @@ void Emitter::remember(const Definition& definition, std::span<const Point> poin
   }
 }
 
+void Emitter::forget(const std::set<int>& tensors) {
+  std::erase_if(known_, [&](const auto& entry) {
+    return std::ranges::any_of(reads_in(entry.first), [&](const Expr& read) { return tensors.contains(read->id); });
+  });
+}
+
 void Emitter::compute(std::span<const Definition> definitions, std::span<const Point> points) {
   // Substituted into each other, the definitions make one batch, whose loads are all in flight together.
   std::vector<Expr> exprs;

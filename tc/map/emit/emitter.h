@@ -58,6 +58,9 @@ class Emitter {
   /// Makes `value` what this read gives from now on.
   void assume(const Expr& read, const Expr& value) { known_.insert_or_assign(read, value); }
 
+  /// Has later reads of these tensors load their elements anew.
+  void forget(const std::set<int>& tensors);
+
   /// Evaluates pointwise definitions, each of which may read those before it at its own point, and remembers them.
   void compute(std::span<const Definition> definitions, std::span<const Point> points);
 

@@ -8,6 +8,7 @@
 #include "tc/base/error.h"
 #include "tc/group/expressions.h"
 #include "tc/map/common/cost.h"
+#include "tc/map/common/replacement.h"
 #include "tc/map/common/search.h"
 #include "tc/map/reduction/rows.h"
 
@@ -196,12 +197,7 @@ class ReductionMapping final : public Mapping {
 
   std::vector<Group> preparation() const override {
     if (layout_.cooperative_blocks == 1) return {};
-    const Expr axis = make_axis(0, "counter", context_.tensors[exchange_.counters].size(0));
-    const Definition zeros{.tensor = exchange_.counters,
-                           .axes = {axis},
-                           .subscripts = {axis},
-                           .value = identity_for(ReduceOp::Sum, Type::Int32)};
-    return {make_group({&zeros, 1}, {exchange_.counters})};
+    return {clearing(exchange_.counters, context_.tensors)};
   }
 
   Demand demand() const override { return demand_of(rows_, layout_, context_.target); }

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tc/map/common/mapping.h"
+
+namespace tc::map {
+
+/// Runs a group's loops inside a block. A team of threads has each point of the shared axes, spreads every statement
+/// over its threads, and meets at a barrier after it. What is not stored lies in shared memory.
+std::unique_ptr<Mapping> map_loop(const Group& group, const Context& context, const KernelSettings& settings);
+
+}  // namespace tc::map

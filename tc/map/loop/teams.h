@@ -1,0 +1,30 @@
+#pragma once
+
+#include "tc/kernel/kernel.h"
+#include "tc/map/common/context.h"
+
+namespace tc::map {
+
+/// A block has so many teams, of so many threads each.
+struct Teams {
+  std::int64_t count = 1, threads = 1;
+};
+
+/// How a team divides a stage: its threads along each free axis, and along the last reduced one.
+struct Spread {
+  Spread(const Stage& stage, std::int64_t team, const Context& context);
+
+  std::vector<std::int64_t> free;
+  std::int64_t reduced = 1;
+};
+
+/// A thread takes in so many terms at a time.
+constexpr std::int64_t kTermsAtATime = 4;
+
+/// The tensors that the group keeps in shared memory, each with its shape for one team.
+std::map<int, std::vector<std::int64_t>> kept_tensors(const Group& group, const Tensors& tensors);
+
+kernel::Kernel emit_loops(std::string name, const Group& group, const Teams& teams, const Context& context,
+                          const KernelSettings& settings);
+
+}  // namespace tc::map
