@@ -5,6 +5,7 @@
 #include "tc/gradient/adjoints.h"
 #include "tc/gradient/invariance.h"
 #include "tc/gradient/products.h"
+#include "tc/gradient/reversed_loop.h"
 
 namespace tc::gradient {
 namespace {
@@ -44,7 +45,7 @@ class Differentiator {
     }
     for (auto step = forward_.steps.rbegin(); step != forward_.steps.rend(); ++step) {
       if (std::ranges::none_of(step->line.targets(), [&](int target) { return adjoints_.has(target); })) continue;
-      step->callee ? reverse_call(*step) : reverse_statement(*step);
+      step->tape ? reverse_loop(*step->tape) : step->callee ? reverse_call(*step) : reverse_statement(*step);
     }
     for (std::size_t i = 0; i < selection.inputs.size(); ++i)
       adjoints_.write_total(selection.inputs[i], backward_.wanted[i]);
@@ -60,6 +61,8 @@ class Differentiator {
       backward_.stabilisers.insert(step.line.statement.target);
     } else if (std::ranges::any_of(step.sources(), [&](int source) { return sources_.varied[source]; })) {
       for (const int target : step.line.targets()) sources_.varied[target] = is_floating(type_of(target));
+      for (const int own : step.tape ? step.tape->own : std::set<int>{})
+        sources_.varied[own] = is_floating(type_of(own));
     }
   }
 
@@ -68,7 +71,7 @@ class Differentiator {
     const bool is_stable =
         std::ranges::any_of(step.sources(), [&](int source) { return backward_.stabilisers.contains(source); });
     const Formula& value = step.line.statement.value;
-    const bool overflows = step.callee || (step.previous >= 0 && sources_.overflowing[step.previous]) ||
+    const bool overflows = !step.is_statement() || (step.previous >= 0 && sources_.overflowing[step.previous]) ||
                            (!is_stable && overflowing_nodes(value, sources_).contains(value));
     for (const int target : step.line.targets()) sources_.overflowing[target] = overflows;
   }
@@ -82,17 +85,17 @@ class Differentiator {
     for (Share& share : pull_back(statement.value, seed, sources_, result, heeded)) {
       share.condition = both(condition, share.condition);
       share.zeros = {zeros.unused, zeros.saturated || share.zeros.saturated};
-      adjoints_.add(share, statement.indices, statement.conditions);
+      loop_ ? loop_->add(std::move(share), statement) : adjoints_.add(share, statement.indices, statement.conditions);
     }
   }
 
-  Zeros zeros_of(const Step& step) const { return adjoints_.zeros_of(step.line.statement.target); }
+  /// A test for zeros would keep the gradient of a linear recurrence from being one.
+  Zeros zeros_of(const Step& step) const { return loop_ ? Zeros{} : adjoints_.zeros_of(step.line.statement.target); }
 
-  void reverse_statement(const Step& step) {
+  /// Gives the gradient of a statement's target to what it reads.
+  void distribute_all(const Step& step, int gradient) {
     const Statement& statement = step.line.statement;
     const int target = statement.target;
-    const int gradient =
-        adjoints_.total(target, narrow_.contains(target) ? narrow_.at(target) : arithmetic_type(type_of(target)));
     if (step.is_extreme()) return reverse_extreme(step, gradient);
     if (statement.reducer == ReduceOp::Product) return reverse_product(step, gradient);
 
@@ -103,7 +106,15 @@ class Differentiator {
     const Formula seed = listing_.read(gradient, statement.subscripts);
     distribute(statement, may_collide ? seed / writers_of(statement) : seed, zeros_of(step), {},
                stores_value ? listing_.read(target, statement.subscripts) : Formula());
-    if (step.previous < 0 || !sources_.varied[step.previous]) return;
+  }
+
+  void reverse_statement(const Step& step) {
+    const Statement& statement = step.line.statement;
+    const int target = statement.target;
+    const int gradient =
+        adjoints_.total(target, narrow_.contains(target) ? narrow_.at(target) : arithmetic_type(type_of(target)));
+    distribute_all(step, gradient);
+    if (statement.reducer > ReduceOp::Sum || step.previous < 0 || !sources_.varied[step.previous]) return;
     const bool overwrites = statement.reducer != ReduceOp::Sum;
     Zeros zeros = adjoints_.zeros_of(target);
     zeros.unused = zeros.unused || overwrites;
@@ -217,39 +228,57 @@ class Differentiator {
     }
   }
 
-  void reverse_call(const Step& step) {
-    Selection selection;
-    Line call{.arguments = step.line.arguments};
-    for (int i = 0; i < std::ssize(step.line.results); ++i) {
-      const int result = step.line.results[i];
-      if (!adjoints_.has(result)) continue;
+  /// `gradients` has those of the results, or -1. `take` gets each tensor among the arguments, with its gradient.
+  void call_backward(const Line& line, const Forward& callee, const std::vector<int>& gradients, Zeros zeros,
+                     const std::function<void(int, int)>& take) {
+    Selection selection{.zeros = zeros};
+    Line call{.arguments = line.arguments};
+    for (int i = 0; i < std::ssize(gradients); ++i) {
+      if (gradients[i] < 0) continue;
       selection.outputs.push_back(i);
-      const Zeros zeros = adjoints_.zeros_of(result);
-      selection.zeros = {selection.zeros.unused || zeros.unused, selection.zeros.saturated || zeros.saturated};
-      call.arguments.push_back(listing_.read(total_of_own_type(result), {}));
+      call.arguments.push_back(listing_.read(gradients[i], {}));
     }
-    for (int i = 0; i < std::ssize(step.line.arguments); ++i) {
-      const Formula& argument = step.line.arguments[i];
-      const Tensor& parameter = step.callee->listing.tensors[i];
+    for (int i = 0; i < std::ssize(line.arguments); ++i) {
+      const Formula& argument = line.arguments[i];
+      const Tensor& parameter = callee.listing.tensors[i];
       if (pull_back(argument, real(1), sources_).empty()) continue;
       selection.inputs.push_back(i);
       call.results.push_back(!parameter.dimensions.empty()
                                  ? listing_.add_array_like(argument->tensor(), "d" + name_of(argument->tensor()))
                                  : listing_.add_tensor({listing_.new_name("d" + parameter.name), parameter.type}));
     }
-    if (selection.inputs.empty()) return;
-    call.callee = backward_of_(*step.callee, selection);
-    listing_.lines.push_back(call);
-    // The callee may do anything with its inputs.
-    constexpr Zeros kAny{true, true};
+    if (selection.inputs.empty() || selection.outputs.empty()) return;
+    call.callee = backward_of_(callee, selection);
+    listing_.append_line(call);
     for (std::size_t i = 0; i < call.results.size(); ++i) {
-      const Formula& argument = step.line.arguments[selection.inputs[i]];
-      if (!step.callee->listing.tensors[selection.inputs[i]].dimensions.empty()) {
-        adjoints_.add_whole(argument->tensor(), listing_.aligned(call.results[i], argument->tensor()), kAny);
+      const Formula& argument = line.arguments[selection.inputs[i]];
+      if (!callee.listing.tensors[selection.inputs[i]].dimensions.empty()) {
+        take(argument->tensor(), listing_.aligned(call.results[i], argument->tensor()));
       } else {
-        distribute({.value = argument}, listing_.element_of(call.results[i]), kAny);
+        distribute({.value = argument}, listing_.element_of(call.results[i]), kAnyZeros);
       }
     }
+  }
+
+  void reverse_call(const Step& step) {
+    std::vector<int> gradients;
+    Zeros all;
+    for (const int result : step.line.results) {
+      const Zeros zeros = adjoints_.has(result) ? adjoints_.zeros_of(result) : Zeros{};
+      all = {all.unused || zeros.unused, all.saturated || zeros.saturated};
+      gradients.push_back(adjoints_.has(result) ? total_of_own_type(result) : -1);
+    }
+    call_backward(step.line, *step.callee, gradients, all,
+                  [&](int tensor, int gradient) { adjoints_.add_whole(tensor, gradient, kAnyZeros); });
+  }
+
+  void reverse_loop(const Tape& tape) {
+    loop_.emplace(listing_, adjoints_, tape, sources_);
+    for (const Tape::Entry& entry : tape.entries) {
+      if (const int gradient = loop_->prepare(entry); gradient >= 0) distribute_all(entry.unrolled, gradient);
+    }
+    loop_->append(std::bind_front(&Differentiator::call_backward, this));
+    loop_.reset();
   }
 
   int total_of_own_type(int tensor) {
@@ -268,6 +297,8 @@ class Differentiator {
   /// Of the tensors of the forward listing.
   Sources sources_;
   std::map<int, Type> narrow_;
+  /// Takes the shares while a loop is being reversed.
+  std::optional<ReversedLoop> loop_;
 };
 
 }  // namespace

@@ -16,6 +16,9 @@ struct Zeros {
   auto operator<=>(const Zeros&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+/// A callee or a loop may do anything with its inputs.
+constexpr Zeros kAnyZeros{true, true};
+
 /// What a formula's gradient gives to one of its reads.
 struct Share {
   Formula read;

@@ -3,12 +3,23 @@
 #include <algorithm>
 
 #include "tc/gradient/inference.h"
+#include "tc/gradient/tape.h"
 #include "tc/gradient/translation.h"
 
 namespace tc::gradient {
 namespace {
 
 using lang::Node;
+
+std::vector<int> written_by(const lang::Step& step) {
+  const auto* call = std::get_if<lang::Call>(&step.action);
+  if (!call) return {std::get<lang::Assignment>(step.action).target};
+  std::vector<int> variables = call->results;
+  for (std::size_t i = 0; i < call->arguments.size(); ++i) {
+    if (call->callee->tensors[i].inout) variables.push_back(call->arguments[i]);
+  }
+  return variables;
+}
 
 class Translator {
  public:
@@ -31,12 +42,14 @@ class Translator {
       if (body_.tensors[input].inout) start_inout(input);
     }
     for (const lang::Step& step : body_.steps) {
+      enter_loops({&step, body_.steps.data() + body_.steps.size()});
       if (const auto* call = std::get_if<lang::Call>(&step.action)) {
         add_call(*call, translation_of(step.nodes));
       } else {
         add_assignment(step, std::get<lang::Assignment>(step.action));
       }
     }
+    enter_loops({});
     for (std::size_t i = 0; i < body_.def->outputs.size(); ++i)
       forward_.outputs.push_back(current_[forward_.inputs + i]);
     for (int input = 0; input < forward_.inputs; ++input) {
@@ -48,16 +61,9 @@ class Translator {
  private:
   /// Notes the step's names, and by which indices it reads the inputs.
   void survey(const lang::Step& step) {
+    for (const int variable : written_by(step)) ++writes_left_[variable];
     const auto* assignment = std::get_if<lang::Assignment>(&step.action);
-    if (!assignment) {
-      const auto& call = std::get<lang::Call>(step.action);
-      for (const int result : call.results) ++writes_left_[result];
-      for (std::size_t i = 0; i < call.arguments.size(); ++i) {
-        if (call.callee->tensors[i].inout) ++writes_left_[call.arguments[i]];
-      }
-      return;
-    }
-    ++writes_left_[assignment->target];
+    if (!assignment) return;
     for (const lang::Index& index : assignment->indices) listing_.names.emplace(index.name.text);
     for (const Node& node : step.nodes) {
       for (std::size_t d = 0; node.kind == Node::Kind::Read && d < node.operands.size(); ++d) {
@@ -66,6 +72,74 @@ class Translator {
           index_names_.try_emplace({node.id, d}, assignment->indices[subscript.id].name.text);
       }
     }
+  }
+
+  /// Leaves the loops that the first of these steps is not in, and enters those that it is in.
+  void enter_loops(std::span<const lang::Step> steps) {
+    const std::vector<int> wanted = steps.empty() ? std::vector<int>{} : steps[0].loops;
+    open_.erase(std::ranges::mismatch(open_, wanted).in1, open_.end());
+    if (loop_) loop_->loops.resize(open_.size());
+    if (loop_ && open_.empty()) finish_loop();
+    if (!loop_ && !wanted.empty()) start_loop(steps);
+    for (const int number : std::span(wanted).subspan(open_.size())) {
+      const lang::LoopBounds& bounds = body_.loops[number];
+      Translation translate = translation_of(bounds.nodes);
+      const auto loop = std::make_shared<Loop>(Loop{{listing_.new_name(std::string(bounds.loop->index.text))},
+                                                    translate(bounds.low),
+                                                    translate(bounds.high),
+                                                    bounds.loop->reversed});
+      const bool is_constant = loop->low->indices.empty() && loop->high->indices.empty();
+      loop->index.range = is_constant
+                              ? listing_.stated_range(loop->low, loop->high)
+                              : listing_.inferred_range(lowest_value(listing_, loop->low, loop_->loop_indices()));
+      open_.push_back(number);
+      loop_->loops.push_back(loop);
+      if (is_constant) continue;
+      const int span = listing_.add_tensor({listing_.new_name("Span"), Type::Int32, {{"", loop->index.range}}});
+      loop_->append_for_ranges({{.target = span, .subscripts = {index_named(loop->index.name)}, .value = integer(0)}});
+    }
+  }
+
+  /// Within a loop, a tensor has one version.
+  void start_loop(std::span<const lang::Step> steps) {
+    loop_.emplace(listing_);
+    for (const lang::Step& step : steps) {
+      if (step.loops.empty() || step.loops[0] != steps[0].loops[0]) break;
+      for (const int variable : written_by(step)) {
+        const int old = current_[variable];
+        if (frozen_.contains(variable) || loop_->writes(old) || (old < 0 && !body_.tensors[variable].has_sizes()))
+          continue;
+        Indices dimensions = old >= 0 ? listing_.tensors[old].dimensions : Indices{};
+        while (std::ssize(dimensions) < body_.tensors[variable].rank)
+          dimensions.push_back({"", range_so_far(variable, dimensions.size()).value()});
+        start_in_loop(variable, std::move(dimensions));
+      }
+    }
+  }
+
+  void start_in_loop(int variable, Indices dimensions) {
+    const lang::Variable& source = body_.tensors[variable];
+    const int old = current_[variable];
+    const int tensor = current_[variable] =
+        listing_.add_tensor({listing_.new_name(std::string(source.name.text)), source.type, std::move(dimensions)});
+    Statement start = listing_.for_all(tensor, old >= 0 ? element_as(old, tensor) : cast(source.type, integer(0)));
+    if (old < 0 && source.accumulator > ReduceOp::Sum)
+      std::tie(start.reducer, start.conditions) =
+          std::pair(source.accumulator, Formulas{equal(integer(0), integer(1))});
+    listing_.start(std::move(start));
+    loop_->add_tensor(tensor, old);
+  }
+
+  void finish_loop() {
+    for (int variable = 0; variable < std::ssize(current_); ++variable) {
+      if (writes_left_[variable] > 0) continue;
+      if (last_values_.contains(variable)) current_[variable] = last_values_.at(variable);
+      if (loop_->writes(current_[variable]) && !body_.tensors[variable].inout)
+        listing_.tensors[current_[variable]].name = body_.tensors[variable].name.text;
+    }
+    Step step = std::move(loop_).value().finish();
+    loop_.reset();
+    if (!step.line.results.empty()) forward_.steps.push_back(std::move(step));
   }
 
   void add_input(int variable) {
@@ -87,8 +161,14 @@ class Translator {
     const Tensor like = listing_.tensors[model];
     const Statement copy =
         listing_.for_all(listing_.add_tensor({listing_.new_name(like.name), like.type, std::move(dimensions)}), value);
-    listing_.start(copy);
-    forward_.steps.push_back({{copy}});
+    if (loop_) {
+      listing_.start(listing_.for_all(copy.target, integer(0)));
+      loop_->add_tensor(copy.target, -1);
+      loop_->add(copy);
+    } else {
+      listing_.start(copy);
+      forward_.steps.push_back({{copy}});
+    }
     return copy.target;
   }
 
@@ -104,7 +184,7 @@ class Translator {
   /// Notes a write of a frozen inout, which is not translated. Returns false for any other tensor.
   bool skip_write(int variable) {
     if (!frozen_.contains(variable)) return false;
-    if (--writes_left_[variable] == 0) current_[variable] = last_values_.at(variable);
+    if (--writes_left_[variable] == 0 && !loop_) current_[variable] = last_values_.at(variable);
     return true;
   }
 
@@ -121,8 +201,13 @@ class Translator {
   }
 
   Translation translation_of(const lang::Nodes& nodes, std::span<const lang::Index> indices = {}) {
-    return {body_, nodes, indices, std::bind_front(&Translator::access, this)};
+    std::vector<std::string> names;
+    for (const Index& index : loop_indices()) names.push_back(index.name);
+    while (names.size() < indices.size()) names.emplace_back(indices[names.size()].name.text);
+    return {body_, nodes, std::move(names), std::bind_front(&Translator::access, this)};
   }
+
+  Indices loop_indices() const { return loop_ ? loop_->loop_indices() : Indices{}; }
 
   std::optional<Range> range_so_far(int variable, std::size_t dimension) {
     if (current_[variable] >= 0) return listing_.tensors[current_[variable]].dimensions[dimension].range;
@@ -207,18 +292,30 @@ class Translator {
     const int old = current_[variable];
     const std::vector<Limit> limits = declared_limits(variable, statement.subscripts);
     const auto first_new_bound = static_cast<int>(listing_.bounds.size());
-    statement.indices = infer_ranges(listing_, statement, limits);
+    const Indices around = loop_indices();
+    statement.indices = infer_ranges(listing_, statement, limits, around);
+    Indices all = around;
+    all.insert(all.end(), statement.indices.begin(), statement.indices.end());
     const bool is_fresh = old < 0 && !body_.tensors[variable].declared && stated.empty();
     Indices dimensions;
     for (const Formula& subscript : statement.subscripts) {
       std::optional<Range> given = range_so_far(variable, dimensions.size());
       if (!given && stated.contains(dimensions.size())) given = stated.at(dimensions.size());
-      const Range* own = range_of(subscript, statement.indices);
-      dimensions.push_back({own ? subscript->name : "", given ? *given : own ? *own : Range{}});
+      const Range* own = range_of(subscript, all);
+      dimensions.push_back({range_of(subscript, statement.indices) ? subscript->name : "", given ? *given
+                                                                                           : own ? *own
+                                                                                                 : Range{}});
     }
     add_spans(statement, hint_for(limits, statement.subscripts), first_new_bound);
     for (std::size_t d = 0; d < dimensions.size(); ++d) {
-      if (dimensions[d].range.empty()) dimensions[d].range = add_image(statement.subscripts[d], statement.indices);
+      if (dimensions[d].range.empty()) dimensions[d].range = add_image(statement.subscripts[d], all);
+    }
+    if (loop_) {
+      if (old < 0) start_in_loop(variable, std::move(dimensions));
+      --writes_left_[variable];
+      statement.target = current_[variable];
+      statement.clauses.reset();
+      return loop_->add(statement);
     }
     current_[variable] = statement.target = new_version(variable, std::move(dimensions));
 
@@ -256,7 +353,7 @@ class Translator {
       Statement span =
           listing_.for_all(listing_.add_tensor({listing_.new_name("Span"), Type::Int32, {index}}), integer(0));
       span.clauses = std::move(clauses);
-      listing_.append(std::move(span));
+      loop_ ? loop_->append_for_ranges({std::move(span)}) : listing_.append(std::move(span));
     }
   }
 
@@ -315,26 +412,34 @@ class Translator {
       if (const auto lost = overwritten_for(callee, callee.listing, {callee.outputs[i]}))
         forward_.overwritten.emplace(line.results.back(), *lost);
     }
-    listing_.lines.push_back(line);
-    forward_.steps.push_back({line, -1, &callee});
-    for (std::size_t i = 0; i < variables.size(); ++i) take_result(variables[i], line.results[i]);
+    if (loop_) {
+      loop_->append_for_ranges(line);
+      for (const int result : line.results) loop_->add_tensor(result, -1);
+      loop_->add(line, callee);
+    } else {
+      listing_.append_line(line);
+      forward_.steps.push_back({line, -1, &callee});
+    }
+    for (std::size_t i = 0; i < variables.size(); ++i)
+      take_result(variables[i], line.results[i], i >= call.results.size());
   }
 
   /// Whether a call's result with these dimensions is copied into a tensor that has ranges of its own.
   bool is_copied(int variable, const Indices& dimensions) const {
+    if (loop_) return true;
     if (current_[variable] < 0) return body_.tensors[variable].declared;
     return !std::ranges::equal(dimensions, listing_.tensors[current_[variable]].dimensions, {}, &Index::range,
                                &Index::range);
   }
 
   /// A declared output has ranges of its own, which start at 0.
-  void take_result(int variable, int result) {
+  void take_result(int variable, int result, bool is_passed) {
     const Indices dimensions = listing_.tensors[result].dimensions;
     if (!is_copied(variable, dimensions)) {
       current_[variable] = result;
       return;
     }
-    if (current_[variable] >= 0) return write(variable, listing_.alignment_of(result, current_[variable]));
+    if (is_passed) return write(variable, listing_.alignment_of(result, current_[variable]));
     Statement copy{.subscripts = subscripts_of(dimensions), .clauses = Clauses{}};
     Formulas shifted = copy.subscripts;
     for (std::size_t d = 0; d < shifted.size(); ++d) {
@@ -358,6 +463,9 @@ class Translator {
   std::map<std::pair<int, std::size_t>, std::string> index_names_;
   /// Of the frozen inouts.
   std::map<int, int> last_values_;
+  /// The loops around the step at hand, by their numbers in the body, and the outermost's recorder.
+  std::vector<int> open_;
+  std::optional<Recorder> loop_;
   Translation signature_ = translation_of(body_.nodes);
 };
 

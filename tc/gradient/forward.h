@@ -6,6 +6,7 @@
 namespace tc::gradient {
 
 struct Forward;
+struct Tape;
 
 /// The inouts of a def that are the entry def's, by their positions, with the names that they have there. No gradient
 /// passes through them, and only their last values can be had.
@@ -18,7 +19,10 @@ struct Step {
   int previous = -1;
   /// Of a call.
   const Forward* callee = nullptr;
+  /// Of a whole loop. Its line is like a call's: it takes what the loop reads, and gives what it writes.
+  std::shared_ptr<const Tape> tape;
 
+  bool is_statement() const { return line.callee.empty(); }
   bool is_reduction() const;
   bool is_extreme() const { return line.statement.reducer >= ReduceOp::Min; }
   /// The tensors whose values it takes.

@@ -58,10 +58,12 @@ struct Finding {
 
 class Inference {
  public:
-  Inference(Listing& listing, const Statement& statement, const std::vector<Limit>& left)
+  Inference(Listing& listing, const Statement& statement, const std::vector<Limit>& left, const Indices& around)
       : listing_(listing), resolved_(statement.clauses.value().ranges) {
-    for (const Formula& root : Line{statement}.formulas()) loops_.insert(root->indices.begin(), root->indices.end());
-    open_ = loops_;
+    resolved_.insert(resolved_.end(), around.begin(), around.end());
+    for (const Formula& root : Line{statement}.formulas()) own_.insert(root->indices.begin(), root->indices.end());
+    for (const Index& index : around) own_.erase(index.name);
+    open_ = own_;
     Formulas roots = statement.conditions.empty() ? Line{statement}.formulas() : as_hints(statement, {});
     std::ranges::copy(statement.clauses.value().hints, std::back_inserter(roots));
     for (const Formula& root : roots) open_.insert(root->indices.begin(), root->indices.end());
@@ -95,7 +97,7 @@ class Inference {
                           });
     // The order of the remaining rounds depends on the sizes.
     for (const std::string& index : open_) resolved_.push_back({index, listing_.inferred_range(std::nullopt)});
-    std::erase_if(resolved_, [&](const Index& index) { return !loops_.contains(index.name); });
+    std::erase_if(resolved_, [&](const Index& index) { return !own_.contains(index.name); });
     return std::move(resolved_);
   }
 
@@ -129,7 +131,7 @@ class Inference {
 
   Listing& listing_;
   Indices resolved_;
-  std::set<std::string> loops_, open_;
+  std::set<std::string> own_, open_;
   std::vector<Constraint> constraints_;
 };
 
@@ -159,8 +161,9 @@ Formulas as_hints(const Statement& statement, const Formula& left) {
   return hints;
 }
 
-Indices infer_ranges(Listing& listing, const Statement& statement, const std::vector<Limit>& left) {
-  return Inference(listing, statement, left).run();
+Indices infer_ranges(Listing& listing, const Statement& statement, const std::vector<Limit>& left,
+                     const Indices& loops) {
+  return Inference(listing, statement, left, loops).run();
 }
 
 std::optional<std::int64_t> lowest_value(const Listing& listing, const Formula& subscript, const Indices& indices) {

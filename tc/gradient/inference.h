@@ -8,8 +8,9 @@ namespace tc::gradient {
 using Limit = std::pair<Formula, Range>;
 
 /// The language's range inference, without sizes: the ranges of the indices of a statement that has `clauses`. An
-/// index that anything but a bare subscript limits gets a new bound.
-Indices infer_ranges(Listing& listing, const Statement& statement, const std::vector<Limit>& left);
+/// index that anything but a bare subscript limits gets a new bound. Those of the `loops` around it are left out.
+Indices infer_ranges(Listing& listing, const Statement& statement, const std::vector<Limit>& left,
+                     const Indices& loops);
 
 /// Expressions for `exists` clauses that tell inference what the reads of a statement with conditions do. `left` is
 /// null, or one more part of its right side.

@@ -118,7 +118,7 @@ class Analysis {
 
   void follow(const Step& step) {
     if (std::ranges::none_of(step.sources(), [&](int tensor) { return is_changed(tensor); })) return;
-    const bool is_simple = !step.callee && step.previous < 0 && listing_.covers(step.line.statement);
+    const bool is_simple = step.is_statement() && step.previous < 0 && listing_.covers(step.line.statement);
     const Change change = is_simple ? change_of(step) : unknown();
     if (change.form == Form::None) return;
     for (const int target : step.line.targets()) changes_[target] = change;

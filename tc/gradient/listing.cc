@@ -1,6 +1,7 @@
 #include "tc/gradient/listing.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tc::gradient {
 
@@ -135,14 +136,21 @@ bool Listing::covers(const Statement& statement) const {
 }
 
 std::set<int> Listing::needed_for(std::set<int> results) const {
-  for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
-    if (std::ranges::any_of(line->targets(), [&](int target) { return results.contains(target); }))
-      for_each_read(line->formulas(), [&](const Formula& read, bool) { results.insert(read->tensor()); });
+  for (std::size_t known = 0; std::exchange(known, results.size()) != results.size();) {
+    for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
+      if (std::ranges::any_of(line->targets(), [&](int target) { return results.contains(target); }))
+        for_each_read(line->formulas(), [&](const Formula& read, bool) { results.insert(read->tensor()); });
+    }
   }
   return results;
 }
 
-void Listing::append(Statement statement) { lines.push_back({std::move(statement)}); }
+void Listing::append(Statement statement) { append_line({std::move(statement)}); }
+
+void Listing::append_line(Line line) {
+  line.loops = loops;
+  lines.push_back(std::move(line));
+}
 
 void Listing::start(Statement statement) {
   const Type type = tensors[statement.target].type;

@@ -65,6 +65,15 @@ struct Statement {
   }
 };
 
+struct Loop {
+  /// No other index has its name. The range holds its values in all runs.
+  Index index;
+  Formula low, high;
+  bool reversed = false;
+};
+/// Outermost first. Consecutive lines are in one loop if they have the very same object.
+using Loops = std::vector<std::shared_ptr<const Loop>>;
+
 /// A statement, or a call.
 struct Line {
   Statement statement;
@@ -73,6 +82,7 @@ struct Line {
   /// A tensor is passed as a read without subscripts.
   Formulas arguments;
   std::vector<int> results;
+  Loops loops;
 
   std::vector<int> targets() const { return callee.empty() ? std::vector{statement.target} : results; }
   /// What it evaluates.
@@ -83,8 +93,10 @@ class Listing {
  public:
   std::vector<Bound> bounds;
   std::vector<Tensor> tensors;
-  /// A tensor is read only after the last line that writes it.
+  /// Outside of loops, a tensor is read only after the last line that writes it.
   std::vector<Line> lines;
+  /// The loops that `append` puts a line in.
+  Loops loops;
   /// The names that are in use, and those by which the source knows some formulas.
   std::set<std::string> names;
   std::map<Formula, std::string> where_names;
@@ -121,6 +133,7 @@ class Listing {
   std::set<int> needed_for(std::set<int> results) const;
 
   void append(Statement statement);
+  void append_line(Line line);
   /// Appends the first write of a tensor, after whatever it takes to give the tensor its type and ranges.
   void start(Statement statement);
 

@@ -37,7 +37,8 @@ std::map<int, Type> narrow_products(const Forward& forward) {
   std::set<int> contractions;
   for (const Step& step : forward.steps) {
     const Statement& statement = step.line.statement;
-    if (step.callee || arithmetic_type(forward.listing.tensors[statement.target].type) != Type::Float) continue;
+    if (!step.is_statement() || arithmetic_type(forward.listing.tensors[statement.target].type) != Type::Float)
+      continue;
     if (is_contraction(step)) {
       const std::optional<Type> type = type_of_factors(statement.value);
       if (!type) continue;

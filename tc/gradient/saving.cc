@@ -58,7 +58,7 @@ class Chooser {
       if (backward_.stabilisers.contains(targets[0]) || (scores_.contains(targets[0]) && !step->is_reduction())) {
         scores_.merge(step->sources());
       }
-      if (!contains_any(needed, targets)) continue;
+      if (!contains_any(needed, targets) && !step->tape) continue;
       if (targets.size() == 1 && is_worth_saving(*step, targets[0])) {
         saved.emplace(targets[0], may_round(targets[0]) ? narrow_.at(targets[0]) : tensor(targets[0]).type);
       } else {
@@ -84,6 +84,7 @@ class Chooser {
     // it is unless the backward def fuses its subtraction with a product.
     if (step.is_extreme())
       return backward_.stabilisers.contains(id) && statement.value->op != Op::Multiply && shrinks(statement);
+    if (step.tape) return false;
     if (is_output(id) || step.callee) return true;
     // The scores of a softmax tend to dwarf all else, and the forward def need never store them.
     if (is_contraction(step) || narrow_.contains(id)) return !scores_.contains(id);
@@ -101,7 +102,7 @@ class Chooser {
       if (chooses && target > id) return false;
       if (!step.sources().contains(id)) return true;
       const Statement& statement = step.line.statement;
-      if (step.callee || step.previous >= 0 || statement.reducer != ReduceOp::None) return false;
+      if (!step.is_statement() || step.previous >= 0 || statement.reducer != ReduceOp::None) return false;
       return is_16_bit_float(tensor(statement.target).type) && only_scales(statement.value, id);
     });
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <utility>
 
 #include "tc/gradient/inference.h"
 #include "tc/gradient/promotion.h"
@@ -97,6 +98,11 @@ class Speller {
   lang::Sentence sentence_of(const Line& line) {
     lang::Sentence sentence;
     named_.clear();
+    for (const std::shared_ptr<const Loop>& loop : line.loops) {
+      const auto [entry, is_new] = loops_.try_emplace(loop.get());
+      if (is_new) entry->second = {kept(loop->index.name), term_of(loop->low), term_of(loop->high), loop->reversed};
+      sentence.loops.push_back(&entry->second);
+    }
     for (const int target : line.targets()) sentence.targets.push_back({listing_.tensors[target].name});
     if (!line.callee.empty()) {
       sentence.value =
@@ -203,6 +209,7 @@ class Speller {
   Listing& listing_;
   std::deque<lang::Term> terms_;
   std::deque<std::string> texts_;
+  std::map<const Loop*, lang::Loop> loops_;
   std::map<Range, Formula> sizes_;
   std::map<std::string, std::vector<lang::Name>> where_names_;
   /// In the statement at hand.
@@ -292,6 +299,7 @@ Formulas nodes_in(const Line& line, const Listing& listing) {
     const Bound& bound = listing.bounds[*index.range.begin()];
     roots.insert(roots.end(), {bound.low, bound.high});
   }
+  for (const std::shared_ptr<const Loop>& loop : line.loops) roots.insert(roots.end(), {loop->low, loop->high});
   return nodes_of(roots);
 }
 
@@ -300,10 +308,12 @@ void remove_dead_lines(std::vector<Line>& lines, const Listing& listing, const s
   const auto is_dead = [&](const Line& line) {
     return std::ranges::none_of(line.targets(), [&](int target) { return live.contains(target); });
   };
-  for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
-    if (is_dead(*line)) continue;
-    for (const Formula& node : nodes_in(*line, listing)) {
-      if (node->kind == Kind::Read || node->kind == Kind::Dimension) live.insert(node->tensor());
+  for (std::size_t known = 0; std::exchange(known, live.size()) != live.size();) {
+    for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
+      if (is_dead(*line)) continue;
+      for (const Formula& node : nodes_in(*line, listing)) {
+        if (node->kind == Kind::Read || node->kind == Kind::Dimension) live.insert(node->tensor());
+      }
     }
   }
   std::erase_if(lines, is_dead);

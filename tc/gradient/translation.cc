@@ -54,7 +54,7 @@ Formula Translation::translate(const Node& node, lang::Promotion promotion) {
       return type == Type::Bool ? equal(integer(node.integer), integer(1)) : integer(node.integer);
     case Node::Kind::Real: return real(node.real);
     case Node::Kind::Size: return size_named(std::string(body_.size_names[node.id]));
-    case Node::Kind::Index: return index_named(std::string(indices_[node.id].name.text));
+    case Node::Kind::Index: return index_named(indices_[node.id]);
     case Node::Kind::Scalar:
     case Node::Kind::Dimension:
     case Node::Kind::Read: return access_(node, std::move(operands));

@@ -11,8 +11,8 @@ class Translation {
   /// Gives the formula of a `Scalar`, a `Dimension` or a `Read`.
   using Access = std::function<Formula(const lang::Node&, Formulas subscripts)>;
 
-  Translation(const lang::Body& body, const lang::Nodes& nodes, std::span<const lang::Index> indices, Access access)
-      : body_(body), nodes_(nodes), indices_(indices), access_(std::move(access)) {}
+  Translation(const lang::Body& body, const lang::Nodes& nodes, std::vector<std::string> indices, Access access)
+      : body_(body), nodes_(nodes), indices_(std::move(indices)), access_(std::move(access)) {}
 
   Formula operator()(lang::NodeId id, lang::Promotion promotion = {});
 
@@ -21,7 +21,7 @@ class Translation {
 
   const lang::Body& body_;
   const lang::Nodes& nodes_;
-  std::span<const lang::Index> indices_;
+  std::vector<std::string> indices_;
   Access access_;
   std::map<std::pair<lang::NodeId, lang::Promotion>, Formula> done_;
 };

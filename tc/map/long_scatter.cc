@@ -1,5 +1,7 @@
 #include "tc/map/long_scatter.h"
 
+#include <fmt/core.h>
+
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/group/scatter_rows.h"
@@ -13,7 +15,7 @@ Definition start_of(Tensors& tensors, const std::string& name, Type type, const 
                     ReduceOp reducer = ReduceOp::Sum) {
   Definition start{.tensor = add_temporary(tensors, name, type, shape), .value = identity_for(reducer, type)};
   for (int d = 0; d < std::ssize(shape); ++d) {
-    const Expr axis = simplified(make_axis(axis_ids::kPacking + d, "i" + std::to_string(d), shape[d]), {});
+    const Expr axis = simplified(make_axis(axis_ids::kPacking + d, fmt::format("i{}", d), shape[d]), {});
     start.subscripts.push_back(axis);
     if (axis->op == Op::Variable) start.axes.push_back(axis);
   }

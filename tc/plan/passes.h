@@ -56,6 +56,10 @@ void inline_pointwise(Dataflow& flow, const Target& target);
 /// Where only one box of a temporary reduction is read, computes just that, so that its reader can be its epilogue.
 void crop_reductions(Dataflow& flow);
 
+/// Where a temporary reduction is read in a few slices, as the gates of a recurrent cell are, gives each a reduction of
+/// its own.
+void slice_reductions(Dataflow& flow);
+
 /// Moves out of a sum the factors that all its terms have, where that leaves two which are exact in 16 bits. With
 /// `exact`, only for halves, whose sums cannot overflow for want of those factors.
 void hoist_common_factors(Dataflow& flow, bool exact);
@@ -76,6 +80,9 @@ std::vector<std::vector<Definition>> find_chains(const Dataflow& flow, bool what
 /// faster.
 std::vector<Group> fuse(const Dataflow& flow, const Settings& settings, const Target& target,
                         std::vector<Separation>* separations);
+
+/// Lets the kernel that computes a tensor also copy it into a slice of an inout, such as a step's row of a history.
+void fuse_slice_writes(std::vector<Group>& groups, const Tensors& tensors, std::vector<Separation>* separations);
 
 /// All of the passes, for a program without loops. A part of a program has its `extremes`.
 Plan plan_statements(const Program& program, const Settings& settings, const Target& target,

@@ -37,10 +37,12 @@ Plan plan_statements(const Program& program, const Settings& settings, const Tar
   if (settings.outer_schedule.fusion_strategy != FusionStrategy::Min) inline_pointwise(flow, target);
   remove_dead_definitions(flow);
   crop_reductions(flow);
+  if (flow.is_part && target.is_gpu()) slice_reductions(flow);
   if (target.has_mma()) hoist_common_factors(flow, exact);
   order_reduced_axes(flow);
   if (target.is_gpu()) pack_operands(flow);
   std::vector<Group> groups = fuse(flow, settings, target, separations);
+  if (flow.is_part && target.is_gpu()) fuse_slice_writes(groups, flow.tensors, separations);
   Plan plan{program.name, std::move(flow.tensors), std::move(groups)};
   std::tie(plan.parameters, plan.guard) = std::tie(program.parameters, program.guard);
   place_inouts(plan);

@@ -38,7 +38,7 @@ class Writer {
   Text write() {
     for (std::int64_t left = random_.between(1, 5); left > 0;) {
       const Writer before = *this;
-      body_ += "  " + (random_.one_in(8) ? call() : statement()) + "\n";
+      body_ += "  " + (random_.one_in(4) ? loop() : step()) + "\n";
       if (is_sound(source(true))) {
         --left;
       } else {
@@ -84,7 +84,23 @@ class Writer {
     }
   }
 
-  Text index() { return random_.pick<Text>({"i", "i", "j", "j", "k"}); }
+  Text step() { return random_.one_in(8) ? call() : statement(); }
+
+  Text loop() {
+    const Text outer = loops_.empty() ? "2" : loops_.back();
+    const Text bounds = random_.pick<Text>({"0:N", "0:N", "1:N", "0:M", "0:" + outer, outer + " - 1:3"});
+    Text text = fmt::format("for {} in {}{} {{", loops_.emplace_back(fmt::format("t{}", loops_.size())), bounds,
+                            random_.one_in(4) ? " reversed" : "");
+    for (int left = random_.pick({1, 1, 2, 2, 3}); left > 0; --left)
+      text += "\n    " + (loops_.size() < 2 && random_.one_in(4) ? loop() : step());
+    loops_.pop_back();
+    return text + " }";
+  }
+
+  Text index() {
+    if (!loops_.empty() && random_.one_in(2)) return random_.pick(loops_);
+    return random_.pick<Text>({"i", "i", "j", "j", "k"});
+  }
 
   Text subscript() {
     const Text a = index(), b = index();
@@ -173,6 +189,7 @@ class Writer {
   Random random_;
   std::vector<Written> tensors_{{"A", 1}, {"B", 1}, {"C", 2}, {"W", 1}, {"s", 0}};
   Text body_;
+  std::vector<Text> loops_;
   int names_ = 0;
 };
 

@@ -68,7 +68,8 @@ TEST(Parser, EachMistakeIsNamedAtItsPlace) {
            {body("Y = @max(1, 2, 3)"), "'max' takes 2 operands, not 3"},
            {body("Y = n > 0 ? 1 @2"), "expected ':'"},
            {body("Y = 1 <=> @2"), "expected a name"},
-           {body("Y = 1 where i @< 2"), "expected 'in' or '='"},
+           {body("Y = 1 where @}"), "expected a where clause"},
+           {body("for t @0:2 { Y = 1 }"), "expected 'in'"},
        }) {
     expect_refusal(source, message);
   }
@@ -104,7 +105,10 @@ TEST(Checker, EachMistakeIsNamedAtItsPlace) {
            {body("Y = n > 0  @Y += n > 1"), "'+=' on bools gives int32"},
            {body("Y = 1 where @n in 0:2"), "'n' is a tensor of rank 0, but only an index takes a range"},
            {body("Y = 1 where i in 0:2, @i in 0:2"), "index 'i' is given a second range"},
-           {body("Y = 1 where i in 0:1 + @int32(2)"), "a bound of index 'i' must be a constant"},
+           {body("Y +=! X(i) where @I(i)"), "a condition must be bool"},
+           {body("for t in 0:@I(0) { Y = 1 }"), "a bound of the loop over 't' must be affine"},
+           {body("for t in 0:@u { Y = 1 }"), "'u' is no size, scalar or index of a loop"},
+           {body("for @N in 0:2 { Y = 1 }"), "a loop's index must have a new name"},
            {body("Y = 1 where a = 1, @a = 2"), "'a' is a where name"},
            {body("Y = 1 where @X = 2"), "'X' is a tensor"},
            {body("Y = 1 where @a = a + 1"), "'a' is an index"},

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <cmath>
 
 #include "tc/group/axis_ids.h"
@@ -54,7 +56,7 @@ std::optional<Definition> search_of(const Expr& read, Tensors& tensors) {
     const Extent length = min(tensors[tensor].size(d) - 1, Extent(highest(read[d]))) - low + 1;
     if (length.bound() <= 0) return std::nullopt;
     const Extent extent = max(length, 1);
-    const Expr axis = simplified(make_axis(axis_ids::kPacking + d, "i" + std::to_string(d), extent), {});
+    const Expr axis = simplified(make_axis(axis_ids::kPacking + d, fmt::format("i{}", d), extent), {});
     subscripts.push_back(axis + low);
     if (extent != 1) search.reduced.push_back(axis);
   }

@@ -122,7 +122,7 @@ class KernelMaker {
       const auto replaces = [&](const Statement* statement) {
         return statement->target == tensor &&
                (statement->resets ||
-                (is_true(statement->condition) && is_plain(*statement, tensors_[tensor].geometry().shape)));
+                (is_true(statement->condition) && is_whole(*statement, tensors_[tensor].geometry().shape)));
       };
       const bool is_replaced = std::ranges::any_of(statements_, replaces);
       double bytes = size_of(tensors_[tensor].layout.type);

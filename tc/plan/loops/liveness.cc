@@ -27,6 +27,7 @@ bool covers(const Statement& statement, std::vector<Expr> axes, const Tensors& t
 void add_covered(const Node& node, std::vector<Expr> indices, const Tensors& tensors, std::set<int>& covered) {
   if (node.is_statement() && (node.statement.resets || covers(node.statement, indices, tensors)))
     covered.insert(node.statement.target);
+  covered.insert(node.tiled.begin(), node.tiled.end());
   if (node.is_loop() && !node.loop.is_rectangular()) return;
   if (node.is_loop()) indices.push_back(node.loop.index);
   for (const Node& inner : node.body) add_covered(inner, indices, tensors, covered);
@@ -116,7 +117,7 @@ void crop_temporaries(Block& program, Planning& planning) {
           statement.condition = both(statement.condition, within(statement.subscripts[d], shape[d]));
         }
         statement.resets =
-            statement.resets || (node.is_statement() && is_true(before.condition) && is_plain(before, full));
+            statement.resets || (node.is_statement() && is_true(before.condition) && is_whole(before, full));
       });
     }
   }

@@ -81,7 +81,7 @@ Block hoist_reductions(Node& node, Planning& planning) {
     Statement& statement = inner.statement;
     if (!inner.is_statement() || !node.loop.is_rectangular() || axes_where(statement, false).empty() ||
         statement.reducer == ReduceOp::None ||
-        !(is_true(statement.condition) || is_plain(statement, planning.tensors[statement.target].geometry().shape)) ||
+        !(is_true(statement.condition) || is_whole(statement, planning.tensors[statement.target].geometry().shape)) ||
         std::ranges::any_of(reads_in(statement.roots()), [&](const Expr& read) { return written.contains(read->id); }))
       continue;
     const std::vector<Expr> axes = joined(without_units({node.loop.index}), axes_where(statement, true));

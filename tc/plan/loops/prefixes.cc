@@ -108,7 +108,7 @@ Block as_loop(Statement statement, const Prefix& prefix, Planning& planning) {
   const Node original = node_of(statement);
   const bool is_direct = statement.resets && prefix.on_results.empty() &&
                          !read_by({&original, 1}).contains(statement.target) &&
-                         is_plain(statement, planning.tensors[statement.target].geometry().shape);
+                         is_whole(statement, planning.tensors[statement.target].geometry().shape);
   const Expr total = is_direct ? element_of(statement, planning.tensors)
                                : planning.read(add_temporary(planning.tensors, name, type, extents_of(free)), free);
   loop.body.push_back(node_of({.axes = others,

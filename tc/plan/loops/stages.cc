@@ -95,8 +95,8 @@ class StageMaker {
     if (reduces ? !is_injective || (has_checks(element) && !reduced.empty() && !is_true(statement.condition))
                 : !reduced.empty())
       return false;
-    const bool is_whole = is_plain(statement, tensors_[statement.target].geometry().shape),
-               clears = statement.resets && !is_whole;
+    const bool covers_all = is_whole(statement, tensors_[statement.target].geometry().shape),
+               clears = statement.resets && !covers_all;
     const auto has_hazard = [&](std::span<const Expr> exprs) {
       return std::ranges::any_of(reads_in(exprs), [&](const Expr& read) {
         return read->id == statement.target &&
@@ -135,7 +135,7 @@ class StageMaker {
     }
     if (reduces && !statement.resets) value = combine(statement.reducer, cast(type, element), value);
     value = cast(element->type, value);
-    if (statement.resets && is_whole) value = select(std::exchange(condition, make_bool(true)), value, identity);
+    if (statement.resets && covers_all) value = select(std::exchange(condition, make_bool(true)), value, identity);
     add_stage(statement, free, element, value, condition, std::move(reduction));
     return true;
   }

@@ -33,7 +33,7 @@ bool add_statement(Stencil& stencil, const Statement& statement, const Tensors& 
   std::vector<Expr> accesses = accesses_of(statement, tensors);
   if (std::ranges::any_of(accesses, has_checks) || !axes_where(statement, false).empty()) return false;
   std::erase_if(accesses, [&](const Expr& access) { return !stencil.states.contains(access->id); });
-  if (accesses.empty() || (statement.resets && !is_plain(statement, tensors[statement.target].geometry().shape)))
+  if (accesses.empty() || (statement.resets && !is_whole(statement, tensors[statement.target].geometry().shape)))
     return false;
   const Expr& anchor = stencil.anchors.emplace_back(accesses[0]);
   std::vector<Expr> axes;
@@ -137,6 +137,7 @@ class Tiler {
         }
         return planning_.read(tile, std::move(subscripts));
       });
+      kernel.tiled.insert(results.at(state));
       Expr exists = is_own_;
       for (std::size_t d = 0; d < place_.size(); ++d)
         exists = both(exists, within(place_[d], planning_.tensors[state].size(d)));

@@ -192,9 +192,15 @@ void redirect(Node& node, int tensor, const Tensors& tensors, const std::functio
   });
 }
 
+bool is_whole(const Statement& statement, std::span<const Extent> shape) {
+  return is_plain(statement, shape) && std::ranges::all_of(statement.subscripts, [&](const Expr& subscript) {
+           return subscript->op == Op::Constant || contains(statement.axes, subscript);
+         });
+}
+
 bool replaces_all(const Statement& statement, const Tensors& tensors) {
   return statement.resets || (statement.reducer == ReduceOp::None && is_true(statement.condition) &&
-                              is_plain(statement, tensors[statement.target].geometry().shape));
+                              is_whole(statement, tensors[statement.target].geometry().shape));
 }
 
 std::optional<std::int64_t> offset_from(const Expr& subscript, const Expr& axis) {
@@ -216,7 +222,7 @@ FirstValues::FirstValues(std::span<const Node> before, const Node& loop, const T
     const std::set<int> written = written_by({&node, 1});
     changed.insert(written.begin(), written.end());
     if (node.is_statement() && !set_later.contains(statement.target) && statement.reducer == ReduceOp::None &&
-        is_true(statement.condition) && is_plain(statement, tensors[statement.target].geometry().shape) &&
+        is_true(statement.condition) && is_whole(statement, tensors[statement.target].geometry().shape) &&
         !has_checks(statement.value) && nodes_in(statement.value) <= kMostNodes &&
         std::ranges::none_of(read_by({&node, 1}), [&](int tensor) { return changed.contains(tensor); }))
       known_.emplace(statement.target, statement);

@@ -32,6 +32,8 @@ struct Node {
   /// Of a kernel: the axes that all its statements have and no dependence crosses, and the tensors that only it sees.
   std::vector<Expr> shared;
   std::set<int> on_chip;
+  /// The tensors that its tiles together write whole.
+  std::set<int> tiled;
 
   bool is_statement() const { return kind == Kind::Statement; }
   bool is_loop() const { return kind == Kind::Loop; }
@@ -80,6 +82,9 @@ void rewrite(Statement& statement, Rewriter& rewriter);
 void rewrite(Node& node, Rewriter& rewriter);
 /// Replaces each access to the tensor, read or written, by what `change` makes of it.
 void redirect(Node& node, int tensor, const Tensors& tensors, const std::function<Expr(const Expr&)>& change);
+
+/// Whether each subscript is one of the statement's own axes, and runs over all of its dimension.
+bool is_whole(const Statement& statement, std::span<const Extent> shape);
 
 /// Whether the statement gives every element a value that does not depend on its earlier one, unless it reads that.
 bool replaces_all(const Statement& statement, const Tensors& tensors);

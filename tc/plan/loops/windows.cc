@@ -60,9 +60,10 @@ std::optional<Window> window_of(const Node& loop, int tensor, const Tensors& ten
     for_each_statement(loop.body, [&](const Statement& statement) {
       if (statement.target != tensor) return;
       window->last_written = std::max(window->last_written, window->lag_of(element_of(statement, tensors)));
-      const bool is_whole =
-          is_true(statement.condition) && is_plain({.subscripts = without(statement.subscripts, d)}, without(shape, d));
-      suits = suits && !statement.resets && (is_whole || !tensors[tensor].inout);
+      const bool has_slice =
+          is_true(statement.condition) &&
+          is_whole({.axes = statement.axes, .subscripts = without(statement.subscripts, d)}, without(shape, d));
+      suits = suits && !statement.resets && (has_slice || !tensors[tensor].inout);
     });
     if (suits) return window;
   }

@@ -126,6 +126,11 @@ constexpr Family kFamilies[] = {
     {"chains", 3, Aim::Chain, write_chain},
     {"ragged products", 2, Aim::TensorCores, write_ragged_product},
     {"segments", 2, Aim::Any, write_segments},
+    {"loops: recurrences", 2, Aim::Loop, write_recurrence},
+    {"loops: prefixes", 1, Aim::Loop, write_prefixes},
+    {"loops: time steps", 1, Aim::Loop, write_time_steps},
+    {"loops: tables", 1, Aim::Loop, write_table},
+    {"loops: nests", 2, Aim::Loop, write_nests},
 };
 
 }  // namespace

@@ -79,6 +79,10 @@ void note_tensor(const Tensor& tensor, Features& features) {
 
 void note_statement(const Statement& statement, Features& features) {
   features.note(!statement.resets, "update");
+  for (const Loop& loop : statement.loops)
+    features.names.insert(loop.step < 0           ? "reversed loop"
+                          : loop.is_rectangular() ? "loop"
+                                                  : "loop with varying bounds");
   features.note(!is_true(statement.condition),
                 statement.condition->has_reads ? "condition on data" : "affine condition");
   for (const Expr& subscript : statement.subscripts)
@@ -146,6 +150,10 @@ std::set<std::string> features_of(const Example& example, const Program& program
 std::set<std::string> features_of(const Lowered& lowered, const Trace& trace) {
   Features features;
   features.note(!lowered.list.in_place.empty(), "kernel that may run in place");
+  for (const LaunchLoop& loop : lowered.list.loops)
+    features.names.insert(loop.swaps.empty() ? "loop of the host" : "loop with double buffers");
+  features.note(trace.schedule.find("permutable band") != std::string::npos, "wavefront from isl");
+  features.note(trace.schedule.find("with a halo of") != std::string::npos, "time tiles");
   for (const kernel::Kernel& kernel : lowered.kernels) note_kernel(kernel, features);
   std::istringstream lines(trace.schedule);
   std::string last;

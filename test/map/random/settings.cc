@@ -225,6 +225,48 @@ Settings cpu_nests(Random& random, const Program& program, const Target& target)
   return settings;
 }
 
+KernelSettings loop_options(Random& random, const Target& target) {
+  const auto size = [&] { return random.pick<std::int64_t>({1, 1, 2, 4, 8, 32}); };
+  const std::int64_t lanes = random.pick({1, target.max_threads_per_block});
+  if (random.one_in(8))
+    return {
+        .mapper = MapperKind::Loop,
+        .threads = target.is_gpu() ? Sizes{size(), size() * random.pick({1, 8})} : random.shuffled(Sizes{1, lanes})};
+  KernelSettings kernel{.mapper = MapperKind::Recurrence,
+                        .threads = {1, 1, lanes},
+                        .thread_tile = {random.pick({1, 1, 2, 4}), 1, random.pick({1, 2, 4})}};
+  if (target.is_gpu())
+    kernel.threads = {random.pick({1, 1, 2}), random.one_in(3) ? 1 : size() * random.pick({2, 4}), size()};
+  for (std::int64_t axes = random.between(0, 3); axes > 0; --axes)
+    kernel.threads.push_back(target.is_gpu() ? size() : 1);
+  if (kernel.threads[1] > 1) kernel.thread_tile[1] = random.pick({1, 1, 2});
+  if (kernel.threads[1] > 1 && random.one_in(3)) kernel.grid = {random.pick({2, 3, 4})};
+  return kernel;
+}
+
+/// Asks for each form of a loop, and gives each kernel with loops the first of many layouts that it takes.
+Settings loop_mappers(Random& random, const Program& program, const Target& target) {
+  Settings settings;
+  maybe(random, 1, settings.outer_schedule.fusion_strategy,
+        {FusionStrategy::Max, FusionStrategy::Max, FusionStrategy::Preserve3Coincident});
+  maybe(random, 2, settings.outer_schedule.allow_skewing, {false, true, true});
+  const Plan plan = make_plan(program, settings, target);
+  for (int group = 0; group < std::ssize(plan.groups); ++group) {
+    for (int attempt = 0; attempt < 60 && plan.groups[group].has_loops() && !settings.overrides.contains(group);
+         ++attempt) {
+      const KernelSettings kernel = loop_options(random, target);
+      if (kernel.mapper == MapperKind::Loop && attempt > 1 && attempt < 50) continue;
+      try {
+        map::map_group(plan.groups[group], plan.tensors, target, settings, kernel, {});
+        settings.overrides[group] = kernel;
+      } catch (const OptionsError&) {
+        continue;
+      }
+    }
+  }
+  return settings;
+}
+
 Settings proposal_of_search(Random& random, const Program& program, const Target& target) {
   Settings settings;
   const SearchSpace space(program, settings, target);
@@ -296,6 +338,13 @@ constexpr SettingsSource kForChains[] = {
     {"the search space", 1, 0.05, proposal_of_search},
 };
 
+constexpr SettingsSource kForLoops[] = {
+    {"the defaults", 3, 0, defaults},
+    {"steered defaults", 3, 0, steered_defaults},
+    {"the mappers of loops", 7, 0, loop_mappers},
+    {"the search space", 1, 0.05, proposal_of_search},
+};
+
 constexpr SettingsSource kForCpus[] = {
     {"the defaults", 5, 0, defaults},
     {"steered defaults", 4, 0, steered_defaults},
@@ -305,12 +354,13 @@ constexpr SettingsSource kForCpus[] = {
     {"the search space", 3, 0.05, proposal_of_search},
 };
 
-constexpr std::span<const SettingsSource> kByAim[] = {kSources, kForRows, kForTiles, kForProducts, kForChains};
+constexpr std::span<const SettingsSource> kByAim[] = {kSources,     kForRows,   kForTiles,
+                                                      kForProducts, kForChains, kForLoops};
 
 }  // namespace
 
 std::span<const SettingsSource> settings_sources(Aim aim, const Target& target) {
-  return target.is_gpu() ? kByAim[static_cast<int>(aim)] : kForCpus;
+  return target.is_gpu() || aim == Aim::Loop ? kByAim[static_cast<int>(aim)] : kForCpus;
 }
 
 double most_refused_of(std::string_view name) {

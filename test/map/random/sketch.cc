@@ -117,6 +117,11 @@ void Sketch::prune() {
       continue;
     }
     written.insert(targets.begin(), targets.end());
+    for (const lang::Loop* loop : sentence.loops) {
+      lang::Terms bounds;
+      for (const lang::Term* bound : {loop->low, loop->high}) collect(bound, bounds);
+      for (const lang::Term* term : bounds) needed.insert(term->token.text);
+    }
     for (const lang::Term* term : terms_of(sentence)) needed.insert(term->token.text);
   }
   for (lang::Declaration& input : def.inputs) input.inout &= written.contains(input.name.text);

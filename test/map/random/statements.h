@@ -52,4 +52,15 @@ void write_ragged_product(Draft& draft, Scale scale);
 /// Reductions and scatters over ranges that are read from memory, or over the ranges that hold a point.
 void write_segments(Draft& draft, Scale scale);
 
+// With loops.
+/// Linear and other recurrences, on states or on histories.
+void write_recurrence(Draft& draft, Scale scale);
+void write_prefixes(Draft& draft, Scale scale);
+/// Stencils that are stepped in time.
+void write_time_steps(Draft& draft, Scale scale);
+/// Dynamic programs.
+void write_table(Draft& draft, Scale scale);
+/// Any statements, in up to three loops of any bounds.
+void write_nests(Draft& draft, Scale scale);
+
 }  // namespace tc::test
