@@ -32,7 +32,11 @@ struct Change {
 
 using Form = Change::Form;
 
-Change unknown() { return {Form::Unknown}; }
+Change unknown() {
+  Change change;
+  change.form = Form::Unknown;
+  return change;
+}
 
 /// With its rate multiplied by `factor`, or for a `power` of -1 divided.
 Change times(Change change, const Formula& factor, int power = 1) {

@@ -83,6 +83,7 @@ void ReversedLoop::append_statement(const Tape::Entry& entry) {
                        statement.indices,
                        {},
                        statement.conditions};
+    clearing.conditions.insert(clearing.conditions.begin(), entry.has_points.begin(), entry.has_points.end());
     std::erase_if(clearing.indices, [&](const Index& index) {
       return std::ranges::none_of(Line{clearing}.formulas(),
                                   [&](const Formula& part) { return part->indices.contains(index.name); });

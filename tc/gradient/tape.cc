@@ -59,6 +59,20 @@ void Recorder::append_for_ranges(Line line) {
   listing_.lines.push_back(std::move(line));
 }
 
+Formulas Recorder::unless_empty(Formulas conditions, const Indices& indices, const Indices& kept) {
+  for (const Index& index : indices) {
+    if (std::ranges::count(kept, index.name, &Index::name) > 0) continue;
+    Formula size = listing_.size_of(index.range);
+    if (!size) {
+      const int span = listing_.add_tensor({listing_.new_name("Span"), Type::Int32, {index}});
+      listing_.append(listing_.for_all(span, integer(0)));
+      size = Formula({.kind = Kind::Dimension, .integer = span});
+    }
+    conditions.insert(conditions.begin(), operation(Op::Less, {integer(0), size}));
+  }
+  return conditions;
+}
+
 int Recorder::add_record(const Formula& read, const Formula& value, const Indices& indices,
                          const Formulas& conditions) {
   const Tensor source = listing_.tensors[read->tensor()];
@@ -90,7 +104,9 @@ Formula Recorder::recorded(const Formula& formula, const Indices& indices, const
     const Formula value = only_if(is_safe ? Formula() : guards.at(node),
                                   is_8_bit_float(node->type()) ? conversion(Type::Float, node) : node);
     const Formulas tested = is_safe ? Formulas{} : conditions;
-    result = listing_.element_of(add_record(result, value, mentioned_by(joined({value}, tested), indices), tested));
+    const Indices kept = mentioned_by(joined({value}, tested), indices);
+    result =
+        listing_.element_of(add_record(result, value, kept, is_safe ? tested : unless_empty(tested, indices, kept)));
   }
   return done.at(formula);
 }
@@ -123,6 +139,9 @@ void Recorder::name_elements(Tape::Entry& entry, Formulas& subscripts) {
     }
   }
   entry.named = listing_.read(statement.target, named);
+  entry.has_points = unless_empty({}, statement.indices, mentioned_by(statement.subscripts, statement.indices));
+  if (named.size() > entry.naming.indices.size())
+    entry.naming.conditions = unless_empty(entry.naming.conditions, statement.indices, entry.naming.indices);
 }
 
 void Recorder::add(const Statement& statement) {

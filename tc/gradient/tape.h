@@ -18,6 +18,8 @@ struct Tape {
     /// Those elements of the statement's own target: `named`, at the indices and under the conditions of `naming`.
     Statement naming;
     Formula named;
+    /// Whether the indices that are not on the left have any values.
+    Formulas has_points;
   };
 
   std::vector<Entry> entries;
@@ -56,6 +58,8 @@ class Recorder {
  private:
   /// Returns the formula in terms of records. It is evaluated at the points of `indices` that pass the conditions.
   Formula recorded(const Formula& formula, const Indices& indices, const Formulas& conditions);
+  /// Adds that no index has an empty range, but for those that are `kept`. An access need not be in bounds otherwise.
+  Formulas unless_empty(Formulas conditions, const Indices& indices, const Indices& kept);
   int add_record(const Formula& read, const Formula& value, const Indices& indices, const Formulas& conditions);
   void name_elements(Tape::Entry& entry, Formulas& subscripts);
 

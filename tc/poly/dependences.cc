@@ -82,8 +82,15 @@ std::optional<Wavefront> skewed(const isl::map& dependences, std::span<const Exp
   isl_options_set_schedule_max_constant_term(context().get(), 0);
   isl_options_set_schedule_outer_coincidence(context().get(), 0);
   isl_options_set_schedule_treat_coalescing(context().get(), 0);
-  const isl::schedule tree =
-      isl::schedule_constraints::on_domain(box).set_validity(dependences).set_proximity(dependences).compute_schedule();
+  isl::schedule tree;
+  try {
+    tree = isl::schedule_constraints::on_domain(box)
+               .set_validity(dependences)
+               .set_proximity(dependences)
+               .compute_schedule();
+  } catch (const isl::exception_unknown&) {
+    return std::nullopt;  // no schedule has such small coefficients
+  }
   const isl::multi_aff rows = tree.map().as_map().affine_hull().as_pw_multi_aff().as_multi_aff();
   isl::aff front = rows.at(0);
   for (int row = 1; row < static_cast<int>(rows.size()); ++row) front = front.add(rows.at(row));

@@ -160,7 +160,8 @@ class LoopEmitter {
     builder_.when(is_gpu_ ? std::exchange(point.valid, make_bool(true)) : make_bool(true), [&] {
       const Array& array =
           kept_.contains(definition.tensor) ? kept_.at(definition.tensor) : emitter_.memory().global(definition.tensor);
-      if (!std::ranges::all_of(definition.subscripts, is_affine)) builder_.let_stores_collide(array.buffer);
+      if (!stage.free.empty() && !std::ranges::all_of(definition.subscripts, is_affine))
+        builder_.let_stores_collide(array.buffer);
       emitter_.memory().store(
           array,
           emitter_.locate(definition.element(), emitter_.where(definition.condition, {&point, 1}), definition.value));

@@ -39,6 +39,7 @@ Fault fault_of(const Teams& teams, const Group& group, const Context& context) {
                       : threads > 1 && std::max(teams.count, teams.threads) != target.max_threads_per_block)
     return target.is_gpu() ? "the threads must make whole warps of 32"
                            : "either the teams or a team's threads are the lanes of a vector";
+  if (teams.count > 1 && group.shared.empty()) return "there is work for one team only";
   if (shared_bytes(group, teams, context.tensors) > real(target.max_shared_per_block))
     return "the teams' tensors do not fit in shared memory";
   return std::nullopt;

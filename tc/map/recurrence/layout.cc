@@ -64,7 +64,7 @@ double halo_of(const RecurrenceModel& model, const RecurrenceLayout& layout) {
   const std::vector<std::int64_t> box = layout.box(model.recurrence);
   const auto points = real(layout.box_points(model.recurrence));
   double values = 0;
-  for (const Recurrence::Update* update : model.recurrence.updates()) {
+  for (const Recurrence::Update* update : model.recurrence.updates(true)) {
     for (const Recurrence::StateRead& read : update->reads) {
       double inside = 1;
       for (std::size_t d = 0; d < read.offsets.size(); ++d)
@@ -164,13 +164,14 @@ Fault RecurrenceModel::fault_of(const RecurrenceLayout& layout, const Context& c
     return "all sizes are powers of two, up to 1024";
   if (layout.threads() > target.max_threads_per_block)
     return fmt::format("a block has at most {} threads", target.max_threads_per_block);
-  if (target.is_gpu() ? layout.threads() % kWarpSize != 0
+  if (target.is_gpu() ? layout.threads() % kWarpSize != 0 && layout.threads() > 1
                       : layout.threads() > 1 && layout.columns != target.max_threads_per_block)
     return target.is_gpu() ? "the threads must make whole warps of 32" : "the lanes of a CPU are the columns";
   if (layout.scans() && !linear) return "only a recurrence that is linear in its states is a scan";
   if (!layout.scans() && layout.repeats * layout.cooperative_blocks > 1)
     return "only a scan has repeats, or cooperative blocks";
-  if (layout.width > 1 && recurrence.group.shared.empty()) return "there are no neighbouring points";
+  if (layout.width * layout.columns * layout.sets > 1 && recurrence.group.shared.empty())
+    return "there is only one independent point";
   if (layout.segments / layout.segments_in_warp() > 16) return "a scan has at most 16 warps along its steps";
   if (most_points_of(recurrence.axes) / real(layout.team()) > 256) return "a thread's states do not fit its registers";
   if (layout.lags(recurrence)) {
@@ -200,6 +201,8 @@ Demand RecurrenceModel::demand_of(const RecurrenceLayout& layout, const Target& 
   double states = 0, halo = halo_of(*this, layout);
   for (const Recurrence::State& state : recurrence.states)
     states += state.is_carried ? width * (state.has_axes ? box : 1) * std::max(1, size_of(state.type) / 4) : 0;
+  double widest = 4;
+  for (const Recurrence::State& state : recurrence.states) widest = std::max<double>(widest, size_of(state.type));
   const double shuffles = reductions * std::log2(team);
   const double step = width * (box * work_per_point + work_once + 2 * shuffles) + 2 * halo;
   Demand demand{.blocks = real(layout.blocks(recurrence).likely()),
@@ -209,7 +212,7 @@ Demand RecurrenceModel::demand_of(const RecurrenceLayout& layout, const Target& 
                 .wavefronts = steps * (width * shuffles + 2 * halo),
                 .rounds = tiles};
   demand.shared_bytes =
-      2 * 8 * halo * demand.threads * 0.5 + (team > kWarpSize ? reductions * width * steps * demand.threads : 0);
+      2 * widest * halo * demand.threads + (team > kWarpSize ? reductions * width * steps * demand.threads : 0);
   double locality = 1;
   for (const Stream& stream : streams) {
     const Traffic traffic = traffic_of(stream, recurrence, layout);

@@ -24,9 +24,11 @@ double time_of(const RecurrenceModel& model, const RecurrenceLayout& layout, con
 /// The ways to divide the states' axes among a team.
 std::vector<std::vector<std::int64_t>> teams_for(const Recurrence& recurrence, const Target& target) {
   std::vector<std::vector<std::int64_t>> teams{{}};
+  const std::int64_t least = recurrence.group.shared.empty() ? kWarpSize : 1;
   for (const Expr& axis : recurrence.axes) {
     for (const std::vector<std::int64_t>& outer : std::exchange(teams, {})) {
-      for (std::int64_t members = 1; members < 2 * extent_of(axis).bound() && members <= (target.is_gpu() ? 1024 : 1);
+      for (std::int64_t members = 1;
+           members < 2 * std::max(extent_of(axis).bound(), least) && members <= (target.is_gpu() ? 1024 : 1);
            members *= 2)
         if (ceil_div(extent_of(axis).bound(), members) <= 64) teams.emplace_back(outer).push_back(members);
     }
@@ -42,7 +44,8 @@ void consider_scans(Layouts& search, RecurrenceLayout layout, const RecurrenceMo
   const std::int64_t across = layout.columns * layout.team();
   for (layout.segments = 2; layout.segments * across <= 512 && real(layout.segments * layout.run) < 2 * model.trips;
        layout.segments *= 2) {
-    layout.sets = std::max<std::int64_t>(1, 128 / (layout.segments * across));
+    layout.sets =
+        model.recurrence.group.shared.empty() ? 1 : std::max<std::int64_t>(1, 128 / (layout.segments * across));
     for (layout.repeats = 1; layout.repeats <= (across < 4 ? 8 : 1) && real(layout.tile()) < 2 * model.trips;
          layout.repeats *= 2) {
       layout.cooperative_blocks = 1;
@@ -83,7 +86,7 @@ Layouts all_layouts(const RecurrenceModel& model, const Context& context) {
            layout.run *= 2) {
         for (const std::int64_t threads :
              target.is_gpu() ? std::array{32, 128} : std::array{1, target.max_threads_per_block}) {
-          layout.columns = std::max<std::int64_t>(1, threads / layout.team());
+          layout.columns = shared.empty() ? 1 : std::max<std::int64_t>(1, threads / layout.team());
           search.consider(layout);
         }
         for (layout.columns = 1;

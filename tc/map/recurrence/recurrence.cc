@@ -226,10 +226,12 @@ class Recogniser {
 
 }  // namespace
 
-std::vector<const Update*> Recurrence::updates() const {
+std::vector<const Update*> Recurrence::updates(bool with_ends) const {
   std::vector<const Update*> all;
-  for (const Sweep& sweep : body) {
-    for (const Update& update : sweep.updates) all.push_back(&update);
+  for (const std::vector<Sweep>* sweeps : with_ends ? std::vector{&prologue, &body, &epilogue} : std::vector{&body}) {
+    for (const Sweep& sweep : *sweeps) {
+      for (const Update& update : sweep.updates) all.push_back(&update);
+    }
   }
   return all;
 }

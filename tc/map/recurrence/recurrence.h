@@ -46,8 +46,8 @@ struct Recurrence {
   std::vector<State> states;
   std::vector<Sweep> prologue, body, epilogue;
 
-  /// Those of the body.
-  std::vector<const Update*> updates() const;
+  /// Those of the body, and perhaps those around it too.
+  std::vector<const Update*> updates(bool with_ends = false) const;
   bool is_ordered() const { return std::ranges::any_of(body, &Sweep::is_ordered); }
 };
 

@@ -125,9 +125,13 @@ class KernelMaker {
                 (is_true(statement->condition) && is_whole(*statement, tensors_[tensor].geometry().shape)));
       };
       const bool is_replaced = std::ranges::any_of(statements_, replaces);
+      const bool may_collide = std::ranges::any_of(statements_, [&](const Statement* statement) {
+        return statement->target == tensor && !statement->axes.empty() &&
+               !std::ranges::all_of(statement->subscripts, is_affine);
+      });
       double bytes = size_of(tensors_[tensor].layout.type);
       for (const std::size_t d : inner_dimensions(tensor)) bytes *= real(tensors_[tensor].size(d).bound());
-      if ((is_replaced || (read_.contains(tensor) && !tensors_[tensor].inout)) && bytes > 0 &&
+      if ((is_replaced || (read_.contains(tensor) && !tensors_[tensor].inout)) && bytes > 0 && !may_collide &&
           std::ranges::all_of(shared_, [&](const SharedAxis& shared) { return is_whole_along(shared, tensor); }))
         by_bytes.emplace(bytes, tensor);
     }

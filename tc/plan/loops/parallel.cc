@@ -44,10 +44,15 @@ bool add_axis(Node& node, const Expr& axis, Expr condition, bool is_in_widened_l
 std::optional<Block> vectorised(Node node, const std::set<int>& own, Planning& planning) {
   const Expr index = simplified(node.loop.index, {});
   Planning next = planning;
-  // A whole write stays one, though it gets a condition.
+  bool resets_others = false;
   for_each_statement(node, [&](Statement& statement) {
+    resets_others = resets_others || (statement.resets && !own.contains(statement.target));
+    // A whole write stays one, though it gets a condition.
     statement.resets = own.contains(statement.target) && replaces_all(statement, next.tensors);
   });
+  if (resets_others) return std::nullopt;
+  // Iterations that do not exist leave their elements to these.
+  Block zeros;
   for (const int tensor : own) {
     std::vector<Extent> shape = next.tensors[tensor].geometry().shape;
     shape.insert(shape.begin(), extent_of(node.loop.index));
@@ -55,6 +60,8 @@ std::optional<Block> vectorised(Node node, const std::set<int>& own, Planning& p
         !may_expand(bytes_of(next.tensors[tensor]) * real(shape[0].likely()), next.tensors))
       return std::nullopt;
     const int expanded = next.new_tensor(tensor, std::move(shape));
+    zeros.push_back(node_of(next.fill(
+        expanded, [&](const auto&) { return identity_for(ReduceOp::None, next.tensors[tensor].layout.type); })));
     redirect(node, tensor, next.tensors, [&](const Expr& access) {
       return make_read(expanded, access->type, joined({index}, access->operands), access->checked << 1);
     });
@@ -64,6 +71,7 @@ std::optional<Block> vectorised(Node node, const std::set<int>& own, Planning& p
       return std::nullopt;
   }
   planning = std::move(next);
+  node.body.insert(node.body.begin(), zeros.begin(), zeros.end());
   return std::move(node.body);
 }
 
@@ -159,6 +167,7 @@ std::optional<Node> as_wavefront(const Node& nest, const Live& after, Planning& 
   const Expr exists = both(within(last, extent_of(indices.back())), on_front(loops.back()->loop.has_index()));
   Block body = loops.back()->body;
   for (Node& inner : body) {
+    if (inner.statement.resets && !own.contains(inner.statement.target)) return std::nullopt;
     inner.statement.resets = own.contains(inner.statement.target) && replaces_all(inner.statement, planning.tensors);
     rewrite(inner, on_front);
     inner.statement.condition = both(exists, inner.statement.condition);
