@@ -296,7 +296,7 @@ kernel::Kernel emit_chain_in_warpgroups(const ChainKernel& kernel, const Warpgro
   };
   emit_roles(
       mainloop.builder, plan.roles, [&](const Expr& leader) { produce(mainloop, leader); }, consume);
-  return std::move(mainloop.builder).finish(std::getenv("TC_X_BLOCKS") ? 2 : 1);
+  return std::move(mainloop.builder).finish(1);
 }
 
 }  // namespace tc::map

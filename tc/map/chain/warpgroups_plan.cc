@@ -36,10 +36,8 @@ WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTilin
   pairs = !chain.mask->has_reads && model.work_tiles(tiling) > target.processors &&
           std::max(first, last) > 1.2 * std::min(first, last);
   units = extent_of(chain.batch) * (pairs ? ceil_div(row_tiles, 2) : row_tiles) * tiling.slices;
-  // The GPU's scheduler balances uneven work, where work tiles are long enough to pay for a block each.
-  bool is_persistent = !chain.mask->has_reads || extent_of(chain.row).likely() < kWgmmaM;
-  if (const char* e = std::getenv("TC_X_PERSIST")) is_persistent = e[0] == '1';
-  blocks = is_persistent ? min(units, target.processors * (std::getenv("TC_X_BLOCKS") ? 2 : 1)) : units;
+  // The GPU's scheduler balances uneven work.
+  blocks = chain.mask->has_reads ? units : min(units, target.processors);
 }
 
 const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, const Target& target) {

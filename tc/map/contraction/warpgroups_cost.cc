@@ -29,7 +29,7 @@ double mean_waves(const PipelinedProduct& pipelined, const WarpgroupTiling& tili
   const Product& product = pipelined.product;
   const Extent jobs = tiling.jobs(product);
   const std::int64_t clusters = tiling.clusters(product, target).bound();
-  if (pipelined.mask.condition) return std::max(1.0, 0.9 * real(jobs.likely()) / real(clusters) + 0.5);
+  if (pipelined.mask.condition) return std::max(1.0, 0.9 * real(jobs.likely()) / real(clusters) + 0.15);
   double waves = waves_of(jobs, clusters);
   for (int side = 0; side < 2; ++side) {
     const Extent extent = product.extent(side);

@@ -13,7 +13,7 @@ namespace {
 constexpr std::int64_t kFewestTerms = 256;
 /// A chunk has at least so many terms for all its columns together.
 constexpr double kLeastWork = 2048;
-constexpr std::int64_t kFewestChunks = 32, kLikelyChunks = 16, kEnoughChunks = 1024;
+constexpr std::int64_t kFewestChunks = 32, kLikelyChunks = 16, kEnoughChunks = 512;
 
 class Chunker {
  public:
@@ -82,6 +82,8 @@ class Chunker {
                               reduction.reducer, {other}));
     }
     groups_.before.insert(groups_.before.end(), {group_of(partials), group_of(totals)});
+    // Most chunks are in no long row, and should cost few threads.
+    groups_.before.end()[-2].likely_steps = kFewestTerms / 2;
     groups_.before.back().likely_steps = kLikelyChunks;
     return totals;
   }
@@ -136,12 +138,12 @@ std::optional<Replacement> in_chunks(const Group& group, Tensors& tensors, const
   const std::vector<Expr> rows = axes_in(make_operation(Op::Less, {begin, end}), group.shared);
   if (ranges.size() > 1 || !begin->has_reads || !end->has_reads || rows.size() != 1 || as_product(group, tensors))
     return std::nullopt;
-  std::int64_t size = std::getenv("TC_X_TERMS") ? atoi(std::getenv("TC_X_TERMS")) : kFewestTerms;
+  std::int64_t size = kFewestTerms;
   while (real(size) * points_of(group.shared) / points_of(rows) < kLeastWork) size *= 2;
   if (extent_of(axis).likely() < kFewestChunks * size) return std::nullopt;
   const Extent length = extent_of(axis);
   // Rows of a few times the mean length are no burden, as long as there are enough rows.
-  while (size < (std::getenv("TC_X_TERMS") ? 2 : 8) * length.likely() / extent_of(rows[0]).likely() && 2 * size * kEnoughChunks <= length.likely())
+  while (size < 8 * length.likely() / extent_of(rows[0]).likely() && 2 * size * kEnoughChunks <= length.likely())
     size *= 2;
   return Chunker(group, rows[0], bounds, {stored_index(begin, 0, length), stored_index(end, 0, length)}, size, tensors)
       .run(target);

@@ -1,3 +1,4 @@
+#include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/group/mask_bounds.h"
 #include "tc/map/recurrence/layout.h"
@@ -72,23 +73,59 @@ class RecurrenceEmitter {
     }
   }
 
+  using Steps = std::function<std::vector<Point>(const Expr&)>;
+
+  /// Runs `body` for each tile, with its number and its steps, whose inputs are loaded.
+  void for_each_tile(const Expr& count, const Steps& steps_of,
+                     const std::function<void(const Expr&, std::span<const Point>)>& body) {
+    const Point anywhere{{}, make_bool(false)};
+    const auto reads_of = [&](const Expr& tile) {
+      return layout_.prefetches ? stepper_.early_reads(steps_of(tile)) : std::vector<Expr>{};
+    };
+    // Points share an element in every tile, or in none.
+    const std::vector<Expr> any =
+        reads_of(make_variable(axis_ids::kState - 1, "tile", Type::Index, {0, count->range.high + 1}));
+    const auto distinct = [&](const std::vector<Expr>& reads) {
+      std::vector<Expr> kept;
+      ExprSet seen;
+      for (std::size_t i = 0; i < reads.size(); ++i) {
+        if (seen.insert(any[i]).second) kept.push_back(reads[i]);
+      }
+      return kept;
+    };
+    std::vector<Expr> ahead;
+    for (const std::vector<Expr>& value : emitter_.evaluate(distinct(reads_of(make_index(0))), {&anywhere, 1}))
+      ahead.push_back(builder_.assignable("ahead", value[0]));
+    builder_.loop("tile", make_index(0), count, 1, [&](const Expr& tile) {
+      const std::vector<Expr> reads = distinct(reads_of(tile));
+      for (std::size_t i = 0; i < reads.size(); ++i) emitter_.assume(reads[i], builder_.let("loaded", ahead[i]));
+      const Values next = emitter_.evaluate(distinct(reads_of(tile + 1)), {&anywhere, 1});
+      const std::vector<Point> steps = steps_of(tile);
+      stepper_.load(steps);
+      body(tile, steps);
+      stepper_.store();
+      for (std::size_t i = 0; i < ahead.size(); ++i) builder_.assign(ahead[i], next[i][0]);
+    });
+  }
+
   /// These two return whether the thread has the states' last values.
   Expr run_in_order() {
     const bool lags = layout_.lags(recurrence_);
     const Values carried = variables_for(&Recurrence::State::is_carried);
-    builder_.loop("tile", make_index(0), (trips_ + ((lags ? layout_.team() - 1 : 0) + layout_.run - 1)) / layout_.run,
-                  1, [&](const Expr& tile) {
-                    std::vector<Point> steps;
-                    for (std::int64_t r = 0; r < layout_.run; ++r)
-                      steps.push_back(step_at(tile * layout_.run + r - (lags ? stepper_.member : make_index(0))));
-                    if (layout_.run == 1 && !lags) steps[0].valid = make_bool(true);
-                    stepper_.prefetch(steps);
+    const auto steps_of = [&](const Expr& tile) {
+      std::vector<Point> steps;
+      for (std::int64_t r = 0; r < layout_.run; ++r)
+        steps.push_back(step_at(tile * layout_.run + r - (lags ? stepper_.member : make_index(0))));
+      if (layout_.run == 1 && !lags) steps[0].valid = make_bool(true);
+      return steps;
+    };
+    for_each_tile((trips_ + ((lags ? layout_.team() - 1 : 0) + layout_.run - 1)) / layout_.run, steps_of,
+                  [&](const Expr& tile, std::span<const Point> steps) {
                     for (std::int64_t r = 0; r < layout_.run; ++r) {
                       load(carried);
                       stepper_.run(recurrence_.body, steps[r], tile * layout_.run + r);
                       assign(carried, steps[r].valid);
                     }
-                    stepper_.store();
                   });
     load(carried);
     return make_bool(true);
@@ -133,26 +170,28 @@ class RecurrenceEmitter {
       return block * layout_.tile() +
              ((stepper_.segment / lanes * layout_.repeats + repeat) * lanes + stepper_.segment % lanes) * layout_.run;
     };
-    builder_.loop("round", make_index(0), (trips_ + (round_steps - 1)) / round_steps, 1, [&](const Expr& round) {
+    const auto steps_of = [&](const Expr& round) {
       std::vector<Point> steps;
       for (std::int64_t i = 0; i < layout_.repeats * layout_.run; ++i)
         steps.push_back(step_at(round * round_steps + first_of(i / layout_.run) + i % layout_.run));
-      stepper_.prefetch(steps);
-      std::vector<Scan::Maps> runs;
-      for (std::int64_t repeat = 0; repeat < layout_.repeats; ++repeat)
-        runs.push_back(maps_of(std::span(steps).subspan(repeat * layout_.run, layout_.run)));
-      Scan::States next = carry;
-      const std::vector<Scan::States> starts = scan.starts_of(std::move(runs), next, round);
-      for (std::int64_t i = 0; i < std::ssize(steps); ++i) {
-        if (i % layout_.run == 0) start_from(starts[i / layout_.run]);
-        stepper_.run(recurrence_.body, steps[i], make_index(0));
-        assign(results, equal(steps[i].axes.at(recurrence_.loop.index) - begin_ + 1, trips_));
-      }
-      stepper_.store();
-      for (std::size_t e = 0; e < carry.size(); ++e) {
-        for (std::size_t i = 0; i < carry[e].size(); ++i) builder_.assign(carry[e][i], next[e][i]);
-      }
-    });
+      return steps;
+    };
+    for_each_tile((trips_ + (round_steps - 1)) / round_steps, steps_of,
+                  [&](const Expr& round, std::span<const Point> steps) {
+                    std::vector<Scan::Maps> runs;
+                    for (std::int64_t repeat = 0; repeat < layout_.repeats; ++repeat)
+                      runs.push_back(maps_of(steps.subspan(repeat * layout_.run, layout_.run)));
+                    Scan::States next = carry;
+                    const std::vector<Scan::States> starts = scan.starts_of(std::move(runs), next, round);
+                    for (std::int64_t i = 0; i < std::ssize(steps); ++i) {
+                      if (i % layout_.run == 0) start_from(starts[i / layout_.run]);
+                      stepper_.run(recurrence_.body, steps[i], make_index(0));
+                      assign(results, equal(steps[i].axes.at(recurrence_.loop.index) - begin_ + 1, trips_));
+                    }
+                    for (std::size_t e = 0; e < carry.size(); ++e) {
+                      for (std::size_t i = 0; i < carry[e].size(); ++i) builder_.assign(carry[e][i], next[e][i]);
+                    }
+                  });
     load(results);
     Expr has_last = make_bool(false);
     for (std::int64_t repeat = 0; repeat < layout_.repeats; ++repeat)

@@ -41,7 +41,7 @@ Traffic traffic_of(const RecurrenceModel::Stream& stream, const Recurrence& recu
   const std::int64_t vector = std::gcd<std::int64_t>(std::llround(own), kVectorBytes);
   traffic.instructions = traffic.elements * stream.bytes / real(vector);
   traffic.locality = 1 + 12 / std::max<double>(8, in_block) +
-                     (stream.writes && own > kVectorBytes ? 0.04 * std::log2(own / kVectorBytes) : 0);
+                     (stream.writes && own > kVectorBytes ? 0.15 * std::log2(own / kVectorBytes) : 0);
 
   LaneOffsets offsets{};
   for (std::int64_t lane = 0; lane < kWarpSize; ++lane) {
@@ -204,7 +204,8 @@ Demand RecurrenceModel::demand_of(const RecurrenceLayout& layout, const Target& 
   double widest = 4;
   for (const Recurrence::State& state : recurrence.states) widest = std::max<double>(widest, size_of(state.type));
   const double shuffles = reductions * std::log2(team);
-  const double step = width * (box * work_per_point + work_once + 2 * shuffles) + 2 * halo;
+  const double step =
+      width * (box * work_per_point + work_once + 2 * shuffles) + 2 * halo + (layout.lags(recurrence) ? states + 8 : 0);
   Demand demand{.blocks = real(layout.blocks(recurrence).likely()),
                 .threads = real(layout.threads()),
                 .registers = 20 + states + std::min(halo, states) * 0.6,
@@ -221,12 +222,18 @@ Demand RecurrenceModel::demand_of(const RecurrenceLayout& layout, const Target& 
     demand.instructions += !target.is_gpu() ? traffic.elements * (is_gathered ? 2 * real(layout.columns) : 1)
                                             : 1.5 * traffic.instructions + (stream.bytes < 4 ? traffic.elements : 0);
     demand.wavefronts += traffic.wavefronts;
-    demand.registers += traffic.elements * stream.bytes / 4 * (stream.writes ? 0.3 : 1);
+    demand.registers += traffic.elements * stream.bytes / 4 * (stream.writes ? 0.3 : 1) +
+                        (layout.prefetches && !stream.writes ? traffic.elements * std::max(1, stream.bytes / 4) : 0);
+    if (layout.prefetches && !stream.writes) demand.instructions += traffic.elements;
     locality += (traffic.locality - 1) / static_cast<double>(streams.size());
   }
   // One step waits for the one before it, and a tile for its loads.
-  const double chain = recurrence.is_ordered() ? box * work_per_point : std::min(work_per_point + work_once, 8.0);
-  demand.waiting = (streams.empty() ? 0 : kMemoryLatency) + steps * (4 * chain + (halo > 0 ? 2 * kBarrierLatency : 0));
+  const double chain =
+      recurrence.is_ordered() ? box * std::min(work_per_point, 3.0) : std::min(work_per_point + work_once, 8.0);
+  const double loading = streams.empty()                                ? 0
+                         : layout.prefetches || layout.lags(recurrence) ? 0.15 * kMemoryLatency
+                                                                        : kMemoryLatency;
+  demand.waiting = loading + steps * (4 * chain + (halo > 0 ? kBarrierLatency * (team > kWarpSize ? 2 : 1) : 0));
   if (layout.scans()) {
     const double maps = map_values * width * (recurrence.states[linear->rows[0].state].has_axes ? box : 1);
     const double levels = std::log2(real(layout.segments_in_warp())),
@@ -237,8 +244,8 @@ Demand RecurrenceModel::demand_of(const RecurrenceLayout& layout, const Target& 
     demand.wavefronts += maps * (real(layout.repeats) * levels + (warps > 1 ? warps : 0));
     demand.registers += maps * (1 + real(layout.repeats) + (special_functions > 0 ? 0.7 * steps : 0));
     demand.shared_bytes += 2 * 8 * (sweeps + 1) * maps * demand.threads / real(layout.segments_in_warp());
-    demand.waiting +=
-        40 * levels + (warps > 1 ? 2 * kBarrierLatency + 15 * warps : 0) + (sweeps - 1) * 4 * kMemoryLatency;
+    demand.waiting += 40 * levels + (warps > 1 ? 2 * kBarrierLatency + 15 * warps : 0) +
+                      (sweeps - 1) * (layout.prefetches ? 3 : 6) * kMemoryLatency;
   }
   demand.code = demand.instructions + 4 * states;
   // A multiprocessor starts one warp's special function in two cycles, which is as long as eight instructions take.

@@ -19,6 +19,8 @@ struct RecurrenceLayout {
   std::int64_t width = 1, repeats = 1, run = 1;
   /// The blocks that share a scan's tiles.
   std::int64_t cooperative_blocks = 1;
+  /// Whether a tile's loads are issued while the tile before it is worked on.
+  bool prefetches = false;
 
   std::int64_t team() const;
   std::int64_t threads() const { return sets * segments * columns * team(); }

@@ -40,6 +40,13 @@ std::vector<std::vector<std::int64_t>> teams_for(const Recurrence& recurrence, c
   return teams;
 }
 
+void consider(Layouts& search, RecurrenceLayout layout, const RecurrenceModel& model, const Target& target) {
+  search.consider(layout);
+  layout.prefetches = true;
+  if (target.is_gpu() && !model.streams.empty() && real(layout.tile() * layout.cooperative_blocks) < model.trips / 2)
+    search.consider(layout);
+}
+
 void consider_scans(Layouts& search, RecurrenceLayout layout, const RecurrenceModel& model, const Target& target) {
   const std::int64_t across = layout.columns * layout.team();
   for (layout.segments = 2; layout.segments * across <= 512 && real(layout.segments * layout.run) < 2 * model.trips;
@@ -49,12 +56,12 @@ void consider_scans(Layouts& search, RecurrenceLayout layout, const RecurrenceMo
     for (layout.repeats = 1; layout.repeats <= (across < 4 ? 8 : 1) && real(layout.tile()) < 2 * model.trips;
          layout.repeats *= 2) {
       layout.cooperative_blocks = 1;
-      search.consider(layout);
+      consider(search, layout, model, target);
       const std::int64_t alone = layout.blocks(model.recurrence).bound();
       for (const std::int64_t resident : {1, 2, 3, 4}) {
         layout.cooperative_blocks = std::min({layout.segments, resident * target.processors / alone,
                                               static_cast<std::int64_t>(model.trips) / layout.tile()});
-        if (layout.cooperative_blocks > 2 && layout.sets == 1) search.consider(layout);
+        if (layout.cooperative_blocks > 2 && layout.sets == 1) consider(search, layout, model, target);
       }
     }
     layout.repeats = 1;
@@ -87,7 +94,7 @@ Layouts all_layouts(const RecurrenceModel& model, const Context& context) {
         for (const std::int64_t threads :
              target.is_gpu() ? std::array{32, 128} : std::array{1, target.max_threads_per_block}) {
           layout.columns = shared.empty() ? 1 : std::max<std::int64_t>(1, threads / layout.team());
-          search.consider(layout);
+          consider(search, layout, model, target);
         }
         for (layout.columns = 1;
              model.linear && target.is_gpu() && layout.run > 1 && layout.columns <= (runs_along_points ? 32 : 1);
@@ -105,6 +112,7 @@ KernelSettings settings_of(const RecurrenceLayout& layout) {
                           .thread_tile = {layout.width, layout.repeats, layout.run}};
   settings.threads.insert(settings.threads.end(), layout.members.begin(), layout.members.end());
   if (layout.cooperative_blocks > 1) settings.grid = {layout.cooperative_blocks};
+  settings.pipeline_depth = layout.prefetches ? 2 : 1;
   return settings;
 }
 
@@ -121,8 +129,15 @@ RecurrenceLayout layout_from(const KernelSettings& settings, const RecurrenceMod
     throw OptionsError(fmt::format(
         "the recurrence mapper takes {} sizes in 'threads' together with 3 in 'thread_tile', and at most 1 in 'grid'",
         3 + axes));
-  RecurrenceLayout layout{threads[0], threads[1], threads[2], {threads.begin() + 3, threads.end()},
-                          points[0],  points[1],  points[2],  settings.grid.empty() ? 1 : settings.grid[0]};
+  RecurrenceLayout layout{threads[0],
+                          threads[1],
+                          threads[2],
+                          {threads.begin() + 3, threads.end()},
+                          points[0],
+                          points[1],
+                          points[2],
+                          settings.grid.empty() ? 1 : settings.grid[0],
+                          settings.pipeline_depth > 1};
   if (const Fault fault = model.fault_of(layout, context))
     throw OptionsError("the recurrence mapper cannot work with these options: " + *fault);
   return layout;
@@ -172,6 +187,7 @@ class RecurrenceMapping final : public Mapping {
     if (!recurrence.axes.empty())
       text += fmt::format("  {} threads each hold {} points of the states\n", fmt::join(layout_.members, " x "),
                           fmt::join(layout_.box(recurrence), " x "));
+    if (layout_.prefetches) text += "  a tile's inputs are loaded during the tile before\n";
     return text + (layout_.scans()
                        ? fmt::format("  {} blocks x {} segments share the steps, each with {} runs of {}\n",
                                      layout_.cooperative_blocks, layout_.segments, layout_.repeats, layout_.run)

@@ -48,16 +48,35 @@ std::vector<Point> Stepper::points_at(const Point& step, bool with_box) const {
   return with_box ? all_pairs(points, own_box_) : points;
 }
 
-void Stepper::prefetch(std::span<const Point> steps) {
+void Stepper::for_each_input(std::span<const Point> steps,
+                             const std::function<void(std::span<const Expr>, std::span<const Point>)>& action) const {
   for (const Update* update : recurrence_.updates()) {
     for (const Definition& definition : update->stage.definitions()) {
       if (definition.is_reduction() && !update->reduces_axes) continue;
       std::vector<Point> points;
       for (const Point& step : steps)
         std::ranges::move(points_at(step, update->has_axes || definition.is_reduction()), std::back_inserter(points));
-      emitter_.prefetch(std::array{definition.value, definition.condition}, points);
+      action(std::array{definition.value, definition.condition}, points);
     }
   }
+}
+
+void Stepper::load(std::span<const Point> steps) {
+  for_each_input(steps,
+                 [&](std::span<const Expr> exprs, std::span<const Point> points) { emitter_.prefetch(exprs, points); });
+}
+
+std::vector<Expr> Stepper::early_reads(std::span<const Point> steps) const {
+  std::vector<Expr> all;
+  for_each_input(steps, [&](std::span<const Expr> exprs, std::span<const Point> points) {
+    for (const Expr& read : reads_in(exprs)) {
+      if (read->id >= kFirstPlaceholder || recurrence_.group.stored.contains(read->id) || read->checked != 0 ||
+          !std::ranges::all_of(read->operands, is_affine))
+        continue;
+      for (const Point& point : points) all.push_back(Rewriter(point.axes)(read));
+    }
+  });
+  return all;
 }
 
 std::optional<Stepper::Place> Stepper::place_of(const Recurrence::StateRead& read, std::int64_t point) const {

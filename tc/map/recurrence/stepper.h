@@ -14,7 +14,10 @@ class Stepper {
   std::vector<Point> points_at(const Point& step, bool with_box) const;
 
   /// Issues the loads of these steps of the body.
-  void prefetch(std::span<const Point> steps);
+  void load(std::span<const Point> steps);
+  /// The reads of these steps that can be made at any time: those with affine subscripts, of what the kernel does not
+  /// write.
+  std::vector<Expr> early_reads(std::span<const Point> steps) const;
 
   /// Runs one step. `count` is the number of steps that the thread has run before.
   void run(std::span<const Recurrence::Sweep> sweeps, const Point& step, const Expr& count);
@@ -38,6 +41,8 @@ class Stepper {
   };
   using Halo = std::map<Place, Expr>;
 
+  void for_each_input(std::span<const Point> steps,
+                      const std::function<void(std::span<const Expr>, std::span<const Point>)>& action) const;
   /// Nothing if no thread has it.
   std::optional<Place> place_of(const Recurrence::StateRead& read, std::int64_t point) const;
   Halo halo_of(const Recurrence::Sweep& sweep) const;

@@ -91,7 +91,15 @@ class Estimator {
         layout_.cooperative_blocks == 1 ? 1 : 1.12 + 0.0005 * static_cast<double>(layout_.cooperative_blocks);
     // So does a kernel at that of its longest rows, which may be many times the mean.
     const double batches = real(layout_.steps(rows_, rows_.likely_range())) / real(layout_.unroll);
-    return crowding * straggling * (rows_.likely_range() > 0 ? 1 + 0.04 * std::min(batches, 32.0) : 1);
+    return crowding * straggling * (rows_.likely_range() > 0 ? (1 + 0.04 * std::min(batches, 32.0)) * divergence() : 1);
+  }
+
+  /// A warp, and less so a block, waits for the longest of the different ranges that it has.
+  double divergence() const {
+    const auto ranges_in = [&](std::int64_t threads) {
+      return std::log2(std::max(1.0, real(threads / layout_.across * layout_.run) / rows_.rows_per_range));
+    };
+    return 1 + 0.2 * ranges_in(kWarpSize) + 0.04 * ranges_in(layout_.threads());
   }
 
   /// Returns how many requests a thread makes.

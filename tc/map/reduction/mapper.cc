@@ -83,7 +83,7 @@ double time_of(const Rows& rows, const RowLayout& layout, const Target& target) 
 RowLayout completed(RowLayout layout, const Rows& rows) {
   const std::int64_t sharers = layout.across * layout.columns;
   layout.outer =
-      std::min(std::max<std::int64_t>(1, 128 / sharers),
+      std::min(std::max<std::int64_t>(1, (rows.likely_range() > 0 ? 64 : 128) / sharers),
                round_up(ceil_div(rows.count().likely(), layout.columns * layout.run), ceil_div(kWarpSize, sharers)));
   const std::int64_t steps = layout.steps(rows, rows.longest());
   const std::int64_t width = layout.repeats * layout.run * layout.lanes;

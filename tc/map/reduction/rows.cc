@@ -105,6 +105,17 @@ Expr common_misalignment(const Rows& rows, const Tensors& tensors) {
   return common && integer_value(common) != 0 ? common : Expr();
 }
 
+/// Returns it to within a factor of two.
+double rows_with_first_range(const LiveLoops::Loop& live, const Expr& row) {
+  const auto range_of = [&](std::int64_t number) {
+    return Rewriter(ExprMap<Expr>{{row, make_index(number)}})(std::array{live.ranges[0].begin, live.ranges[0].end});
+  };
+  // The ranges of a triangle differ, but little.
+  std::int64_t count = live.reads_data() ? 1 : 1 << 20;
+  while (count < extent_of(row).likely() && range_of(count) == range_of(0)) count *= 2;
+  return real(count);
+}
+
 }  // namespace
 
 std::int64_t Rows::longest() const {
@@ -177,6 +188,7 @@ Rows as_rows(const Group& group, const Tensors& tensors) {
     // Several passes over a row that fits in registers cost less than reading it again.
     if (live.find(next.position) && (flat.stages.size() == 1 || next.length().bound() > kLongRow))
       next.live = *live.find(next.position);
+    if (next.live) rows.rows_per_range = rows_with_first_range(*next.live, rows.row);
   }
   if (rows.likely_range() == 0) rows.misalignment = common_misalignment(rows, tensors);
   return rows;

@@ -44,6 +44,8 @@ struct Rows {
   Expr misalignment;
   /// The elements in 16 bytes of the largest tensor that is read.
   std::int64_t most_lanes = 1;
+  /// So many neighbouring rows have the same variable range.
+  double rows_per_range = 1;
 
   Extent count() const { return extent_of(row); }
   /// The most elements that a row can have.

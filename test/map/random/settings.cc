@@ -239,6 +239,7 @@ KernelSettings loop_options(Random& random, const Target& target) {
     kernel.threads = {random.pick({1, 1, 2}), random.one_in(3) ? 1 : size() * random.pick({2, 4}), size()};
   for (std::int64_t axes = random.between(0, 3); axes > 0; --axes)
     kernel.threads.push_back(target.is_gpu() ? size() : 1);
+  maybe(random, 2, kernel.pipeline_depth, {2});
   if (kernel.threads[1] > 1) kernel.thread_tile[1] = random.pick({1, 1, 2});
   if (kernel.threads[1] > 1 && random.one_in(3)) kernel.grid = {random.pick({2, 3, 4})};
   return kernel;
