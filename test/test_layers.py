@@ -22,6 +22,7 @@ SUBFOLDERS = {
         "affine reduction contraction chain loop recurrence cpu",
         "",
     ],
+    "plan": ["", "loops"],
     "emulator": ["instructions", "memory", ""],
 }
 # The only folders that may include each library.

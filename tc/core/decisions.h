@@ -20,6 +20,8 @@ struct Decisions {
     std::vector<Step> steps;
     /// Those before it prepare for it, and those after it complete its results.
     std::size_t main = 0;
+    /// Lines about the loops around the group and in it.
+    std::string loops;
     std::int64_t split = 1;
     std::vector<map::PassedOver> passed_over;
     /// Where the rows that its mapper added to the table of tensors begin.

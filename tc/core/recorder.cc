@@ -30,6 +30,7 @@ void Recorder::add_group(const Plan& plan, int group, const map::Candidate& chos
   }
   trace_->plan += fmt::format("group {}\n{}", group, to_string(plan.groups[group], chosen.tensors));
   Decisions::MappedGroup record{.main = chosen.main,
+                                .loops = loops + plan.groups[group].schedule,
                                 .split = chosen.split,
                                 .passed_over = std::exchange(passed_over_, {}),
                                 .first_row = static_cast<int>(plan.tensors.size())};

@@ -220,8 +220,10 @@ LiveLoops::LiveLoops(const Group& group, const Stage& stage, std::span<const Exp
     // Ranges with both bounds in memory are taken to divide the loop among them.
     const VariableRange data =
         ranges_by([&](const Expr& conjunct) { return conjunct->has_reads && mentions(conjunct, loop); })[0];
-    if (data.begin->has_reads && data.end->has_reads) {
-      steps = std::min(steps, group.likely_steps > 0 ? real(group.likely_steps) : std::max(2.0, all / count_of(data)));
+    if (group.likely_steps > 0 && live.reads_data()) {
+      steps = std::min(steps, real(group.likely_steps));
+    } else if (data.begin->has_reads && data.end->has_reads) {
+      steps = std::min(steps, std::max(2.0, all / count_of(data)));
     } else if (data.begin->has_reads || data.end->has_reads) {
       steps /= 2;
     }

@@ -92,4 +92,16 @@ Plan plan_statements(const Program& program, const Settings& settings, const Tar
 /// to a temporary, and a last kernel copies them.
 void place_inouts(Plan& plan);
 
+namespace loops {
+
+/// Whether the program has a loop, or a statement that is better as one.
+bool has_loops(const Program& program);
+
+/// A loop becomes axes of its statements, a kernel, or a loop of the host. The statements between those go through the
+/// passes above as programs of their own.
+Plan plan_with_loops(const Program& program, const Settings& settings, const Target& target,
+                     std::vector<Separation>* separations);
+
+}  // namespace loops
+
 }  // namespace tc

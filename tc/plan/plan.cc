@@ -5,7 +5,6 @@
 #include "tc/base/error.h"
 #include "tc/base/system/log.h"
 #include "tc/group/expressions.h"
-#include "tc/plan/loops/plan.h"
 #include "tc/plan/passes.h"
 
 namespace tc {

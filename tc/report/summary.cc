@@ -82,6 +82,7 @@ std::vector<std::string> facts_of(const PlanKernelProto& kernel, int position) {
   const auto add = [&](const std::string& fact) {
     if (std::ranges::count(facts, fact) == 0) facts.push_back(fact);
   };
+  std::ranges::for_each(kernel.loops(), add);
   for (const auto& note : kernel.not_fused()) {
     add(note.kernel() == position ? "side by side, but not fused: " + note.reason()
                                   : fmt::format("not fused with kernel {}: {}", note.kernel(), note.reason()));

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <set>
+#include <sstream>
 
 #include "tc/base/system/stack.h"
 #include "tc/core/build.h"
@@ -76,6 +77,8 @@ class Surveyor {
                              : fmt::format("goes on from kernel {}", main));
     }
     PlanKernelProto& entry = *plan_.mutable_kernels(main);
+    std::istringstream lines(mapped.loops);
+    for (std::string line; std::getline(lines, line);) entry.add_loops(line);
     for (const auto& [mapper, reason] : mapped.passed_over) {
       PlanKernelProto::PassedOver& note = *entry.add_passed_over();
       note.set_mapper(mapper);

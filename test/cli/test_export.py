@@ -69,6 +69,20 @@ def test_a_def_of_several_kernels_gives_the_right_answer(export, flags, plain):
     assert run(*arguments) > 0
 
 
+@pytest.mark.parametrize("flags", ["", "--options=apart.txt"])
+@pytest.mark.parametrize("steps", [4, 7])
+def test_a_loop_is_exported(export, flags, steps):
+    source = """def f(float(N) X, int32 steps) -> (U) {
+      U(i) = X(i)  for t in 0:steps reversed { U(i) = U(i - 1) - U(i + 1) + t } }"""
+    command = export(source, f"X=50 steps={steps} {flags}").splitlines()[-1]
+    run, workspace = load("f", command)
+    x, u = np.arange(50, dtype="f") ** 2, np.empty(50, "f")
+    assert run(at(x), at(u), at(workspace)) == 0
+    for t in reversed(range(steps)):
+        x[1:-1] = x[:-2] - x[2:] + t
+    assert (u == x).all()
+
+
 def test_two_exports_of_one_def_share_a_program_whatever_its_names(export):
     source = "def exp2x(float(N) workspace, float(N) int32_t, float(N) NULL) -> (main) { main(n) = exp(workspace(n)) + int32_t(n) * NULL(n) }"
     for name, size in [("small", 3), ("large", 1000)]:

@@ -33,13 +33,18 @@ def is_differentiable(case):
     return all(any(kind == "float64" for _, kind, _ in side) for side in (outline.inputs, outline.outputs))
 
 
+NO_FINITE_DIFFERENCES = {
+    "false_points_are_not_read_checked_or_written": "an output stays float, which does not resolve the steps",
+    "nonlinear_recurrence_rounds_at_every_step": "the map is chaotic",
+}
+
 # Those of files.py differ only in how their files are written.
 CASES = {
     f"{file.stem}/{case.name}": case
     for file in sorted(FOLDER.glob("cases/*.py"))
     if file.stem != "files"
     for case in runpy.run_path(str(file))["CASES"]
-    if is_differentiable(case)
+    if is_differentiable(case) and case.name not in NO_FINITE_DIFFERENCES
 }
 
 

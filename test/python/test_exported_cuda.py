@@ -34,6 +34,10 @@ def attention(bfloat16(H,S,D) Q, bfloat16(H,S,D) K, bfloat16(H,S,D) V) -> (O) {
   Mix(h,i,d) +=! float(bfloat16(E(h,i,j))) * float(V(h,j,d))
   O(h,i,d) = Mix(h,i,d) / Z(h,i)
 }
+def heat(float(M,N) Start) -> (U) {
+  U(i,j) = Start(i,j)
+  for t in 0:37 { U(i,j) = 0.25 * (U(i - 1,j) + U(i + 1,j) + U(i,j - 1) + U(i,j + 1)) }
+}
 # These names are macros of headers that nvcc includes unasked.
 def lookup(float(V,D) M_E, int32(B) L_tmpnam) -> (M_PIf) { M_PIf(b,d) = M_E(L_tmpnam(b), d) }
 """
@@ -52,6 +56,7 @@ CASES = {
         "",
         ["wgmma.mma_async", "tc_encode(", "tc_evaluate("],
     ),
+    "heat": ("--entry=heat Start=1000x1500", "", ["tc_kernel1::"]),
     "lookup": ("--entry=lookup M_E=10x64 L_tmpnam=32", "", ["&status"]),
 }
 
@@ -149,6 +154,14 @@ def test_attention_is_right(torch, call, name, length):
     expected = (q.double() @ k.double().mT / 8).masked_fill(hidden, -torch.inf).softmax(-1) @ v.double()
     sizes = [length] if name == "any_attention" else []
     torch.testing.assert_close(call(name, [q, k, v], q.shape, *sizes)[0], expected, rtol=0, atol=2e-2)
+
+
+def test_a_loop_of_the_host_is_right(torch, call):
+    start = torch.randn(1000, 1500, device="cuda")
+    u = start.double()
+    for _ in range(37):
+        u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4
+    torch.testing.assert_close(call("heat", [start], start.shape)[0], u, rtol=0, atol=1e-5)
 
 
 def test_a_subscript_out_of_bounds_sets_the_status(torch, call):

@@ -19,6 +19,9 @@ MATMUL = "def matmul(float(M,K) A, float(K,N) B) -> (C) { C(m,n) +=! A(m,k) * B(
 SLOW = "def slow(float(N) X) -> (Y) { Y(i) +=! sin(X(i) * X(j) + X(k)) }"
 ONE_SUM = "def slow(float(N) X) -> (Y) { Y +=! sin(X(i) * X(j) + X(k)) }"
 ONE_LOOP = "def slow(float(N) X) -> (Y) { Y max=! sin(cos(tan(X(0) * float(i)))) where i in 0:2000000000 }"
+LONG_RECURRENCE = """def slow(float(N) X) -> (Y) {
+  Y = X(0)  for s in 0:2000000000 { for t in 0:1000 { Y = sin(Y) + X(t) } } }"""
+LONG_STENCIL = "def slow(float(N) X) -> (Y) { Y(i) = X(i)  for t in 0:2000000000 { Y(i) = Y(i - 1) - Y(i + 1) } }"
 
 needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 
@@ -106,9 +109,11 @@ def seconds_until_ctrl_c_is_raised(source, size, options, device, action):
         (SLOW, "naive", None, 2),
         (ONE_SUM, None, None, 2),
         (ONE_LOOP, None, None, 2),
+        (LONG_RECURRENCE, None, None, 2),
+        (LONG_STENCIL, None, None, 2),
         (SLOW, None, "emulator", 1),
     ],
-    ids=["one thread", "four threads", "naive", "one sum", "one loop", "emulator"],
+    ids=["one thread", "four threads", "naive", "one sum", "one loop", "a recurrence", "a stencil", "emulator"],
 )
 def test_ctrl_c_ends_a_running_kernel(in_child, source, options, device, threads):
     env = {"OMP_NUM_THREADS": threads}

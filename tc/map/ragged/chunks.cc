@@ -13,7 +13,9 @@ namespace {
 constexpr std::int64_t kFewestTerms = 256;
 /// A chunk has at least so many terms for all its columns together.
 constexpr double kLeastWork = 2048;
-constexpr std::int64_t kFewestChunks = 32, kLikelyChunks = 16, kEnoughChunks = 512;
+constexpr std::int64_t kFewestChunks = 32, kEnoughChunks = 512;
+/// The mean work of a chunk in the two kernels that reduce long rows, where most chunks have none.
+constexpr std::int64_t kLikelyTerms = 32, kLikelyChunks = 16;
 
 class Chunker {
  public:
@@ -82,8 +84,7 @@ class Chunker {
                               reduction.reducer, {other}));
     }
     groups_.before.insert(groups_.before.end(), {group_of(partials), group_of(totals)});
-    // Most chunks are in no long row, and should cost few threads.
-    groups_.before.end()[-2].likely_steps = kFewestTerms / 2;
+    groups_.before.end()[-2].likely_steps = kLikelyTerms;
     groups_.before.back().likely_steps = kLikelyChunks;
     return totals;
   }

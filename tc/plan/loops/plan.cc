@@ -1,5 +1,3 @@
-#include "tc/plan/loops/plan.h"
-
 #include "tc/group/expressions.h"
 #include "tc/plan/loops/passes.h"
 #include "tc/plan/passes.h"

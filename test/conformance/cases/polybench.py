@@ -354,7 +354,7 @@ def nussinov(Base):
     """def f(double(N,N) Start) -> (U) {
       U(i,j) = Start(i,j)
       V(i,j) = Start(i,j)
-      P(i,j) = 0.0 where i in 0:N, j in 0:N
+      P(i,j) = double(0) where i in 0:N, j in 0:N
       Q(i,j) = 0.0 where i in 0:N, j in 0:N
       for t in 0:3 {
         for i in 1:N - 1 {
