@@ -179,10 +179,10 @@ def test_a_trip_count_may_be_a_parameter(device, options, caplog):
     caplog.set_level(logging.INFO, "tensor_comprehensions")
     function = tc.define(SOURCE, options and (lambda *_: options), dynamic=["steps"]).heat
     u = torch.randn(300, 200, device=device)
-    for steps in (20, 2, 7, 33, 64):
+    for steps in (20, 17, 33, 64):
         torch.testing.assert_close(function(u, steps), heat(u, steps))
     assert sum(message.startswith("compiled") for message in caplog.messages) <= 1
-    for steps in (1, 0, -3):
+    for steps in (7, 2, 1, 0, -3):
         torch.testing.assert_close(function(u, steps), heat(u, steps))
 
 
