@@ -19,7 +19,7 @@ SUBFOLDERS = {
         "ragged",
         "warp",
         "sm90",
-        "affine reduction contraction chain loop recurrence cpu",
+        "affine reduction contraction chain team recurrence cpu",
         "",
     ],
     "plan": ["", "loops"],

@@ -120,7 +120,8 @@ Scalar apply(Builtin builtin, std::span<const Scalar> operands) {
 Scalar identity_of(ReduceOp reducer, Type type) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (reducer == ReduceOp::Min) return convert({Type::Double, 0, kInfinity}, type);
-  if (reducer == ReduceOp::Max && type != Type::Bool) return convert({Type::Double, 0, -kInfinity}, type);
+  if (is_selection(reducer)) return convert({Type::Int32, -1, 0}, type);
+  if (reducer >= ReduceOp::Max && type != Type::Bool) return convert({Type::Double, 0, -kInfinity}, type);
   return convert({Type::Int32, reducer == ReduceOp::Product ? 1 : 0, 0}, type);
 }
 

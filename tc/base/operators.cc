@@ -164,7 +164,7 @@ std::string_view symbol_of(Op op) {
 }
 
 std::string_view symbol_of(ReduceOp reducer) {
-  constexpr std::array<std::string_view, 5> kSymbols{"=", "+=", "*=", "min=", "max="};
+  constexpr std::array<std::string_view, 8> kSymbols{"=", "+=", "*=", "min=", "max=", "argmin=", "argmax=", "largest="};
   return kSymbols[static_cast<int>(reducer)];
 }
 
@@ -174,9 +174,8 @@ Op operation_of(ReduceOp reducer) {
     case ReduceOp::Product: return Op::Multiply;
     case ReduceOp::Min: return Op::Min;
     case ReduceOp::Max: return Op::Max;
-    case ReduceOp::None: break;
+    default: internal_error("no operation combines the values of this reducer");
   }
-  internal_error("an assignment combines nothing");
 }
 
 }  // namespace tc

@@ -55,7 +55,20 @@ int of(Op op);
 }  // namespace precedence
 
 /// How a statement combines values that go to one element. `None` is plain assignment.
-enum class ReduceOp : std::uint8_t { None, Sum, Product, Min, Max };
+enum class ReduceOp : std::uint8_t {
+  None,
+  Sum,
+  Product,
+  Min,
+  Max,
+  ArgMin,  ///< The planner turns this and the next into `Max` or `Largest`.
+  ArgMax,
+  /// Only in a plan, on `int32` or `int64`: the last subscript counts *places*, and place k gets the k-th largest term.
+  /// There are at least 2 places, and no more than terms. Without a reduced axis it is `None`.
+  Largest,
+};
+
+constexpr bool is_selection(ReduceOp reducer) { return reducer == ReduceOp::ArgMin || reducer == ReduceOp::ArgMax; }
 
 enum class Builtin : std::uint8_t {
   Acos,
@@ -142,10 +155,10 @@ std::optional<Builtin> builtin_named(std::string_view name);
 /// The operator as it is written ("+", "<=", "min"); empty for the operations that have none.
 std::string_view symbol_of(Op op);
 
-/// "=", "+=", "*=", "min=" or "max=".
+/// The operator as it is written without a `!`: "=", "+=", "argmax=".
 std::string_view symbol_of(ReduceOp reducer);
 
-/// The operation by which a reducer other than `None` combines two values.
+/// The operation by which a reducer from `Sum` to `Max` combines two values.
 Op operation_of(ReduceOp reducer);
 
 }  // namespace tc

@@ -24,7 +24,7 @@ struct Step {
 
   bool is_statement() const { return line.callee.empty(); }
   bool is_reduction() const;
-  bool is_extreme() const { return line.statement.reducer >= ReduceOp::Min; }
+  bool is_extreme() const { return line.statement.reducer == ReduceOp::Min || line.statement.reducer == ReduceOp::Max; }
   /// The tensors whose values it takes.
   std::set<int> sources() const;
 };

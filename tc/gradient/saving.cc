@@ -78,8 +78,10 @@ class Chooser {
 
   bool is_worth_saving(const Step& step, int id) const {
     const auto starts_at_zero = [&](const Index& index) { return forward_.listing.start_of(index.range) == 0; };
-    if (!is_floating(tensor(id).type) || !std::ranges::all_of(tensor(id).dimensions, starts_at_zero)) return false;
+    if (!std::ranges::all_of(tensor(id).dimensions, starts_at_zero)) return false;
     const Statement& statement = step.line.statement;
+    // Among values that differ only by rounding, another kernel might choose otherwise.
+    if (!is_floating(tensor(id).type)) return is_selection(statement.reducer);
     // An extreme must come from the very bits that it is compared with. One that cancels out need only be close, which
     // it is unless the backward def fuses its subtraction with a product.
     if (step.is_extreme())

@@ -20,6 +20,8 @@ constexpr int kImplicitGemm = 9 * kRange;
 constexpr int kMaskTile = 10 * kRange, kPiece = 11 * kRange, kChunk = 12 * kRange;
 /// The axes that the planning of loops adds, and those of a recurrence's state.
 constexpr int kLoopPlan = 13 * kRange, kState = 14 * kRange;
+/// The chunks, tiles and lists into which a selection cuts a long row.
+constexpr int kSelection = 15 * kRange;
 /// Loops that stand for sets of axes: a product's or a row's, which never meet; a chain's, and those of its second
 /// product within a tile.
 constexpr int kProduct = 16 * kRange, kRow = kProduct;

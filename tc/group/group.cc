@@ -19,6 +19,7 @@ std::vector<Expr> shared_axes(std::span<const Definition> definitions) {
   std::map<int, const Definition*> producers;
   for (const Definition& definition : definitions) {
     std::erase_if(shared, [&](const Expr& axis) { return !contains(definition.axes, axis); });
+    if (definition.sorts()) std::erase(shared, definition.place());
     for (const Expr& read : definition.reads()) {
       if (!producers.contains(read->id)) continue;
       const std::vector<Expr>& written = producers[read->id]->subscripts;

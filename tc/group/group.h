@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <set>
 #include <span>
@@ -40,6 +41,11 @@ struct Definition {
   Expr condition = make_bool(true);
 
   bool is_reduction() const { return !reduced.empty(); }
+  /// Whether it has places, for which it sorts its terms.
+  bool sorts() const { return reducer == ReduceOp::Largest && is_reduction(); }
+  const Expr& place() const { return subscripts.back(); }
+  /// The likely number of points at which the value is evaluated.
+  double terms() const { return points_of(axes) * points_of(reduced) / (sorts() ? points_of({&place(), 1}) : 1); }
   /// The element that a point writes, as a read.
   Expr element() const { return make_read(tensor, value->type, subscripts, checked); }
   /// What a point evaluates.
@@ -59,6 +65,7 @@ struct Stage {
   /// The sequential loops around it, inside the group's shared axes. The stages of one loop are consecutive.
   std::vector<Loop> loops;
 
+  bool sorts() const { return std::ranges::any_of(reductions, &Definition::sorts); }
   std::vector<Definition> definitions() const;
   /// The stage with `rewrite` applied to its definitions.
   Stage rewritten(Rewriter rewrite) const;
@@ -86,6 +93,7 @@ struct Group {
   std::string schedule;
 
   bool has_loops() const;
+  bool sorts() const { return std::ranges::any_of(stages, &Stage::sorts); }
   std::vector<Definition> definitions() const;
   /// The tensors that a later stage reads.
   std::set<int> passed_between_stages() const;

@@ -96,6 +96,8 @@ struct Assignment {
   /// The expressions of the `exists` clauses.
   std::vector<NodeId> hints;
   Promotion promotion;
+  /// Of a selection: the reduced index, and the one that counts places, or -1.
+  int reduced = -1, place = -1;
 
   /// What a point evaluates: the conditions, the subscripts and the value.
   std::vector<NodeId> roots() const {

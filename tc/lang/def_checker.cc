@@ -136,6 +136,7 @@ Assignment DefChecker::check_assignment(const Sentence& sentence, Nodes& nodes) 
   check_length(name, nodes, roots_of(assignment));
   for (const NodeId subscript : assignment.subscripts)
     assignment.stated.push_back(resolver.range_stated_for(subscript));
+  if (is_selection(sentence.reducer)) check_selection(sentence, assignment, nodes);
   assignment.promotion = promotion_for(sentence, assignment, nodes);
   Typer typer(nodes);
   for (const auto* parts : {&assignment.conditions, &assignment.subscripts}) {
@@ -176,11 +177,14 @@ void DefChecker::check_length(const Name& target, const Nodes& nodes, const std:
 /// The type of an undeclared tensor that this statement is the first to write.
 Type DefChecker::first_type(const Sentence& sentence, Typing value) const {
   const auto wider = wider_.find(sentence.targets[0].text);
-  return value.literal && wider != wider_.end() ? wider->second : inferred_type(sentence.reducer, value);
+  return value.literal && wider != wider_.end() && !is_selection(sentence.reducer)
+             ? wider->second
+             : inferred_type(sentence.reducer, value);
 }
 
 Promotion DefChecker::promotion_for(const Sentence& sentence, const Assignment& assignment, const Nodes& nodes) const {
   Promotion promotion = promotion_of(nodes, assignment.roots());
+  if (is_selection(sentence.reducer)) return promotion;
   const Typing value = nodes[assignment.value].typing;
   const Type type = has_type(assignment.target) ? body_.tensors[assignment.target].type : first_type(sentence, value);
   if (type == Type::Double) promotion.floating = type;
@@ -194,7 +198,7 @@ void DefChecker::check_store(const Sentence& sentence, const Assignment& assignm
   const std::size_t rank = assignment.subscripts.size();
   if (!has_type(assignment.target)) {
     set_form(assignment.target, name, first_type(sentence, value), rank);
-    tensor.starts_from_literal = value.literal;
+    tensor.starts_from_literal = value.literal && !is_selection(sentence.reducer);
   }
   if (std::cmp_not_equal(rank, tensor.rank)) {
     scope_.fail(name, "'{}' has rank {}, but is written with {} subscript{}", tensor.rank, rank, rank == 1 ? "" : "s");
@@ -222,6 +226,34 @@ void DefChecker::check_plain_write(const Name& name, const Assignment& assignmen
                         name.text);
 }
 
+void DefChecker::check_selection(const Sentence& sentence, Assignment& assignment, const Nodes& nodes) const {
+  const Name& name = sentence.targets[0];
+  const std::string_view symbol = symbol_of(sentence.reducer);
+  IndexSet left = 0, right = nodes[assignment.value].indices;
+  for (const NodeId condition : assignment.conditions) right |= nodes[condition].indices;
+  for (const NodeId subscript : assignment.subscripts) {
+    const Node& node = nodes[subscript];
+    const IndexSet own = node.indices & assignment.axes;
+    if (own == 0 ? node.dependence == Dependence::Data : node.kind != Node::Kind::Index || (left & own) != 0) {
+      scope_.fail_with_help(
+          name, "select into a temporary, and copy from there",
+          "under '{1}!', the subscripts of '{0}' must be distinct indices, or affine in the indices of loops", symbol);
+    }
+    left |= own;
+  }
+  const IndexSet reduced = assignment.axes & ~left, places = left & ~right;
+  if (!std::has_single_bit(reduced)) {
+    scope_.fail(name, "'{1}!' needs exactly one index that is not among the subscripts of '{0}', but has {2}", symbol,
+                std::popcount(reduced));
+  }
+  if (std::popcount(places) > 1) {
+    scope_.fail(name, "only one subscript of '{0}' can count places, but {1} occur nowhere on the right side",
+                std::popcount(places));
+  }
+  assignment.reduced = std::countr_zero(reduced);
+  if (places != 0) assignment.place = std::countr_zero(places);
+}
+
 void DefChecker::check_first_write(const Sentence& sentence, const Assignment& assignment, const Nodes& nodes) {
   const Name& name = sentence.targets[0];
   Variable& tensor = body_.tensors[assignment.target];
@@ -246,6 +278,10 @@ void DefChecker::check_first_write(const Sentence& sentence, const Assignment& a
 void require_storable(const Source& source, const Sentence& sentence, Type tensor, Typing value) {
   if (accepts(tensor, sentence.reducer, value)) return;
   const Name& name = sentence.targets[0];
+  if (is_selection(sentence.reducer)) {
+    source.fail(name.span, fmt::format("'{}' is {}, but '{}!' writes only to int32 or int64", name.text,
+                                       name_of(tensor), symbol_of(sentence.reducer)));
+  }
   if (value.type == tensor) {
     source.fail(name.span,
                 fmt::format("'{}' is bool, but '{}' on bools gives int32", name.text, symbol_of(sentence.reducer)),

@@ -55,6 +55,7 @@ class DefChecker {
   Promotion promotion_for(const Sentence& sentence, const Assignment& assignment, const Nodes& nodes) const;
   void check_store(const Sentence& sentence, const Assignment& assignment, Typing value);
   void check_plain_write(const Name& name, const Assignment& assignment, const Nodes& nodes) const;
+  void check_selection(const Sentence& sentence, Assignment& assignment, const Nodes& nodes) const;
   void check_first_write(const Sentence& sentence, const Assignment& assignment, const Nodes& nodes);
 
   // In `def_checker_calls.cc`.

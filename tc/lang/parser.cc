@@ -85,7 +85,8 @@ class Parser {
     const bool same_line = module_.source.text().find_first_of("\r\n", target.span.offset) > next.span.offset;
     fail(same_line ? next.span : target.span,
          fmt::format("expected an assignment to '{}', but found {}", target.text, describe(next)),
-         "a statement has '=' or '-=', or one of '+=', '*=', 'min=' and 'max=', with or without '!'");
+         "a statement has '=', '-=', 'argmin=!' or 'argmax=!', or one of '+=', '*=', 'min=' and 'max=', with or "
+         "without '!'");
   }
 
   Token advance() { return std::exchange(token_, lexer_.next()); }
@@ -210,7 +211,8 @@ class Parser {
       expect("=");
     } else {
       if (at("(")) sentence.subscripts = parse_outer_list();
-      if (sentence.subscripts && (at("}") || (token_.kind == Token::Kind::Word && !is_keyword(token_.text)))) {
+      if (sentence.subscripts &&
+          (at("}") || (token_.kind == Token::Kind::Word && !is_keyword(token_.text) && !at_selection()))) {
         bare_calls_.emplace_back(first, token_);
         return {.value = add({.form = Term::Form::Apply, .token = first, .operands = *sentence.subscripts})};
       }
@@ -230,7 +232,20 @@ class Parser {
     return sentence;
   }
 
+  /// These operators are tokens only after a left side. Elsewhere `argmax` is a name.
+  bool at_selection() const {
+    return (at("argmax") || at("argmin")) &&
+           module_.source.text().substr(token_.span.offset + token_.span.length, 2) == "=!";
+  }
+
   void parse_assignment(Sentence& sentence) {
+    if (at_selection()) {
+      sentence.reducer = advance().text == "argmax" ? ReduceOp::ArgMax : ReduceOp::ArgMin;
+      expect("=");
+      expect("!");
+      sentence.resets = true;
+      return;
+    }
     sentence.subtracts = accept("-=");
     sentence.reducer = ReduceOp::Sum;
     if (sentence.subtracts) return;

@@ -122,12 +122,14 @@ bool mixes_signs(Op op, std::span<const Typing> operands) {
 }
 
 Type inferred_type(ReduceOp reducer, Typing value) {
+  if (is_selection(reducer)) return Type::Int32;
   if (reducer != ReduceOp::None && is_8_bit_float(value.type)) return Type::Float;
   const bool grows = reducer == ReduceOp::Sum || reducer == ReduceOp::Product;
   return grows && !is_floating(value.type) && size_of(value.type) < size_of(Type::Int32) ? Type::Int32 : value.type;
 }
 
 Type widened_type(Type tensor, ReduceOp reducer, Typing value) {
+  if (is_selection(reducer)) return tensor;
   // If the tensor is given signed values too, those are refused.
   if (!is_floating(tensor) && !is_floating(value.type) && has_uint64(std::array{Typing{tensor}, value}))
     return Type::UInt64;
@@ -135,11 +137,13 @@ Type widened_type(Type tensor, ReduceOp reducer, Typing value) {
 }
 
 Type combined_type(Type tensor, ReduceOp reducer, Typing value) {
+  if (is_selection(reducer)) return value.type;
   const std::array operands{Typing{tensor}, value};
   return (reducer == ReduceOp::None ? common_typing(operands) : operand_typing(operation_of(reducer), operands)).type;
 }
 
 bool accepts(Type tensor, ReduceOp reducer, Typing value) {
+  if (is_selection(reducer)) return tensor == Type::Int32 || tensor == Type::Int64;
   return is_floating(tensor) ||
          (combined_type(tensor, reducer, value) == tensor && !mixes_signs(Op::Add, std::array{Typing{tensor}, value}));
 }

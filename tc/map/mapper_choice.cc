@@ -10,9 +10,9 @@
 #include "tc/map/chain/mapper.h"
 #include "tc/map/contraction/mapper.h"
 #include "tc/map/cpu/mapper.h"
-#include "tc/map/loop/mapper.h"
 #include "tc/map/recurrence/mapper.h"
 #include "tc/map/reduction/mapper.h"
+#include "tc/map/team/mapper.h"
 
 namespace tc::map {
 namespace {
@@ -88,6 +88,9 @@ Candidate by_name(const Group& group, const Tensors& tensors, const Request& req
 /// Chooses among the mappers that make a group into a single kernel.
 Candidate one_kernel(const Group& group, const Tensors& tensors, const Request& request) {
   const KernelSettings& own = request.own;
+  if (group.sorts())
+    return ask(map_selection, group, tensors, request, own.mapper == MapperKind::Selection ? own : KernelSettings{})
+        .value();
   if (!request.target.is_gpu()) return ask(map_for_cpu, group, tensors, request, own).value();
   if (own.mapper || !leaves_mapper_open(own)) {
     request.note("others", own.mapper ? "the options name the mapper" : "the options ask for affine");
@@ -251,6 +254,9 @@ Candidate choose_mapper(const Group& group, const Tensors& tensors, const Reques
   if (group.has_loops()) return with_helpers(with_loops(group, tensors, request), request);
   if (own.mapper == MapperKind::Loop || own.mapper == MapperKind::Recurrence)
     throw OptionsError("the loop and recurrence mappers do not apply: the kernel has no sequential loop");
+  if (group.sorts() && !group.is_chain) return one_kernel(group, tensors, request);
+  if (own.mapper == MapperKind::Selection && !group.sorts())
+    throw OptionsError("the selection mapper does not apply: the kernel sorts nothing");
   const auto split_where = [&](bool may_pay) {
     const bool is_open = may_pay && !own.split && !states_tiling(own) && own.grid.empty() && can_split(group);
     return with_split(group, tensors, request, is_open ? best_split(group, tensors, request) : own.split.value_or(1));

@@ -6,6 +6,7 @@
 #include "tc/map/long_scatter.h"
 #include "tc/map/product/implicit_gemm.h"
 #include "tc/map/ragged/chunks.h"
+#include "tc/map/ragged/long_selections.h"
 #include "tc/map/ragged/pieces.h"
 #include "tc/map/ragged/search.h"
 
@@ -104,6 +105,12 @@ Candidate choose_form(const Group& group, const Tensors& tensors, const Request&
 /// settings nor on estimates, which know nothing of the data.
 Candidate choose_for_data(const Group& group, const Tensors& tensors, const Request& request) {
   if (group.has_loops()) return choose_mapper(group, tensors, request);
+  if (group.sorts()) {
+    Tensors extended = tensors;
+    const std::optional<Replacement> groups =
+        group.is_chain ? std::nullopt : with_short_selections(group, extended, request.target);
+    return groups ? map_replacement(*groups, extended, request) : choose_mapper(group, tensors, request);
+  }
   for (const auto replace : {in_pieces, with_searched_ranges, in_chunks}) {
     Tensors extended = tensors;
     const std::optional<Replacement> groups = group.is_chain ? std::nullopt : replace(group, extended, request.target);

@@ -72,7 +72,7 @@ void for_each_field(Whole& settings, const Visitor& visit) {
 /// The names of the enumerators from 1 on, which are those of the protobuf enum.
 inline std::vector<std::string_view> names_of(FusionStrategy) { return {"Max", "Preserve3Coincident", "Min"}; }
 inline std::vector<std::string_view> names_of(MapperKind) {
-  return {"affine", "reduction", "contraction", "chain", "loop", "recurrence"};
+  return {"affine", "reduction", "contraction", "chain", "loop", "recurrence", "selection"};
 }
 inline std::vector<std::string_view> names_of(TileOperation) { return {"registers", "mma", "wgmma"}; }
 

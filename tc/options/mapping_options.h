@@ -85,7 +85,7 @@ class MappingOptions {
   MappingOptions& intraTileScheduleAllowSkewing(bool enable);
   MappingOptions& intraTileSchedulePositiveOrthant(bool enable);
 
-  /// By name: "affine", "reduction", "contraction", "chain", "loop" or "recurrence".
+  /// By name: "affine", "reduction", "contraction", "chain", "loop", "recurrence" or "selection".
   MappingOptions& mapper(MapperKind kind);
   MappingOptions& mapper(std::string_view kind);
   MappingOptions& threads(const SizeList& sizes);

@@ -9,7 +9,15 @@ namespace tc {
 
 enum class FusionStrategy { Max = 1, Preserve3Coincident = 2, Min = 3 };
 
-enum class MapperKind { Affine = 1, Reduction = 2, Contraction = 3, Chain = 4, Loop = 5, Recurrence = 6 };
+enum class MapperKind {
+  Affine = 1,
+  Reduction = 2,
+  Contraction = 3,
+  Chain = 4,
+  Loop = 5,
+  Recurrence = 6,
+  Selection = 7
+};
 
 enum class TileOperation { Registers = 1, Mma = 2, Wgmma = 3 };
 

@@ -68,7 +68,8 @@ void crop_reductions(Dataflow& flow) {
   std::map<int, std::vector<std::pair<Definition*, Expr>>> uses;
   for (auto definition = flow.definitions.rbegin(); definition != flow.definitions.rend(); ++definition) {
     const Tensor tensor = flow.tensors[definition->tensor];
-    if (definition->is_reduction() && tensor.role == Role::Temporary && uses[definition->tensor].size() == 1) {
+    if (definition->is_reduction() && !definition->sorts() && tensor.role == Role::Temporary &&
+        uses[definition->tensor].size() == 1) {
       const auto [reader, read] = uses[definition->tensor][0];
       if (is_crop(read, tensor) && !has_checks(definition->value) &&
           !goes_with_temporary(*definition, read, flow.tensors))

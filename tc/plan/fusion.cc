@@ -188,14 +188,14 @@ class Fuser {
     return node;
   }
 
-  /// Returns the estimate of the group's best candidate, which is infinite for a chain that cannot be mapped.
+  /// Returns the estimate of the group's best candidate, which is infinite for a chain or a sort that cannot be mapped.
   double time_of(Node& node) const {
     try {
       if (!node.microseconds)
         node.microseconds =
             map::map_group(node.group, flow_.tensors, target_, defaults_, {}, {kPlanningEffort}).microseconds();
     } catch (const OptionsError&) {
-      if (!node.group.is_chain) throw;
+      if (!node.group.is_chain && !node.group.sorts()) throw;
       node.microseconds = INFINITY;
     }
     return *node.microseconds;
@@ -312,13 +312,14 @@ class Fuser {
   bool is_faster(Node& merged, Node& first, Node& second) {
     const double together = time_of(merged), apart = time_of(first) + time_of(second);
     if (together < apart) return true;
-    if (!std::isfinite(together)) return refuse(first, second, "the chain's one pass cannot compute both");
+    if (!std::isfinite(together)) return refuse(first, second, "no mapper can compute both in one kernel");
     return refuse(first, second, "estimated {:.1f} us as one kernel (parallelism {:.0f}), and {:.1f} us as two",
                   together, points_of(merged.group.shared), apart);
   }
 
   bool is_wanted(Node& merged, Node& first, Node& second) {
-    if (merged.group.is_chain) return is_faster(merged, first, second);
+    if (merged.group.is_chain || (merged.group.sorts() && !(strategy_ && std::isfinite(time_of(merged)))))
+      return is_faster(merged, first, second);
     const std::size_t parallel = merged.group.shared.size();
     const bool loses_none = parallel >= std::max(first.group.shared.size(), second.group.shared.size());
     if (strategy_) {

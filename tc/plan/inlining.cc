@@ -21,7 +21,7 @@ constexpr double kCheapOperand = 8;
 /// A short sum whose result is far larger than its operands, such as a distance in space, is cheaper to recompute
 /// than to store. It is written out, which makes it pointwise.
 void write_out_if_short(Definition& definition, const Tensors& tensors) {
-  if (!definition.is_reduction() || tensors[definition.tensor].role == Role::Output) return;
+  if (!definition.is_reduction() || definition.sorts() || tensors[definition.tensor].role == Role::Output) return;
   const double terms = points_of(definition.reduced);
   if (!std::ranges::all_of(extents_of(definition.reduced), &Extent::is_fixed)) return;
   if (terms > kShortReduction || terms * nodes_in(definition.value) > kMostNodes / 4.0) return;
@@ -109,7 +109,7 @@ class Inliner {
         ++sites;
       }
       if (sites * size + nodes_in(reader->value) > kMostNodes && producer.value->op != Op::Read) return false;
-      evaluations += sites * points_of(reader->axes) * points_of(reader->reduced);
+      evaluations += sites * reader->terms();
     }
     // What follows a reduction is computed in its kernel, so storing it costs no launch.
     const bool is_epilogue = after_reduction_[producer.tensor];

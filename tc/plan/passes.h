@@ -26,6 +26,10 @@ class AxisRenamer {
   int next_axis_ = 0;
 };
 
+/// Rewrites each `argmin=!` and `argmax=!` as the maximum or the `Largest` of packed keys, and a statement that unpacks
+/// those.
+Program with_selections_by_keys(Program program, const Target& target);
+
 /// Rewrites the statements that write a part of an inout, so that they can do so in place, at a cost that follows the
 /// part. Those that come after a write of the whole are left alone.
 Program with_updates_in_place(Program program);

@@ -12,8 +12,9 @@ namespace tc {
 Plan make_plan(const Program& program, const Settings& settings, const Target& target,
                std::vector<Separation>* separations) {
   const LoggedStage logged("plan", program.name);
-  return loops::has_loops(program) ? loops::plan_with_loops(program, settings, target, separations)
-                                   : plan_statements(program, settings, target, separations);
+  const Program plain = with_selections_by_keys(program, target);
+  return loops::has_loops(plain) ? loops::plan_with_loops(plain, settings, target, separations)
+                                 : plan_statements(plain, settings, target, separations);
 }
 
 double Plan::runs_of(int group) const {

@@ -46,7 +46,7 @@ std::optional<Definition> at_points_of(const Group& group, const Definition& wri
   const auto has_line = [&](const Expr& axis) {
     return std::ranges::any_of(write.subscripts, [&](const Expr& subscript) { return (subscript - axis)->newest < 0; });
   };
-  if (group.stages.size() > 1 || group.is_chain || definitions[0].scatter || definitions[0].pinned ||
+  if (group.stages.size() > 1 || group.is_chain || group.sorts() || definitions[0].scatter || definitions[0].pinned ||
       write.reducer != ReduceOp::None || !is_true(write.condition) || write.checked != 0 ||
       write.value->op != Op::Read || !std::ranges::all_of(write.subscripts, is_affine) ||
       !std::ranges::all_of(write.axes, has_line) || reads_memory_of(definitions, write.tensor, tensors) ||
@@ -90,7 +90,8 @@ void slice_reductions(Dataflow& flow) {
     std::vector<Extent> shape;
     for (const Expr& subscript : own.empty() ? std::vector<Expr>{} : own[0]->operands)
       shape.push_back(extent_of(subscript - subscript->range.low));
-    const bool may_slice = whole.is_reduction() && tensor.role == Role::Temporary && !has_checks(whole.value);
+    const bool may_slice =
+        whole.is_reduction() && !whole.sorts() && tensor.role == Role::Temporary && !has_checks(whole.value);
     const auto origins = may_slice ? slices_of(own, shape, tensor) : std::set<std::vector<std::int64_t>>{};
     if (origins.size() < 2) flow.definitions.push_back(whole);
     for (const std::vector<std::int64_t>& origin : origins.size() < 2 ? decltype(origins){} : origins) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <new>
 
@@ -169,6 +170,10 @@ class Result {
     std::byte* const address = target_.address_of(element);
     const auto [entry, is_new] = cells_.try_emplace(address);
     Cell& cell = entry->second;
+    if (is_selection(reducer_)) {
+      cell.value = value;
+      return;
+    }
     if (is_new && reducer_ != ReduceOp::None) {
       cell.value = convert(resets_ ? identity_of(reducer_, layout_.type) : load_scalar(layout_.type, address), type_);
       cell.total = cell.value.real;
@@ -219,16 +224,48 @@ class Runner {
     point_ = extents_;
     point_.insert(point_.end(), indices.begin(), indices.end());
     Result result(statement_, target_);
+    is_selection(statement_.reducer) ? select(result) : reduce(result);
+    result.store();
+  }
+
+ private:
+  void reduce(Result& result) {
     for_each_point(extents_, point_, [&] {
       evaluator_.forget();
       if (!evaluator_.exists()) return;
       const Scalar& value = evaluator_.value();
       result.combine(evaluator_.element(), value);
     });
-    result.store();
   }
 
- private:
+  bool comes_before(const Scalar& a, const Scalar& b) const {
+    if (is_floating(a.type) && (std::isnan(a.real) || std::isnan(b.real))) return !std::isnan(b.real);
+    return (statement_.reducer == ReduceOp::ArgMax ? apply(Op::Less, b, a) : apply(Op::Less, a, b)).integer != 0;
+  }
+
+  void select(Result& result) {
+    const std::size_t last = extents_.size() - 1;
+    const std::size_t place =
+        statement_.place ? std::ranges::find(statement_.axes, statement_.place) - statement_.axes.begin() : last;
+    const std::int64_t places = statement_.place ? extents_[place] : 1;
+    Point rows = extents_;
+    rows[last] = 1;
+    rows[place] = std::min<std::int64_t>(places, 1);
+    for_each_point(rows, point_, [&] {
+      std::vector<std::pair<Scalar, std::int64_t>> terms;
+      for (point_[last] = 0; point_[last] < extents_[last]; ++point_[last]) {
+        evaluator_.forget();
+        if (evaluator_.exists()) terms.emplace_back(evaluator_.value(), statement_.first_index.fixed() + point_[last]);
+      }
+      std::ranges::stable_sort(terms, [&](const auto& a, const auto& b) { return comes_before(a.first, b.first); });
+      for (point_[place] = 0; point_[place] < std::min(places, std::ssize(terms)); ++point_[place]) {
+        evaluator_.forget();
+        result.combine(evaluator_.element(), {Type::Int32, terms[point_[place]].second});
+      }
+      point_[last] = point_[place] = 0;
+    });
+  }
+
   const Statement& statement_;
   const Array& target_;
   Point extents_, point_;

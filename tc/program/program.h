@@ -95,6 +95,10 @@ struct Statement {
   Expr condition = make_bool(true);
   /// The loops around it, outermost first, whose indices it may use. The statements of one loop are consecutive.
   std::vector<Loop> loops;
+  /// A selection reduces its last axis. These are the axis that counts its places, or null, and what it gives for
+  /// point 0 of the last axis.
+  Expr place;
+  Extent first_index;
 
   /// What a point evaluates.
   std::vector<Expr> roots() const;

@@ -62,6 +62,7 @@ std::vector<Expr> add_axes(Statement& statement, const lang::Nodes& nodes, const
   for (const int index : order) {
     const std::string name(assignment.indices[index].name.text);
     statement.axes.push_back(make_axis(static_cast<int>(statement.axes.size()), name, ranges[index].size().actual()));
+    if (index == assignment.place) statement.place = statement.axes.back();
     statement.origin.push_back(ranges[index].low.likely());
     indices[index] = shifted(statement.axes.back(), ranges[index].low);
   }
@@ -291,6 +292,13 @@ class Inliner {
          "make the subscripts one-to-one, or use a reduction such as '+=!'");
   }
 
+  void require_start_at_zero(const Name& place, const Bounds& range) {
+    if (range.low.likely() != 0)
+      fail(place, fmt::format("'{}' counts places, so its range must start at 0, and not at {}", place.text,
+                              range.low.likely()));
+    frame_.guard.assume_equal(range.low, 0);
+  }
+
   void choose_type(int id, const lang::Sentence& sentence, lang::Typing value) {
     const lang::Variable& variable = body().tensors[id];
     Binding& target = frame_.tensors[id];
@@ -313,12 +321,18 @@ class Inliner {
         .text = abridged(to_string(sentence)),
         .loops = loops_};
     const std::vector<Bounds> ranges = infer_ranges(frame_, step.nodes, assignment, solver_);
-    ExactBuilder exact(frame_, step.nodes, add_axes(statement, step.nodes, assignment, ranges, frame_.loop_values()));
+    const std::vector<Expr> indices = add_axes(statement, step.nodes, assignment, ranges, frame_.loop_values());
+    if (is_selection(sentence.reducer)) statement.first_index = ranges[assignment.reduced].low.actual();
+    if (assignment.place >= 0)
+      require_start_at_zero(assignment.indices[assignment.place].name, ranges[assignment.place]);
+    ExactBuilder exact(frame_, step.nodes, indices);
     std::vector<NodeId> roots = assignment.subscripts;
     roots.push_back(assignment.value);
     BoundsChecker bounds(exact, solver_, statement, roots, assignment.conditions);
     ValueBuilder values(exact, bounds);
-    const lang::Promotion promotion = target.written ? assignment.promotion.into(target.type) : assignment.promotion;
+    const lang::Promotion promotion = target.written && !is_selection(sentence.reducer)
+                                          ? assignment.promotion.into(target.type)
+                                          : assignment.promotion;
 
     for (const NodeId condition : assignment.conditions)
       statement.condition =

@@ -15,6 +15,8 @@ namespace {
 
 /// Up to this many columns are not worth a second product.
 constexpr double kFewColumns = 7;
+/// A list of so many places fits in registers.
+constexpr double kMostPlaces = 32;
 constexpr std::size_t kMostTotals = 24;
 
 class OnlineReductionFinder {
@@ -129,6 +131,10 @@ class OnlineReductionFinder {
     }
     if (!online_.has_columns(reduction)) return totals_.add(reduction);
     columns_are_reduced_ = true;
+    if (reduction.sorts()) {
+      const bool fits = online_.columns.size() == 1 && most_points_of(online_.columns) <= kMostPlaces;
+      return fits ? totals_.add(reduction) : Expr();
+    }
     if (most_points_of(online_.columns) > kFewColumns) return totals_.add(reduction);
     const auto reads_columns = [&](const Expr& read) {
       const auto found = std::ranges::find(online_.finishing, read->id, &Definition::tensor);

@@ -35,7 +35,7 @@ struct OnlineReduction {
 
   std::vector<Expr> shared, keys;
   /// The axes that results have beside the shared ones, such as attention's head dimension. If they have only a few
-  /// points, each point gets totals of its own.
+  /// points, each point gets totals of its own. The places of a selection are columns too.
   std::vector<Expr> columns;
   /// The reductions that have a result for each key, such as attention's Q K^T. All reduce the same axes.
   std::vector<Definition> scores;

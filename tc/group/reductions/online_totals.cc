@@ -115,7 +115,7 @@ std::size_t TotalFinder::total_of(ReduceOp reducer, const Expr& term, std::optio
     const Definition& known = online_.totals[i].definition;
     if (known.reducer == reducer && known.value == term) return i;
   }
-  const bool has_columns = mentions_any(term, online_.columns);
+  const bool has_columns = reducer == ReduceOp::Largest || mentions_any(term, online_.columns);
   const std::vector<Expr> axes = has_columns ? joined(online_.shared, online_.columns) : online_.shared;
   const int tensor = add_temporary(tensors_, tensors_[present_.tensor].name, term->type, extents_of(axes));
   online_.totals.push_back({{.tensor = tensor,
@@ -299,6 +299,7 @@ Expr TotalFinder::add(const Definition& reduction) {
   present_ = reduction;
   weight_.reset();
   const ReduceOp reducer = reducer_on(reduction.value->type, reduction.reducer);
+  if (reduction.sorts()) return reads_results(reduction.value) ? Expr() : result_of(reducer, reduction.value);
   Expr result =
       reads_results(reduction.value) ? among_ties(reducer, reduction.value) : independent(reducer, reduction.value);
   if (!result && reducer == ReduceOp::Sum) result = weighted_sum(reduction.value);

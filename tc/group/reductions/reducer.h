@@ -9,8 +9,8 @@ namespace tc {
 
 using Tuple = std::vector<Expr>;
 
-/// A reduction as a monoid over a tuple of values, its *state*. A sum's state is one value. An argmax would keep a
-/// value and an index, and finish with the index. Whatever combines partial results goes by this alone.
+/// A reduction as a monoid over a tuple of values, its *state*. A sum's state is one value, and that of
+/// `Largest` a sorted list. Whatever combines partial results goes by this alone.
 struct Reducer {
   Tuple identity;
   /// Must be associative. Unless the reducer `commutes`, the first state is of the earlier terms.
@@ -23,6 +23,10 @@ struct Reducer {
 };
 
 Reducer reducer_for(ReduceOp op, Type type);
+/// Keeps the `count` largest terms, the largest first, by sorting networks.
+Reducer reducer_for_largest(std::int64_t count, Type type);
+/// Returns the `count` largest of the values, the largest first, or all if they are fewer.
+Tuple largest_of(std::span<const Expr> values, std::int64_t count);
 inline Reducer reducer_of(const Definition& reduction) { return reducer_for(reduction.reducer, reduction.value->type); }
 
 }  // namespace tc

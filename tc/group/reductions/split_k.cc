@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/group/reductions/rescale.h"
 #include "tc/program/simplify.h"
@@ -178,6 +179,10 @@ SlicedReduction slice_reduction(const Definition& whole, const std::vector<Expr>
   total.reduced = slices;
   if (!total.is_reduction()) total.reducer = ReduceOp::None;
   total.value = partial.element();
+  if (whole.sorts()) {
+    const Expr entry = total.reduced.emplace_back(make_axis(axis_ids::kSlice + 1, "entry", extent_of(whole.place())));
+    total.value = Rewriter(ExprMap<Expr>{{whole.place(), entry}})(total.value);
+  }
   return {std::move(partial), std::move(total)};
 }
 

@@ -104,7 +104,8 @@ const char* fault_in_blocks(const ChainModel& model, const ChainTiling& tiling, 
     return "on tensor cores a thread has a multiple of 2 rows and of 4 keys, and a K tile is a multiple of 16";
   if (scores.tile_k < 2 || scores.depth < 2) return "a pipeline has at least 2 stages, and a K tile is at least 2 long";
   const std::int64_t results = std::max(accumulators_of(chain.scores, scores), scores.points[0] * scores.points[1]);
-  if (results + accumulators_of(chain.output, output_tiling(chain, tiling)) > kMostAccumulators)
+  if (results + accumulators_of(chain.output, output_tiling(chain, tiling)) + scores.points[0] * chain.places() >
+      kMostAccumulators)
     return "a thread's results do not fit its registers";
   if (shared_bytes(chain, tiling) > target.max_shared_per_block)
     return "the pipeline stages do not fit in shared memory";
@@ -119,12 +120,13 @@ Demand demand_in_blocks(const ChainModel& model, const ChainTiling& tiling) {
   const double points = real(scores.points[0] * scores.points[1]);
   const double rows = real(scores.points[0]);
   const double loads = model.loaded_registers(scores.points);
-  const double update = points * model.work + loads + rows * (chain.output_totals.empty() ? 6 : 16);
+  const double update =
+      points * model.work + model.insertions(tiling) + loads + rows * (chain.output_totals.empty() ? 6 : 16);
   Demand demand{.blocks = model.work_tiles(tiling),
                 .threads = real(scores.thread_count()),
                 .registers = 48 + 1.25 * std::max(points, real(accumulators_of(chain.scores, scores))) +
                              real(accumulators_of(chain.output, second)) +
-                             rows * static_cast<double>(chain.totals.size()) + std::min(loads, 32.0) +
+                             rows * real(std::ssize(chain.totals) + 2 * chain.places()) + std::min(loads, 32.0) +
                              (chain.output_totals.empty() ? 0 : 24),
                 .shared_bytes = real(shared_bytes(chain, tiling)),
                 .instructions = tiles * update + 60 * rows + 4 * real(accumulators_of(chain.output, second)),

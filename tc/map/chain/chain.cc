@@ -4,6 +4,7 @@
 
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
+#include "tc/group/reductions/packed_keys.h"
 
 namespace tc::map {
 namespace {
@@ -92,7 +93,7 @@ std::optional<Stage> mask_and_output(Chain& chain, const Tensors& tensors) {
   std::vector<Expr> streamed;
   for (std::size_t i = 0; i < chain.totals.size(); ++i) {
     Definition& total = chain.totals[i].definition;
-    if (!chain.online.has_columns(total)) continue;
+    if (!chain.online.has_columns(total) || total.sorts()) continue;
     const std::optional<Factors> factors = factors_of(total.value, chain, tensors);
     if (!factors || total.reducer != ReduceOp::Sum) return std::nullopt;
     chain.output_totals.push_back(i);
@@ -126,10 +127,23 @@ std::vector<std::size_t> Chain::computed_operands() const {
   return positions;
 }
 
+Chain::Ranked Chain::ranked_by(const Definition& total) const {
+  const Guarded guarded(total.value, total.reducer);
+  return {has_checks(total.value) ? Expr() : float_behind(guarded.core, key), all_of(guarded.conditions)};
+}
+
+std::int64_t Chain::places() const {
+  return extent_of(column).bound() *
+         std::ranges::count_if(totals, &Definition::sorts, &OnlineReduction::Total::definition);
+}
+
 std::vector<Expr> Chain::terms() const {
   std::vector<Expr> all;
   for (const OnlineReduction::Total& total : totals) {
     if (!online.has_columns(total.definition)) all.push_back(total.definition.value);
+    if (!total.definition.sorts()) continue;
+    const auto [score, condition] = ranked_by(total.definition);
+    all.insert(all.end(), {score, condition});
   }
   for (const std::size_t i : computed_operands()) all.push_back(output.operands[i].value);
   return all;
@@ -169,7 +183,10 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
   for (const auto& [element, running_max, rate] : online->weights)
     chain.weights.push_back({in_loops(element), running_max, rate});
   std::optional<Stage> output = mask_and_output(chain, context.tensors);
-  if (!output) return std::nullopt;
+  const auto cannot_sort = [&](const OnlineReduction::Total& total) {
+    return total.definition.sorts() && (!chain.output_totals.empty() || !chain.ranked_by(total.definition).score);
+  };
+  if (!output || std::ranges::any_of(chain.totals, cannot_sort)) return std::nullopt;
 
   const auto product = [&](const Expr& reduced, const Expr& columns, Stage stage, std::span<const Expr> k_axes,
                            std::span<const Expr> column_axes) {

@@ -32,6 +32,15 @@ struct Chain {
   /// A float operand of the second product is cut into this many values of 16 bits for tensor cores.
   std::int64_t pieces = 1;
 
+  /// What a total that sorts is about: the float that its keys pack, and what is left of its guards beside the mask.
+  struct Ranked {
+    Expr score, condition;
+  };
+  /// The score is null if the keys pack anything else.
+  Ranked ranked_by(const Definition& total) const;
+  /// The places of all totals that sort.
+  std::int64_t places() const;
+
   /// Returns the positions in `output.operands` of the operands with rows (P), which threads compute from the scores.
   std::vector<std::size_t> computed_operands() const;
   /// Returns what is evaluated for each row and key: the terms of the totals without columns, and the computed

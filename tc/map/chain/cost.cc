@@ -78,6 +78,14 @@ double ChainModel::mean_tiles(const ChainTiling& tiling) const {
   return sum / (2 * kSamples);
 }
 
+double ChainModel::insertions(const ChainTiling& tiling) const {
+  if (chain.places() == 0) return 0;
+  // All keys of the first tile pass. Of tile t, about places / t do in the lane that has the most.
+  const double places = real(chain.places()), keys = real(tiling.scores.points[1]), tiles = mean_tiles(tiling);
+  const double hits = std::min(keys, 0.5 + (keys + places * std::log(tiles)) / tiles);
+  return 2 * real(tiling.scores.points[0]) * (20 + 2 * keys + hits * (keys + 30 + 6 * places));
+}
+
 bool ChainModel::needs_copies() const {
   if (needs_copies_) return *needs_copies_;
   bool needs = false;

@@ -16,6 +16,8 @@ struct ChainModel {
   double mean_tiles(const ChainTiling& tiling) const;
   /// Returns the registers that the terms load for a thread with these numbers of rows and keys.
   double loaded_registers(const std::array<std::int64_t, 2>& points) const;
+  /// The instructions with which a thread inserts a tile's terms into its lists.
+  double insertions(const ChainTiling& tiling) const;
   /// Whether TMA cannot fetch some operand that a pipeline would.
   bool needs_copies() const;
 

@@ -11,6 +11,7 @@
 #include "tc/map/chain/warpgroups.h"
 #include "tc/map/common/search.h"
 #include "tc/map/emit/accumulators.h"
+#include "tc/map/ragged/long_selections.h"
 #include "tc/map/sm90/operand_packing.h"
 
 namespace tc::map {
@@ -173,6 +174,9 @@ class TilingSearch : public Search<Choice> {
       if (form.model.chain.mask->has_reads) usual.insert({4, 8, 16});
       for (const std::int64_t slices : stated_or(settings_.split, usual)) {
         tiling.slices = std::clamp(slices, fewest_slices(form, tiling), tiles);
+        // One block sorts the lists of a row's slices.
+        if (const std::int64_t places = form.model.chain.places(); places > 0)
+          tiling.slices = std::clamp<std::int64_t>(longest_sorted_row(target_) / places / 2, 1, tiling.slices);
         consider({&form, tiling});
       }
     }

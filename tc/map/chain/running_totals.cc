@@ -68,6 +68,7 @@ RunningTotals::RunningTotals(Emitter& emitter, const ChainKernel& kernel, std::v
   for (std::size_t t = 0; t < states_.size(); ++t) {
     State& state = states_[t];
     const Definition& total = chain_.totals[t].definition;
+    if (total.sorts()) lists_.emplace_back(emitter, chain_, total, rows_.size(), lane_bits);
     const auto ties = [&](const OnlineReduction::Weight& weight) {
       return weight.running_max == t && weight.rate == 0;
     };
@@ -87,14 +88,9 @@ void RunningTotals::evaluate(std::span<const TileTerm> tile_terms, const KeyTile
   std::vector<Point> points = tile.points;
   std::vector<Expr> terms;
   for (const TileTerm& own : tile_terms) terms.push_back(own.term);
-  const auto counting = [&] {
-    std::vector<Point> keys = tile.points;
-    for (Point& key : keys) key.valid = both(tile.counts, less(key.axes.at(chain_.key), extent_of(chain_.key)));
-    return emitter_.where(chain_.mask, keys);
-  };
   // What the mask reads is otherwise loaded only for the tiles that are not full.
   if (std::ranges::any_of(terms, has_checks)) {
-    const std::vector<Point> counted = counting();
+    const std::vector<Point> counted = tile.counted(emitter_, chain_);
     for (std::size_t p = 0; p < points.size(); ++p) points[p].valid = both(points[p].valid, counted[p].valid);
   }
   std::vector<std::vector<Expr>> values = emitter_.evaluate(terms, points);
@@ -114,7 +110,7 @@ void RunningTotals::evaluate(std::span<const TileTerm> tile_terms, const KeyTile
     }
   }
   builder_.when(masked.empty() ? make_bool(false) : negation(tile.is_full), [&] {
-    const std::vector<Point> counted = counting();
+    const std::vector<Point> counted = tile.counted(emitter_, chain_);
     for (const TileTerm* own : masked) {
       ExprMap<Expr> counts;
       for (std::size_t p = 0; p < points.size(); ++p) {
@@ -243,6 +239,7 @@ void RunningTotals::supply_weights(std::size_t running_max, std::vector<Expr> va
 std::vector<std::vector<Expr>> RunningTotals::add(const KeyTile& tile, std::span<const std::vector<Expr>> scores) {
   for (std::size_t s = 0; s < scores.size(); ++s)
     supply(chain_.scores.stage.reductions[s].element(), "score", scores[s], tile);
+  for (RunningList& list : lists_) list.add(tile);
   const std::vector<std::size_t> computed = chain_.computed_operands();
   std::vector<std::vector<Expr>> values(states_.size()), operands(computed.size());
   std::vector<TileTerm> running_maxima, others;
@@ -356,6 +353,7 @@ void RunningTotals::finish() {
         corrections_[w].push_back(correction(chain_.weights[w], state.reference[r], results[t][r]));
     }
   }
+  for (RunningList& list : lists_) list.finish(rows_);
   std::vector<Point> owned = rows_;
   for (int bit = 1; bit < kWarpSize; bit *= 2) {
     for (Point& point : owned)
@@ -365,8 +363,8 @@ void RunningTotals::finish() {
   emitter_.finish(chain_.finishing(kernel_.online, false), owned);
   if (!chain_.output_totals.empty() || chain_.online.columns.empty()) return;
   std::vector<Point> columns;
-  for (std::int64_t c = 0; c < extent_of(chain_.column).fixed(); ++c)
-    columns.push_back({{{chain_.column, make_index(c)}}, make_bool(true)});
+  for (std::int64_t c = 0; c < extent_of(chain_.column).bound(); ++c)
+    columns.push_back({{{chain_.column, make_index(c)}}, less(make_index(c), extent_of(chain_.column))});
   emitter_.finish(chain_.finishing(kernel_.online, true), all_pairs(owned, columns));
 }
 

@@ -1,17 +1,8 @@
 #pragma once
 
-#include "tc/map/chain/chain.h"
+#include "tc/map/chain/running_list.h"
 
 namespace tc::map {
-
-/// A thread's share of a tile of keys.
-struct KeyTile {
-  std::vector<Point> points;
-  /// For each point, the number of its row among the thread's rows.
-  std::vector<std::size_t> rows;
-  /// Whether the mask and the end of the keys can be ignored, and whether anything counts at all.
-  Expr is_full, counts;
-};
 
 /// A thread's running totals of a chain, but for the accumulators of those with columns. Each lane reduces its own
 /// keys. Only a running maximum that the second product depends on is reduced across the lanes of a row in every tile.
@@ -76,6 +67,7 @@ class RunningTotals {
   int lane_bits_;
   bool is_exact_;
   std::vector<State> states_;
+  std::vector<RunningList> lists_;
   /// For each weight and row, the latest correction; and whether any of those for the second product matters.
   std::vector<std::vector<Expr>> corrections_;
   Expr is_stale_;

@@ -60,7 +60,8 @@ const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tili
   const double registers = real(tiling.keys() / 2 * std::ssize(chain.scores.stage.reductions) +
                                 tiling.keys() / 4 * chain.pieces * std::ssize(chain.computed_operands()) +
                                 plan.values.tile[1] / 2 * std::ssize(chain.output_totals)) +
-                           model.loaded_registers(scores.points) + 2 * static_cast<double>(chain.totals.size());
+                           model.loaded_registers(scores.points) +
+                           2 * real(std::ssize(chain.totals) + 2 * chain.places());
   if (registers + kOtherRegisters > plan.roles.registers() + (chain.output_totals.empty() ? -24 : 2))
     return "a thread's results do not fit its registers";
   return plan.shared_bytes > target.max_shared_per_block ? "the pipeline stages do not fit in shared memory" : nullptr;

@@ -20,7 +20,7 @@ class Recogniser {
       : tensors_(tensors), shared_(group.shared.size()), found_{group} {}
 
   std::optional<Recurrence> run() && {
-    if (!find_states()) return std::nullopt;
+    if (found_.group.sorts() || !find_states()) return std::nullopt;
     const Stage* previous = nullptr;
     for (const Stage& stage : found_.group.stages) {
       if (stage.loops.size() > 2 ||

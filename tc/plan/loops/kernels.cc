@@ -60,6 +60,8 @@ class KernelMaker {
     if (shared.axes[statement]) return shared.axes[statement] == axis;
     const auto is_taken = [&](const SharedAxis& other) { return other.axes[statement] == axis; };
     if (std::ranges::any_of(shared_, is_taken)) return false;
+    if (statements_[statement]->reducer == ReduceOp::Largest && statements_[statement]->subscripts.back() == axis)
+      return false;
     shared.axes[statement] = axis;
     for (const Expr& access : accesses_[statement]) {
       const auto along = std::ranges::find_if(

@@ -39,7 +39,7 @@ std::optional<Prefix> prefix_by(const Expr& bound, const Statement& statement) {
 }
 
 std::optional<Prefix> prefix_of(const Statement& statement) {
-  if (statement.reducer == ReduceOp::None || statement.checked != 0 ||
+  if (statement.reducer == ReduceOp::None || statement.reducer == ReduceOp::Largest || statement.checked != 0 ||
       points_of(statement.axes) < kShortest * kShortest)
     return std::nullopt;
   Rewriter simplify({});

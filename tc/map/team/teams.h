@@ -3,6 +3,7 @@
 #include "tc/kernel/kernel.h"
 #include "tc/map/common/context.h"
 
+// The `loop` and `selection` mappers give each point of the shared axes to a *team* of threads.
 namespace tc::map {
 
 /// A block has so many teams, of so many threads each.
@@ -24,7 +25,13 @@ constexpr std::int64_t kTermsAtATime = 4;
 /// The tensors that the group keeps in shared memory, each with its shape for one team.
 std::map<int, std::vector<std::int64_t>> kept_tensors(const Group& group, const Tensors& tensors);
 
-kernel::Kernel emit_loops(std::string name, const Group& group, const Teams& teams, const Context& context,
-                          const KernelSettings& settings);
+/// Whether a stage's sorted list is itself the tensor that the stage writes, which spares a copy.
+bool keeps_its_list(const Stage& stage, const Group& group);
+
+/// Returns a group without loops in the form of one with loops: a stage for each definition.
+Group with_a_stage_each(const Group& group, Tensors& tensors);
+
+kernel::Kernel emit_teams(std::string name, const Group& group, const Teams& teams, const Context& context,
+                          const KernelSettings& settings, int min_blocks);
 
 }  // namespace tc::map

@@ -1,14 +1,15 @@
 #include "tc/group/expressions.h"
 #include "tc/group/mask.h"
 #include "tc/map/emit/accumulators.h"
-#include "tc/map/loop/teams.h"
+#include "tc/map/team/sort.h"
+#include "tc/map/team/teams.h"
 
 namespace tc::map {
 namespace {
 
-class LoopEmitter {
+class TeamEmitter {
  public:
-  LoopEmitter(std::string name, const Group& group, const Teams& teams, const Context& context,
+  TeamEmitter(std::string name, const Group& group, const Teams& teams, const Context& context,
               const KernelSettings& settings)
       : group_(group),
         teams_(teams),
@@ -22,13 +23,13 @@ class LoopEmitter {
     for (const Definition& definition : group.definitions()) written_.insert(definition.tensor);
   }
 
-  kernel::Kernel emit() && {
+  kernel::Kernel emit(int min_blocks) && {
     const Expr number = builder_.block_index() * teams_.count + team_;
     std::vector<Expr> coordinates = coordinates_of(number, extents_of(group_.shared));
     const Point point{pair_up(group_.shared, coordinates), less(number, product_of(extents_of(group_.shared)))};
     for (const auto& [tensor, shape] : kept_tensors(group_, context_.tensors)) keep(tensor, shape);
     run(group_.stages, 0, point);
-    return std::move(builder_).finish(1);
+    return std::move(builder_).finish(min_blocks);
   }
 
  private:
@@ -65,19 +66,33 @@ class LoopEmitter {
 
   Expr at(const Point& point, const Expr& expr) { return emitter_.evaluate({&expr, 1}, {&point, 1})[0][0]; }
 
+  void run_stage(Stage stage, const Point& point) {
+    emitter_.comment(stage);
+    const int tensor = stage.pointwise[0].tensor;
+    if (stage.sorts()) {
+      const bool is_all = keeps_its_list(stage, group_);
+      const int list = is_all ? tensor : stage.reductions[0].tensor;
+      emitter_.memory().place(list, TeamSort(stage, teams_.threads, context_.target).emit(emitter_, teams_, point));
+      emitter_.forget({list});
+      meet();
+      if (is_all) return;
+      stage = {.free = stage.free, .pointwise = stage.pointwise};
+    }
+    const Spread spread(stage, teams_.threads, context_);
+    std::vector<std::int64_t> threads = spread.free;
+    threads.insert(threads.begin(), 1);
+    threads.push_back(spread.reduced);
+    places_ = coordinates_of(member_, threads);
+    run_free_axes(stage, spread, 0, {point.axes, both(point.valid, less(places_[0], 1))});
+    emitter_.forget({tensor});
+    meet();
+  }
+
   void run(std::span<const Stage> stages, std::size_t depth, const Point& point) {
     for (auto stage = stages.begin(); stage != stages.end();) {
       const auto first = stage++;
       if (first->loops.size() == depth) {
-        emitter_.comment(*first);
-        const Spread spread(*first, teams_.threads, context_);
-        std::vector<std::int64_t> threads = spread.free;
-        threads.insert(threads.begin(), 1);
-        threads.push_back(spread.reduced);
-        places_ = coordinates_of(member_, threads);
-        run_free_axes(*first, spread, 0, {point.axes, both(point.valid, less(places_[0], 1))});
-        emitter_.forget({first->pointwise[0].tensor});
-        meet();
+        run_stage(*first, point);
         continue;
       }
       const Loop& loop = first->loops[depth];
@@ -183,9 +198,9 @@ class LoopEmitter {
 
 }  // namespace
 
-kernel::Kernel emit_loops(std::string name, const Group& group, const Teams& teams, const Context& context,
-                          const KernelSettings& settings) {
-  return LoopEmitter(std::move(name), group, teams, context, settings).emit();
+kernel::Kernel emit_teams(std::string name, const Group& group, const Teams& teams, const Context& context,
+                          const KernelSettings& settings, int min_blocks) {
+  return TeamEmitter(std::move(name), group, teams, context, settings).emit(min_blocks);
 }
 
 }  // namespace tc::map

@@ -8,4 +8,7 @@ namespace tc::map {
 /// over its threads, and meets at a barrier after it. What is not stored lies in shared memory.
 std::unique_ptr<Mapping> map_loop(const Group& group, const Context& context, const KernelSettings& settings);
 
+/// The same for a group without loops that sorts.
+std::unique_ptr<Mapping> map_selection(const Group& group, const Context& context, const KernelSettings& settings);
+
 }  // namespace tc::map
