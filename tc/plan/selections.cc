@@ -30,23 +30,21 @@ class Packer {
     add({.axes = element, .target = selection_.target, .subscripts = element, .resets = true, .value = none});
     if (!chosen_) return;
     const Expr index = packing().position_in(chosen_) + cast(Type::Int32, selection_.first_index.expr());
-    const Expr is_filled = both(selection_.place ? less(selection_.place, extent_of(place_)) : make_bool(true),
-                                less(identity_for(ReduceOp::Max, chosen_->type), chosen_));
     add({.axes = {selection_.axes.begin(), selection_.axes.end() - 1},
          .target = selection_.target,
          .subscripts = selection_.subscripts,
-         .value = select(is_always_filled() ? make_bool(true) : is_filled, cast(target.layout.type, index), none)});
+         .value = select(is_filled(), cast(target.layout.type, index), none)});
   }
 
   /// Where the statements that follow read the chosen values again, as in `X(b, Best(b,k))`, takes those from the keys.
   /// Then they need not be stored.
-  void supply_values(std::span<Statement> later) const {
+  void supply_values(std::span<Statement> later) {
     const Expr read = without_casts(selection_.value);
-    const bool is_whole = is_plain(simple(selection_), program_.tensors[selection_.target].geometry().shape);
-    if (!chosen_ || value_->type != Type::Float || read->op != Op::Read ||
-        cast(Type::Float, read) != selection_.value || !is_floating(read->type) || read->type == Type::Double ||
-        !is_always_filled() || !is_whole || reads_in(read).size() > 1 || read->id == selection_.target ||
-        read->type == Type::Float8E5M2)
+    // A cast would saturate the infinities of the one 8-bit float that has them.
+    const bool is_exact = cast(Type::Float, read) == selection_.value && is_floating(read->type) &&
+                          read->type != Type::Double && read->type != Type::Float8E5M2;
+    if (!chosen_ || read->op != Op::Read || !is_exact || reads_in(read).size() > 1 || read->id == selection_.target ||
+        !is_plain(simple(selection_), program_.tensors[selection_.target].geometry().shape))
       return;
     Rewriter supply({}, [&](const Expr& node) {
       return node->op == Op::Read && node->id == read->id ? value_for(node, read) : node;
@@ -69,17 +67,35 @@ class Packer {
                                [&](const Expr& read) { return read->id == selection_.target; });
   }
 
-  Expr value_for(const Expr& gather, const Expr& selected) const {
+  Expr value_for(const Expr& gather, const Expr& selected) {
     for (const Expr& best : reads_in(gather)) {
       if (best->id != selection_.target || best->checked != 0) continue;
       ExprMap<Expr> point = pair_up(simple(selection_).subscripts, best->operands);
       std::erase_if(point, [](const auto& entry) { return entry.first->op != Op::Variable; });
-      const Expr key = Rewriter(point)(chosen_);
-      point.emplace(axis_, cast(Type::Index, best) - selection_.first_index);
-      if (Rewriter(std::move(point))(selected->operands) == gather->operands)
-        return cast(gather->type, in_direction(packing().value_in(key)));
+      const auto read_at = [&](const Expr& index) {
+        ExprMap<Expr> term = point;
+        term.emplace(axis_, index - selection_.first_index);
+        return Rewriter(std::move(term))(selected->operands);
+      };
+      if (read_at(cast(Type::Index, best)) != gather->operands) continue;
+      const Expr value = cast(gather->type, in_direction(packing().value_in(Rewriter(point)(chosen_))));
+      const Expr exists = Rewriter(point)(is_filled());
+      if (is_true(exists)) return value;
+      if (std::ranges::any_of(read_at(make_index(-1)), [](const Expr& subscript) { return subscript->range.high < 0; }))
+        return select(exists, value, failure_of(gather));
     }
     return gather;
+  }
+
+  /// A read that fails its check, of a tensor with the same name and a single element.
+  Expr failure_of(const Expr& read) {
+    const int tensor = static_cast<int>(program_.tensors.size());
+    program_.tensors.push_back(make_temporary(program_.tensors[read->id].name, read->type, {1}));
+    add({.target = tensor,
+         .subscripts = {make_index(0)},
+         .resets = true,
+         .value = identity_for(ReduceOp::None, read->type)});
+    return make_read(tensor, read->type, {make_index(-1)}, 1);
   }
 
   Expr in_direction(const Expr& value) const {
@@ -88,9 +104,11 @@ class Packer {
 
   KeyPacking packing() const { return {value_, extent_of(axis_).bound()}; }
 
-  bool is_always_filled() const {
-    const Extent places = selection_.place ? extent_of(selection_.place) : 1;
-    return is_true(selection_.condition) && (extent_of(axis_) - places).least() >= 0;
+  /// Whether the selection's own place has a term.
+  Expr is_filled() const {
+    const Expr place = selection_.place ? selection_.place : make_index(0);
+    if (is_true(selection_.condition)) return less(place, extent_of(axis_));
+    return both(less(place, extent_of(place_)), less(identity_for(ReduceOp::Max, chosen_->type), chosen_));
   }
 
   void add(Statement statement) {

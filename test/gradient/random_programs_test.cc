@@ -149,7 +149,20 @@ class Writer {
     return tensor;
   }
 
+  /// The term in `z` breaks ties, at which a choice would jump.
+  Text selection() {
+    const Written source = tensors_[random_.between(0, 3)], weights = any_tensor();
+    const Text best = fmt::format("Best{}", ++names_), row = source.rank == 2 ? "i, " : "";
+    const Text target = tensors_.emplace_back(new_tensor(source.rank)).name;
+    return fmt::format(
+        "{0}({1}k) {2} {3}({1}z) + 0.01 * z * {4} where k in 0:2{5}\n  {6}({1}k) = {0}({1}k) >= 0 ? {3}({1}{0}({1}k)) "
+        "* s : 0",
+        best, row, random_.pick({"argmax=!", "argmin=!"}), source.name, weights.rank == 0 ? weights.name : "s",
+        random_.pick({"", ", z != 1", ", I(z) > 0"}), target);
+  }
+
   Text statement() {
+    if (random_.one_in(12)) return selection();
     const bool rewrites = tensors_.size() > kFloatingInputs && random_.one_in(2);
     const Written target = rewrites ? tensors_[random_.between(kFloatingInputs, std::ssize(tensors_) - 1)]
                                     : new_tensor(random_.between(0, 2));

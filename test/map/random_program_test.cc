@@ -94,7 +94,8 @@ std::set<std::string> whole_language() {
                             "unary ~",
                             "unary -",
                             "unary !"};
-  for (const char* symbol : {"=", "+=", "-=", "*=", "min=", "max=", "+=!", "*=!", "min=!", "max=!"})
+  for (const char* symbol :
+       {"=", "+=", "-=", "*=", "min=", "max=", "+=!", "*=!", "min=!", "max=!", "argmin=!", "argmax=!"})
     all.insert(fmt::format("statement {}", symbol));
   for (const char* symbol :
        {"+", "-", "*", "/", "%", "<", "<=", ">", ">=", "==", "!=", "&&", "||", "?", "min", "max", "&", "|", "<<", ">>"})
@@ -132,6 +133,7 @@ TEST(RandomPrograms, ReachEveryMapperAndAgreeWithTheEvaluatorOnTheEmulator) {
                  {"mapper chain on tensor cores", 1},
                  {"mapper chain on tensor cores, by warpgroups", 1},
                  {"mapper loop", 3},
+                 {"mapper selection", 3},
                  {"mapper recurrence", 1},
                  {"mapper recurrence, as a scan", 1},
                  {"mapper recurrence, as a wavefront", 0.3},

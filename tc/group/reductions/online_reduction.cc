@@ -106,7 +106,8 @@ class OnlineReductionFinder {
         known != online_.scores.end())
       return known->element() == read;
     const auto reads_group = [&](const Expr& inner) { return by_tensor_.contains(inner->id); };
-    if (!score.is_reduction() || read->checked != 0 || std::ranges::any_of(score.reads(), reads_group)) return false;
+    if (!score.is_reduction() || score.sorts() || read->checked != 0 || std::ranges::any_of(score.reads(), reads_group))
+      return false;
     ExprMap<Expr> names;
     std::vector<Expr> keys;
     for (std::size_t d = 0; d < score.subscripts.size(); ++d) {

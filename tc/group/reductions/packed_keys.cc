@@ -22,16 +22,10 @@ int significant_bits(const Expr& value) {
   return value[0]->type == Type::Half ? 9 + 10 : 9 + 7;
 }
 
-}  // namespace
-
-Expr reversed(const Expr& value) {
-  return simplified(is_floating(value->type) ? Op::Negate : value->type == Type::Bool ? Op::Not : Op::BitNot, {value});
-}
-
-Expr ordered_bits(const Expr& value) {
+Expr ordered_bits(const Expr& value, int significant) {
   const Type type = size_of(value->type) == 8 ? Type::Int64 : Type::Int32;
   const std::int64_t highest = identity_of(ReduceOp::Min, type).integer;
-  const int spare = 8 * size_of(type) - significant_bits(value);
+  const int spare = 8 * size_of(type) - significant;
   if (!is_floating(value->type)) {
     const Expr bits = spare > 0 ? with(Op::ShiftLeft, cast(type, value), spare) : cast(type, value);
     return is_unsigned(value->type) ? with(Op::BitXor, bits, -highest - 1) : bits;
@@ -41,18 +35,27 @@ Expr ordered_bits(const Expr& value) {
                 select(with(Op::Less, bits, 0), simplified(Op::Negate, {magnitude}), magnitude));
 }
 
+}  // namespace
+
+Expr ordered_bits(const Expr& value) { return ordered_bits(value, significant_bits(value)); }
+
+Expr reversed(const Expr& value) {
+  return simplified(is_floating(value->type) ? Op::Negate : value->type == Type::Bool ? Op::Not : Op::BitNot, {value});
+}
+
 KeyPacking::KeyPacking(const Expr& value, std::int64_t length)
     : length_(length),
+      high_bits_(significant_bits(value)),
       sign_bits_(is_floating(value->type) ? 1 : 0),
       low_bits_(sign_bits_ + static_cast<int>(std::bit_width(static_cast<std::uint64_t>(length)))),
-      type_(significant_bits(value) + low_bits_ <= 32 ? Type::Int32 : Type::Int64) {}
+      type_(high_bits_ + low_bits_ <= 32 ? Type::Int32 : Type::Int64) {}
 
 Expr KeyPacking::key_of(const Expr& value, const Expr& position) const {
   Expr low = cast(Type::UInt32, make_index(length_) - position);
   if (sign_bits_ > 0)
     low = simplified(Op::BitOr,
                      {with(Op::ShiftLeft, low, 1), with(Op::ShiftRight, make_bitcast(Type::UInt32, value), 31)});
-  const Expr high = cast(type_, ordered_bits(value));
+  const Expr high = cast(type_, ordered_bits(value, high_bits_));
   return simplified(Op::BitOr, {type_ == Type::Int64 ? with(Op::ShiftLeft, high, 32) : high, cast(type_, low)});
 }
 

@@ -29,7 +29,7 @@ class KeyPacking {
 
  private:
   std::int64_t length_;
-  int sign_bits_, low_bits_;
+  int high_bits_, sign_bits_, low_bits_;
   Type type_;
 };
 

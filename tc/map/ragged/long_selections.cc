@@ -10,8 +10,8 @@
 namespace tc::map {
 namespace {
 
-/// Chunks pay in a row of more than so many terms, and so many for each place.
-constexpr std::int64_t kShortRow = 1024, kTermsPerPlace = 64;
+/// Chunks pay in a row of more than so many terms, and so many for each place: fewer if the row needs several tiles.
+constexpr std::int64_t kShortRow = 1024, kTermsPerPlace = 256, kTermsPerPlaceOfTiles = 32;
 /// A sort takes up to so many bytes of shared memory for a term.
 constexpr std::int64_t kBytesPerTerm = 24;
 /// Marks the number of a chunk whose maximum is above the last place's.
@@ -37,7 +37,9 @@ class Shortener {
  private:
   bool has_few_places(const Definition& selection) const {
     const std::int64_t length = length_of(selection).likely();
-    return length > std::min(kShortRow, longest_) && length >= kTermsPerPlace * extent_of(selection.place()).bound();
+    return length > std::min(kShortRow, longest_) &&
+           length >=
+               (length > longest_ ? kTermsPerPlaceOfTiles : kTermsPerPlace) * extent_of(selection.place()).bound();
   }
 
   Expr new_axis(std::string name, const Extent& extent) { return make_axis(next_axis_++, std::move(name), extent); }

@@ -20,6 +20,7 @@ constexpr Step kSteps[] = {
     {6, add_partial_write},       {8, add_update},          {4, add_scattered_write}, {4, add_position_of_extreme},
     {6, add_sum_of_exponentials}, {4, add_normalisation},   {2, add_activation},      {3, add_stencil},
     {2, add_concatenation},       {4, add_spreading_write}, {3, add_edge_arithmetic}, {1, add_sum_of_subnormals},
+    {4, add_selection},
 };
 
 constexpr Step kStepsAlongRows[] = {
@@ -126,6 +127,8 @@ constexpr Family kFamilies[] = {
     {"chains", 3, Aim::Chain, write_chain},
     {"ragged products", 2, Aim::TensorCores, write_ragged_product},
     {"segments", 2, Aim::Any, write_segments},
+    {"selections: rows", 2, Aim::Selection, write_selection},
+    {"selections: neighbours", 1, Aim::Chain, write_neighbours},
     {"loops: recurrences", 2, Aim::Loop, write_recurrence},
     {"loops: prefixes", 1, Aim::Loop, write_prefixes},
     {"loops: time steps", 1, Aim::Loop, write_time_steps},

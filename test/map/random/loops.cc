@@ -307,7 +307,21 @@ class Nest {
     return array.at(subscripts);
   }
 
+  void write_selection() {
+    const Axes rows = axes_of(random_.between(0, 1)), place{{"y", n_}}, terms{{"z", n_}};
+    const Axes axes = concatenated(rows, random_.one_in(3) ? Axes{} : place);
+    const std::vector<Text> own = names_of(concatenated(rows, terms));
+    Array& target = loops_.draft.add_tensor(Type::Int32, axes_of(axes.size()));
+    const Text value = fmt::format("({} + {} * {}) % 5", access(*random_.pick(tensors_), own), own[0], own.back());
+    loops_.say(fmt::format(
+        "{} {} {}{}", target.at(names_of(axes)), random_.pick({"argmax=!", "argmin=!"}), value,
+        loops_.ranges(concatenated(axes, terms), {random_.one_in(3) ? "z != " + indices_.back() : "z >= 0"})));
+    if (loops_.type == Type::Int32) tensors_.push_back(&target);
+    target.is_read = loops_.type == Type::Int32 && !random_.one_in(3);
+  }
+
   void write_statement() {
+    if (random_.one_in(8)) return write_selection();
     const bool is_new = random_.one_in(5);
     Array& target =
         is_new ? loops_.draft.add_tensor(loops_.type, axes_of(random_.between(0, 1))) : *random_.pick(tensors_);

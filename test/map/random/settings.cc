@@ -268,6 +268,16 @@ Settings loop_mappers(Random& random, const Program& program, const Target& targ
   return settings;
 }
 
+Settings selection_mapper(Random& random, const Program& program, const Target& target) {
+  Settings settings = common_settings(random);
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    const std::int64_t threads = random.pick({1, 2, 4, 16, 32, 64, 256});
+    const Sizes teams{std::max<std::int64_t>(1, random.pick({32, 128}) / threads), threads};
+    settings = where_possible(settings, {.mapper = MapperKind::Selection, .threads = teams}, program, target);
+  }
+  return settings;
+}
+
 Settings proposal_of_search(Random& random, const Program& program, const Target& target) {
   Settings settings;
   const SearchSpace space(program, settings, target);
@@ -346,6 +356,13 @@ constexpr SettingsSource kForLoops[] = {
     {"the search space", 1, 0.05, proposal_of_search},
 };
 
+constexpr SettingsSource kForSelections[] = {
+    {"the defaults", 3, 0, defaults},
+    {"steered defaults", 2, 0, steered_defaults},
+    {"the selection mapper", 4, 0, selection_mapper},
+    {"the search space", 1, 0.05, proposal_of_search},
+};
+
 constexpr SettingsSource kForCpus[] = {
     {"the defaults", 5, 0, defaults},
     {"steered defaults", 4, 0, steered_defaults},
@@ -355,8 +372,8 @@ constexpr SettingsSource kForCpus[] = {
     {"the search space", 3, 0.05, proposal_of_search},
 };
 
-constexpr std::span<const SettingsSource> kByAim[] = {kSources,     kForRows,   kForTiles,
-                                                      kForProducts, kForChains, kForLoops};
+constexpr std::span<const SettingsSource> kByAim[] = {kSources,   kForRows,  kForTiles,     kForProducts,
+                                                      kForChains, kForLoops, kForSelections};
 
 }  // namespace
 

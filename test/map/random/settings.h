@@ -20,7 +20,7 @@ struct SettingsSource {
 };
 
 /// The mapper that a def is shaped for.
-enum class Aim { Any, Reduction, Contraction, TensorCores, Chain, Loop };
+enum class Aim { Any, Reduction, Contraction, TensorCores, Chain, Loop, Selection };
 
 std::span<const SettingsSource> settings_sources(Aim aim, const Target& target);
 /// The `most_refused` of the sources of that name.

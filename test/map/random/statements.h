@@ -12,6 +12,8 @@ void add_reductions(Draft& draft);
 void add_contraction(Draft& draft);
 void add_convolution(Draft& draft);
 void add_position_of_extreme(Draft& draft);
+/// `argmax=!` or `argmin=!`, and perhaps a read of the chosen values.
+void add_selection(Draft& draft);
 /// `=` on a part of an earlier tensor, of an inout or of a declared output.
 void add_partial_write(Draft& draft);
 /// `=` on all of an input, which becomes an inout.
@@ -51,6 +53,9 @@ void write_chain(Draft& draft, Scale scale);
 void write_ragged_product(Draft& draft, Scale scale);
 /// Reductions and scatters over ranges that are read from memory, or over the ranges that hold a point.
 void write_segments(Draft& draft, Scale scale);
+/// Selections from rows of up to several tiles, and from the results of a product.
+void write_selection(Draft& draft, Scale scale);
+void write_neighbours(Draft& draft, Scale scale);
 
 // With loops.
 /// Linear and other recurrences, on states or on histories.
