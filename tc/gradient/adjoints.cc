@@ -52,6 +52,8 @@ void Adjoints::add(Share share, Indices indices, const Formulas& conditions) {
     const Formula first = first_of(Index(listing_.tensors[tensor].dimensions[d]));
     statement.subscripts[d] = select(guard, statement.subscripts[d], first);
   }
+  // The dimension may have no first element.
+  if (!unsafe.empty()) statement.conditions.push_back(guard);
   sums_[tensor].others.push_back(std::move(statement));
 }
 
