@@ -105,18 +105,13 @@ Candidate choose_form(const Group& group, const Tensors& tensors, const Request&
 /// settings nor on estimates, which know nothing of the data.
 Candidate choose_for_data(const Group& group, const Tensors& tensors, const Request& request) {
   if (group.has_loops()) return choose_mapper(group, tensors, request);
-  if (group.sorts()) {
-    Tensors extended = tensors;
-    const std::optional<Replacement> groups =
-        group.is_chain ? std::nullopt : with_short_selections(group, extended, request.target);
-    return groups ? map_replacement(*groups, extended, request) : choose_mapper(group, tensors, request);
-  }
-  for (const auto replace : {in_pieces, with_searched_ranges, in_chunks}) {
+  for (const auto replace : {with_short_selections, in_pieces, with_searched_ranges, in_chunks}) {
     Tensors extended = tensors;
     const std::optional<Replacement> groups = group.is_chain ? std::nullopt : replace(group, extended, request.target);
     if (groups)
       return map_replacement(*groups, extended, request,
                              group.stages[0].reductions.empty() ? choose_form : choose_mapper);
+    if (group.sorts()) return choose_mapper(group, tensors, request);
   }
   return choose_form(group, tensors, request);
 }

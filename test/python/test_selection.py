@@ -61,7 +61,7 @@ def ops():
         (3000, 8, 8, torch.float32),
         (500, 257, 6, torch.float16),
         (40, 3000, 3000, torch.bfloat16),
-        (2, 2_000_003, 1, torch.float32),
+        (3, 2_000_003, 1, torch.bfloat16),
         (2, 2_000_003, 100, torch.float32),
         (3, 150_000, 20_000, torch.int32),
         (1, 300_001, 300_001, torch.float32),

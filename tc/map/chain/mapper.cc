@@ -176,7 +176,8 @@ class TilingSearch : public Search<Choice> {
         tiling.slices = std::clamp(slices, fewest_slices(form, tiling), tiles);
         // One block sorts the lists of a row's slices.
         if (const std::int64_t places = form.model.chain.places(); places > 0)
-          tiling.slices = std::clamp<std::int64_t>(longest_sorted_row(target_) / places / 2, 1, tiling.slices);
+          tiling.slices =
+              std::clamp<std::int64_t>(longest_sorted_row(Type::Int64, target_) / places / 2, 1, tiling.slices);
         consider({&form, tiling});
       }
     }

@@ -8,7 +8,7 @@ namespace {
 // Times are in cycles, which the target's `CostTable` scales.
 constexpr double kCyclesToStart = 1000;
 constexpr double kCyclesPerWorkTile = 1500;
-/// Twice as many, where a mask's data has to be looked at.
+/// Three times as many, where a mask's data has to be looked at.
 constexpr double kInstructionsPerTile = 150;
 constexpr double kSlotsPerSpecialFunction = 8;
 constexpr double kSlotsPerLoadedRegister = 24;
@@ -48,7 +48,7 @@ Demand demand_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, 
   const double columns = columns_of(chain.scores, k, tiling.keys(), false) +
                          real(chain.pieces) * columns_of(chain.output, tiling.keys(), plan.values.tile[1], true);
   const double update =
-      kInstructionsPerTile * (chain.mask->has_reads ? 2 : 1) + model.insertions(tiling) +
+      kInstructionsPerTile * (chain.mask->has_reads ? 3 : 1) + model.insertions(tiling) +
       kSlotsPerLoadedRegister * model.loaded_registers(tiling.scores.points) +
       real(tiling.keys()) / 2 * soft_maximum({model.work, kSlotsPerSpecialFunction * model.special_functions}, 2);
   const double loaded = real(plan.keys.stage_bytes(chain.scores, plan.keeps_rows ? std::optional(1) : std::nullopt) *

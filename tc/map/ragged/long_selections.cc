@@ -5,6 +5,7 @@
 
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
+#include "tc/group/reductions/packed_keys.h"
 #include "tc/map/ragged/search.h"
 
 namespace tc::map {
@@ -12,20 +13,30 @@ namespace {
 
 /// Chunks pay in a row of more than so many terms, and so many for each place: fewer if the row needs several tiles.
 constexpr std::int64_t kShortRow = 1024, kTermsPerPlace = 256, kTermsPerPlaceOfTiles = 32;
-/// A sort takes up to so many bytes of shared memory for a term.
-constexpr std::int64_t kBytesPerTerm = 24;
+/// A single place pays for them only where the time for packing each term's key shows.
+constexpr double kManyTerms = 1 << 22;
+/// A sort takes up to so many times its terms' bytes of shared memory.
+constexpr std::int64_t kRoomPerByte = 3;
 /// Marks the number of a chunk whose maximum is above the last place's.
 constexpr std::int64_t kAbove = 1 << 30;
 
 Extent length_of(const Definition& selection) { return product_of(extents_of(selection.reduced)); }
 
+Extent places_of(const Definition& selection) { return selection.sorts() ? extent_of(selection.place()) : 1; }
+
+/// The float that every term packs, or null.
+Expr score_of(const Definition& selection) {
+  return selection.reduced.size() == 1 ? float_behind(selection.value, selection.reduced[0]) : Expr();
+}
+
 class Shortener {
  public:
-  Shortener(Tensors& tensors, const Target& target)
-      : tensors_(tensors), target_(target), longest_(longest_sorted_row(target)) {}
+  Shortener(Tensors& tensors, const Target& target) : tensors_(tensors), target_(target) {}
 
   bool is_long(const Definition& selection) const {
-    return has_few_places(selection) || length_of(selection).bound() > longest_;
+    if (selection.sorts()) return has_few_places(selection) || length_of(selection).bound() > longest_for(selection);
+    return selection.reducer == ReduceOp::Max && length_of(selection).likely() > 4 * kShortRow &&
+           selection.terms() > kManyTerms && score_of(selection);
   }
 
   /// Returns definitions of which the last has the selection's results.
@@ -35,18 +46,21 @@ class Shortener {
   }
 
  private:
+  std::int64_t longest_for(const Definition& selection) const {
+    return longest_sorted_row(selection.value->type, target_);
+  }
+
   bool has_few_places(const Definition& selection) const {
-    const std::int64_t length = length_of(selection).likely();
-    return length > std::min(kShortRow, longest_) &&
-           length >=
-               (length > longest_ ? kTermsPerPlaceOfTiles : kTermsPerPlace) * extent_of(selection.place()).bound();
+    const std::int64_t length = length_of(selection).likely(), longest = longest_for(selection);
+    return length > std::min(kShortRow, longest) &&
+           length >= (length > longest ? kTermsPerPlaceOfTiles : kTermsPerPlace) * places_of(selection).bound();
   }
 
   Expr new_axis(std::string name, const Extent& extent) { return make_axis(next_axis_++, std::move(name), extent); }
 
   static std::vector<Expr> rows_of(const Definition& selection) {
     std::vector<Expr> rows = selection.axes;
-    std::erase(rows, selection.place());
+    if (selection.sorts()) std::erase(rows, selection.place());
     return rows;
   }
 
@@ -67,39 +81,57 @@ class Shortener {
   }
 
   void add(const Definition& definition) {
-    if (!definition.sorts() || !is_long(definition)) return definitions_.push_back(definition);
-    add(has_few_places(definition) ? among_best_chunks(definition) : from_tiles(definition));
+    if (!is_long(definition)) return definitions_.push_back(definition);
+    add(!definition.sorts() || has_few_places(definition) ? among_best_chunks(definition) : from_tiles(definition));
   }
 
-  Definition among_best_chunks(Definition selection) {
-    const Expr place = selection.place();
-    const Extent length = length_of(selection), places = extent_of(place);
-    // This balances the two sorts of the chunks with that of their terms.
-    const auto size = static_cast<std::int64_t>(
-        std::exp2(std::round(std::log2(1.5 * real(length.likely()) / real(places.likely())) / 2)));
-    const std::int64_t width = std::min(size, length.likely() / places.bound() / 2);
-    const Expr chunk = new_axis("chunk", ceil_div(length, width)), offset = new_axis("offset", width);
+  /// Returns the chunk that has a place, as an `int32`, or a negative number. Maxima of floats cost less than those of
+  /// keys, and are selected from like any others.
+  Expr chunk_by_score(const Definition& selection, const Expr& chunk, const Expr& offset, const Expr& place) {
+    Definition scores = selection;
+    scores.value = score_of(selection);
     const Expr maximum =
-        add_part(selection, {chunk}, term_at(selection, chunk * width + offset), ReduceOp::Max, {offset});
-    const Expr last = at(add_part(selection, {place}, maximum, ReduceOp::Largest, {chunk}), place, (places - 1).expr());
+        add_part(selection, {chunk}, term_at(scores, chunk * extent_of(offset) + offset), ReduceOp::Max, {offset});
+    const KeyPacking packing(maximum, extent_of(chunk).bound());
+    const Expr key = add_part(selection, {place}, packing.key_of(maximum, chunk), selection.reducer, {chunk});
+    return select(less(place, extent_of(chunk)), packing.position_in(key), as_int32(make_index(-1)));
+  }
+
+  /// The same for any keys. A second sort lists the chunks that reach the last place's maximum.
+  Expr chunk_by_key(const Definition& selection, const Expr& chunk, const Expr& offset, const Expr& place) {
+    const Expr maximum =
+        add_part(selection, {chunk}, term_at(selection, chunk * extent_of(offset) + offset), ReduceOp::Max, {offset});
+    const Expr last =
+        at(add_part(selection, {place}, maximum, ReduceOp::Largest, {chunk}), place, (extent_of(place) - 1).expr());
     const Expr none = identity_for(ReduceOp::Largest, Type::Int32);
     const Expr mark =
         select(less(last, maximum), as_int32(chunk + kAbove), select(equal(last, maximum), as_int32(chunk), none));
-    const Expr slot = new_axis("chunk", places);
-    const Expr best = at(add_part(selection, {place}, mark, ReduceOp::Largest, {chunk}), place, slot);
-    const Expr number =
-        stored_index(simplified(Op::BitAnd, {best, as_int32(make_index(kAbove - 1))}), 0, extent_of(chunk) - 1);
-    selection.value = select(less(none, best), term_at(selection, number * width + offset),
-                             identity_for(selection.reducer, maximum->type));
-    selection.reduced = {slot, offset};
+    return simplified(Op::BitAnd,
+                      {add_part(selection, {place}, mark, ReduceOp::Largest, {chunk}), as_int32(make_index(~kAbove))});
+  }
+
+  Definition among_best_chunks(Definition selection) {
+    const Extent length = length_of(selection), places = places_of(selection);
+    // This balances the sort of the chunks with that of their terms.
+    const double even = std::exp2(std::round(std::log2(1.5 * real(length.likely()) / real(places.likely())) / 2));
+    const std::int64_t width = std::min(static_cast<std::int64_t>(even), length.likely() / places.bound() / 2);
+    const Expr chunk = new_axis("chunk", ceil_div(length, width)), offset = new_axis("offset", width),
+               slot = new_axis("chunk", places);
+    const Expr place = selection.sorts() ? selection.place() : slot;
+    const Expr best = at(score_of(selection) ? chunk_by_score(selection, chunk, offset, place)
+                                             : chunk_by_key(selection, chunk, offset, place),
+                         place, slot);
+    const Expr term = term_at(selection, stored_index(best, 0, extent_of(chunk) - 1) * width + offset);
+    selection.value =
+        Rewriter({})(select(less(as_int32(make_index(-1)), best), term, identity_for(selection.reducer, term->type)));
+    selection.reduced = selection.sorts() ? std::vector{slot, offset} : std::vector{offset};
     return selection;
   }
 
   Definition from_tiles(Definition selection) {
     const Extent length = length_of(selection);
-    const std::int64_t places = extent_of(selection.place()).bound();
-    const std::int64_t size =
-        length.is_fixed() ? ceil_div(length.fixed(), ceil_div(length.fixed(), longest_)) : longest_;
+    const std::int64_t places = places_of(selection).bound(), longest = longest_for(selection);
+    const std::int64_t size = length.is_fixed() ? ceil_div(length.fixed(), ceil_div(length.fixed(), longest)) : longest;
     Expr list = new_axis("tile", ceil_div(length, size)), entry = new_axis("place", std::min(places, size));
     const Expr offset = new_axis("offset", size);
     Expr key =
@@ -135,25 +167,27 @@ class Shortener {
 
   Tensors& tensors_;
   const Target& target_;
-  std::int64_t longest_;
   std::vector<Definition> definitions_;
   int next_axis_ = axis_ids::kSelection;
 };
 
 }  // namespace
 
-std::int64_t longest_sorted_row(const Target& target) {
-  const std::int64_t fitting = target.max_shared_per_block / kBytesPerTerm;
-  return std::min<std::int64_t>(fitting, target.is_gpu() ? 1 << 12 : 1 << 16);
+std::int64_t longest_sorted_row(Type type, const Target& target) {
+  return std::min<std::int64_t>(target.max_shared_per_block / kRoomPerByte, target.is_gpu() ? 1 << 15 : 1 << 19) /
+         size_of(type);
 }
 
 std::optional<Replacement> with_short_selections(const Group& group, Tensors& tensors, const Target& target) {
   Shortener shortener(tensors, target);
   Replacement groups;
   std::vector<Definition> main;
-  std::int64_t room = target.max_shared_per_block / kBytesPerTerm;
-  for (const Definition& definition : group.definitions()) {
-    if (!definition.sorts() || !shortener.is_long(definition) || reads_from(group, definition.value)) {
+  std::int64_t room = target.max_shared_per_block / kRoomPerByte / size_of(Type::Int64);
+  const std::vector<Definition> definitions = group.definitions();
+  for (const Definition& definition : definitions) {
+    // A maximum that shares its pass with other reductions stays in it.
+    const bool may_leave = definition.sorts() || std::ranges::count_if(definitions, &Definition::is_reduction) == 1;
+    if (!may_leave || !shortener.is_long(definition) || reads_from(group, definition.value)) {
       main.push_back(definition);
       continue;
     }
@@ -161,7 +195,7 @@ std::optional<Replacement> with_short_selections(const Group& group, Tensors& te
     const std::vector<Definition> parts = shortener.shortened(definition);
     auto first = parts.end() - 1;
     room -= length_of(*first).bound();
-    while (first[-1].sorts() && first[-1].axes == definition.axes && (room -= length_of(first[-1]).bound()) >= 0)
+    while (first[-1].is_reduction() && first[-1].axes == definition.axes && (room -= length_of(first[-1]).bound()) >= 0)
       --first;
     for (const Definition& part : std::span(parts.begin(), first)) groups.before.push_back(group_of(part));
     main.insert(main.end(), first, parts.end());

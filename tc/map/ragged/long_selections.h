@@ -4,8 +4,8 @@
 
 namespace tc::map {
 
-/// The longest row that one block is sure to sort.
-std::int64_t longest_sorted_row(const Target& target);
+/// The longest row of keys that one block is sure to sort.
+std::int64_t longest_sorted_row(Type type, const Target& target);
 
 /// Lets earlier kernels shorten the long rows of a group's selections.
 /// - With few places, they find the maximum of each chunk of a row. The k largest terms lie in the k chunks with the

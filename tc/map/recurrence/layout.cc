@@ -244,8 +244,11 @@ Demand RecurrenceModel::demand_of(const RecurrenceLayout& layout, const Target& 
     demand.wavefronts += maps * (real(layout.repeats) * levels + (warps > 1 ? warps : 0));
     demand.registers += maps * (1 + real(layout.repeats) + (special_functions > 0 ? 0.7 * steps : 0));
     demand.shared_bytes += 2 * 8 * (sweeps + 1) * maps * demand.threads / real(layout.segments_in_warp());
-    demand.waiting += 40 * levels + (warps > 1 ? 2 * kBarrierLatency + 15 * warps : 0) +
-                      (sweeps - 1) * (layout.prefetches ? 3 : 6) * kMemoryLatency;
+    demand.waiting +=
+        40 * levels + (warps > 1 ? 2 * kBarrierLatency + 15 * warps : 0) +
+        (sweeps - 1) * ((layout.prefetches ? 3 : 6) * kMemoryLatency + 8 * real(layout.cooperative_blocks));
+    // The assembler overlaps less the more a thread holds between the two sweeps.
+    demand.slowdown = 1 + 0.003 * std::max(0.0, steps * width * box - 32);
   }
   demand.code = demand.instructions + 4 * states;
   // A multiprocessor starts one warp's special function in two cycles, which is as long as eight instructions take.

@@ -12,6 +12,7 @@ namespace {
 /// The most places and terms that a thread has in registers, and the longest run that is merged in shared memory.
 constexpr std::int64_t kShortList = 16, kMostTerms = 32, kLongestRun = 17;
 constexpr std::int64_t kLanes = 4;
+constexpr int kMostUnrolledSteps = 7;
 
 int bits_in(std::int64_t count) { return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count))); }
 
@@ -91,7 +92,20 @@ class SortEmitter {
   }
   Expr is_needed(const Expr& worker, const Expr& width) const {
     const std::int64_t needed = ceil_div(sort_.places, sort_.run);
-    return needed >= sort_.workers ? make_bool(true) : less(rank_of(worker, width), int32(needed));
+    return needed >= sort_.workers
+               ? make_bool(true)
+               : both(less(worker, int32(sort_.workers)), less(rank_of(worker, width), int32(needed)));
+  }
+
+  /// The worker whose run a thread takes in a round. Once lists need only their first few, the others are passed over,
+  /// so that whole warps are idle.
+  Expr worker_for(const Expr& number, const Expr& round) {
+    const int bits = bits_in(ceil_div(sort_.places, sort_.run) - 1);
+    if (bits >= sort_.rounds()) return number;
+    const Expr rank = rank_of(number, int32(1 << bits));
+    const Expr shift = cast(Type::Int32, simplified(Op::Max, {round + (1 - bits), make_index(0)}));
+    const Expr first = simplified(Op::Min, {number - rank, simplified(Op::ShiftRight, {int32(sort_.workers), shift})});
+    return builder_.let("worker", simplified(Op::ShiftLeft, {first, shift}) + rank);
   }
 
   void store_run(const Tuple& keys, const Expr& start, const Expr& worker, const Expr& width) {
@@ -103,6 +117,31 @@ class SortEmitter {
       builder_.store(buffer_, index(first + step * int32(i)), {keys[i]}, make_bool(true));
   }
 
+  /// Searches the merge path for how many of the keys `before` a run are from the first list.
+  Expr taken_from_first(const Expr& left, const Expr& right, const Expr& before, const Expr& length,
+                        const Expr& round) {
+    const Expr one = int32(1), most = builder_.let("most", simplified(Op::Min, {before, length}));
+    const Expr taken = builder_.assignable("taken", simplified(Op::Max, {before - length, int32(0)}));
+    const auto try_step = [&](const Expr& step) {
+      const Expr more = builder_.let("more", simplified(Op::Min, {taken + step, most}));
+      // Where nothing is left to take, this compares a key with itself.
+      const Expr is_open = builder_.let("is_open", less(taken, more));
+      const Expr own = load(select(is_open, left + more - one, left)),
+                 other = load(select(is_open, right + more, left));
+      builder_.assign(taken, select(less(own, other), taken, more));
+    };
+    const int bits = bits_in(sort_.places);
+    if (bits <= kMostUnrolledSteps) {
+      for (int bit = bits; bit-- > 0;) try_step(int32(1 << bit));
+    } else {
+      const Expr steps = simplified(Op::Min, {round + bits_in(sort_.run), make_index(bits)});
+      builder_.loop("search", make_index(0), steps, 1, [&](const Expr& done) {
+        try_step(simplified(Op::ShiftLeft, {one, cast(Type::Int32, steps - done - 1)}));
+      });
+    }
+    return builder_.let("low", taken);
+  }
+
   /// Gives `keys` the worker's run of the list that two of `half` workers each make.
   void merge_run(const Tuple& keys, const Expr& round, const Expr& worker, const Expr& half) {
     const Expr run = int32(sort_.run), one = int32(1);
@@ -111,18 +150,7 @@ class SortEmitter {
     const Expr left = builder_.let("left", cast(Type::Int32, start_of(round)) + worker * run - before);
     // The second list's next key lies here, if none of those before is from the first.
     const Expr right = builder_.let("right", left + length + length - one - before);
-    const Expr low = builder_.assignable("low", simplified(Op::Max, {before - length, int32(0)}));
-    const Expr high = builder_.assignable("high", simplified(Op::Min, {before, length}));
-    const Expr steps = simplified(Op::Min, {round + bits_in(sort_.run), make_index(bits_in(sort_.places))});
-    builder_.loop("search", make_index(0), steps, 1, [&](const Expr&) {
-      builder_.when(less(low, high), [&] {
-        const Expr middle = builder_.let("middle", simplified(Op::ShiftRight, {low + high, one}));
-        const Expr own = load(left + middle), other = load(right + middle + one);
-        const Expr is_beyond = builder_.let("is_beyond", less(own, other));
-        builder_.assign(low, select(is_beyond, low, middle + one));
-        builder_.assign(high, select(is_beyond, middle, high));
-      });
-    });
+    const Expr low = taken_from_first(left, right, before, length, round);
     // A position in the second list is kept negated, so that both advance by 1.
     Expr here = builder_.let("here", left + low), there = builder_.let("there", simplified(Op::Negate, {right + low}));
     Expr latest = load(here), waiting = load(right + low);
@@ -149,8 +177,8 @@ class SortEmitter {
       meet();
       const Expr half = builder_.let("half", simplified(Op::ShiftLeft, {int32(1), cast(Type::Int32, round)}));
       for_each_worker([&](const Expr& number) {
-        const Expr worker = cast(Type::Int32, number),
-                   has_run = builder_.let("has_run", is_needed(worker, half + half));
+        const Expr worker = worker_for(cast(Type::Int32, number), round);
+        const Expr has_run = builder_.let("has_run", is_needed(worker, half + half));
         Tuple keys(sort_.run);
         for (Expr& key : keys) key = builder_.assignable("key", identity_for(ReduceOp::None, type_));
         builder_.when(has_run, [&] { merge_run(keys, round, worker, half); });
@@ -196,10 +224,10 @@ void TeamSort::add_demand(Demand& demand, double runs, const Target& target) con
   const double search = std::min(bits_in(places), bits_in(run) + rounds() / 2);
   const double merge = in_registers ? real(places) * (words + exchange * std::log2(2 * real(places)) / 2)
                                     : 30 + 14 * search + own * (7 + 3 * words);
-  // Short lists leave more and more workers idle, but a warp takes as long for one.
+  // Short lists leave more and more workers idle.
   double merges = 0;
   for (int round = 1; round <= rounds(); ++round) {
-    const double needed = std::max(real(ceil_div(places, run)), threads > 1 ? real(kWarpSize) : 1);
+    const double needed = std::exp2(bits_in(ceil_div(places, run) - 1));
     merges += in_registers ? 1 : std::min(1.0, needed / std::exp2(round));
   }
   demand.instructions += count * slots * (network + merges * merge);
