@@ -211,7 +211,15 @@ std::unique_ptr<Mapping> map_loop(const Group& group, const Context& context, co
 }
 
 std::unique_ptr<Mapping> map_selection(const Group& group, const Context& context, const KernelSettings& settings) {
-  if (reads_what_it_writes(group, context.tensors)) throw OptionsError("the selection mapper updates nothing in place");
+  for (const Definition& definition : group.definitions()) {
+    for (const Expr& read : definition.reads()) {
+      const auto is_later_view = [&](int tensor) {
+        return tensor != read->id && context.tensors.owner_of(tensor) == context.tensors.owner_of(read->id);
+      };
+      if (std::ranges::any_of(group.stored, is_later_view))
+        throw OptionsError("the selection mapper updates nothing in place");
+    }
+  }
   return std::make_unique<TeamMapping>(with_a_stage_each(group, context.tensors), context, settings);
 }
 
