@@ -8,7 +8,9 @@ namespace {
 
 /// Returns the term with a guard of its own on each read that `outer` kept in bounds; or null if such a guard would
 /// give a read further axes.
-Expr safe_without(const Expr& outer, const Expr& term, const Definition& sum, const Tensors& tensors) {
+Expr safe_without(const Expr& outer, const Guarded& inner, const Definition& sum, const Tensors& tensors) {
+  const Expr term = inner.term();
+  const std::vector<Expr> known = conjuncts_of(all_of(inner.conditions));
   ExprMap<Expr> guarded;
   for (const Expr& read : reads_in(term)) {
     std::vector<Expr> guards;
@@ -20,6 +22,10 @@ Expr safe_without(const Expr& outer, const Expr& term, const Definition& sum, co
           guards.push_back(has_checks(read) ? outer : within(read[d], tensors[read->id].size(d)));
       }
     }
+    guards = conjuncts_of(all_of(guards));
+    // A read in the conditions themselves is not covered by them.
+    if (!mentions(all_of(known), read))
+      std::erase_if(guards, [&](const Expr& guard) { return contains(known, guard); });
     const Expr guard = has_checks(read) ? outer : all_of(guards);
     if (!is_true(guard)) guarded.emplace(read, select(guard, read, identity_for(ReduceOp::None, read->type)));
   }
@@ -40,7 +46,7 @@ void hoist_conditions(Dataflow& flow) {
       const Expr outer = all_of(same_for_all);
       inner.conditions.erase(same_for_all.begin(), same_for_all.end());
       Definition sum = definition;
-      if ((sum.value = safe_without(outer, inner.term(), sum, flow.tensors))) {
+      if ((sum.value = safe_without(outer, inner, sum, flow.tensors))) {
         sum.tensor = add_temporary(flow.tensors, flow.tensors[sum.tensor].name, sum.value->type, extents_of(sum.axes));
         sum.subscripts = sum.axes;
         definition.value = select(outer, sum.element(), inner.identity);

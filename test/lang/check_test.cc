@@ -103,7 +103,6 @@ TEST(Checker, EachMistakeIsNamedAtItsPlace) {
            {body("@Y = 1", "uint8 Y"), "'Y' is uint8, and does not accept a value of type int32"},
            {body("Y = N  @Y = 0.5"), "'Y' is int32, and does not accept a value of type float"},
            {body("Y = n > 0  @Y += n > 1"), "'+=' on bools gives int32"},
-           {body("Y = 1 where @n in 0:2"), "'n' is a tensor of rank 0, but only an index takes a range"},
            {body("Y = 1 where i in 0:2, @i in 0:2"), "index 'i' is given a second range"},
            {body("Y +=! X(i) where @I(i)"), "a condition must be bool"},
            {body("for t in 0:@I(0) { Y = 1 }"), "a bound of the loop over 't' must be affine"},

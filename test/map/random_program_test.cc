@@ -139,7 +139,7 @@ TEST(RandomPrograms, ReachEveryMapperAndAgreeWithTheEvaluatorOnTheEmulator) {
                  {"mapper recurrence, as a wavefront", 0.3},
                  {"wavefront from isl", 0.5},
                  {"time tiles", 0.5},
-                 {"loop of the host", 2},
+                 {"loop of the host", 1.5},
                  {"loop with double buffers", 0.5},
                  {"kernel of a split", 5},
                  {"kernel with cooperative blocks", 0.5},

@@ -122,3 +122,12 @@ def test_the_time_on_a_cpu_does_not_grow_with_the_experts(ops, name):
         return min(times[1:])
 
     assert least_seconds(64) < 8 * least_seconds(2)
+
+
+def test_the_gradient_of_a_padded_and_strided_convolution_is_an_implicit_gemm():
+    source = """def f(half(N,C,H,W) X, half(O,C,3,3) K) -> (Y) {
+      Y(n,o,h,w) +=! (y >= 0 && y < H && x >= 0 && x < W ? X(n,c,y,x) : 0) * K(o,c,r,s)
+        where h in 0:H / 2, w in 0:W / 2, r in 0:3, s in 0:3, y = 2 * h + r - 1, x = 2 * w + s - 1 }"""
+    inputs = [torch.empty(shape).half() for shape in [(16, 96, 64, 64), (192, 96, 3, 3), (16, 192, 32, 32)]]
+    text = tc.define(tc.gradient(source, wrt=["X"])).f_backward.explain(*inputs, target="sm_90")
+    assert "on tensor cores" in text and "as a fallback" in text

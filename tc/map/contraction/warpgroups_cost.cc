@@ -168,7 +168,7 @@ Demand demand_of(const PipelinedProduct& pipelined, const WarpgroupTiling& tilin
       tiling.held_registers(pipelined) + 72 > tiling.roles(pipelined).registers() && pipelined.outer_work > 3;
   const double writing = epilogue_cycles(pipelined, tiling) * (is_cramped ? 2.2 : 1);
   const double exposed =
-      tiling.ping_pong ? std::max(0.02 * multiplying + 0.1 * writing, (writing - multiplying) / 2) : writing;
+      tiling.ping_pong ? std::max(0.03 * multiplying + 0.1 * writing, (writing - multiplying) / 2) : writing;
   demand.serial += writing + (waves - 1) * exposed;
   demand.blocks = real(tiling.clusters(product, target).likely() * tiling.cluster);
   demand.cluster = real(tiling.cluster);

@@ -91,9 +91,10 @@ RowLayout completed(RowLayout layout, const Rows& rows) {
   const std::int64_t most_held = std::min(kMostHeld, kRegisters / layout.threads() - 24);
   layout.unroll =
       steps * width <= (rows.passes() > 1 ? most_held : std::min<std::int64_t>(most_held, 32)) ? steps : in_flight;
-  if (rows.likely_range() > 0)
+  // The last batch of a variable range is partly empty, which matters less in a long one.
+  if (const std::int64_t range = rows.likely_range(); range > 0)
     layout.unroll =
-        std::clamp<std::int64_t>(layout.steps(rows, rows.likely_range()), 1, std::min<std::int64_t>(4, in_flight));
+        std::clamp<std::int64_t>(layout.steps(rows, range), 1, std::min<std::int64_t>(range < 128 ? 4 : 8, in_flight));
   return layout;
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 
+#include "tc/group/expressions.h"
 #include "test/map/random/statements.h"
 #include "test/map/random/values.h"
 #include "test/map/trial.h"
@@ -102,16 +103,32 @@ bool sums_long_products(const Program& program) {
   });
 }
 
-/// A factor may move out of a sum. If it is infinite, terms of both signs then give an infinity and not NaN.
-void avoid_infinite_factors(Example& example) {
-  std::vector<double*> infinities;
-  for (Content& content : example.contents) {
-    for (double& outlier : content.outliers) {
-      if (std::isinf(outlier)) infinities.push_back(&outlier);
+/// Whether a floating sum has a factor that a `?:` may make 0.
+bool sums_guarded_factors(const Program& program) {
+  bool found = false;
+  for (const Statement& statement : program.statements) {
+    if (statement.reducer != ReduceOp::Sum || statement.value->op != Op::Multiply) continue;
+    for (const Expr& factor : statement.value->operands) {
+      const Expr choice = without_casts(Rewriter({})(factor));
+      const auto is_zero = [](const Expr& branch) { return branch == identity_for(ReduceOp::Sum, branch->type); };
+      found = found || (choice->op == Op::Select && (is_zero(choice[1]) || is_zero(choice[2])));
     }
   }
-  if (infinities.empty() || !sums_long_products(Trial(example).program())) return;
-  for (double* outlier : infinities) *outlier = NAN;
+  return found;
+}
+
+/// A factor may move out of a sum. If it is infinite, terms of both signs then give an infinity and not NaN. And a term
+/// with a guarded factor may be dropped, whatever the other is.
+void avoid_infinite_factors(Example& example) {
+  if (std::ranges::all_of(example.contents, [](const Content& content) { return content.outliers.empty(); })) return;
+  const Program program = Trial(example).program();
+  const bool moves = sums_long_products(program), drops = sums_guarded_factors(program);
+  for (Content& content : example.contents) {
+    for (double& outlier : content.outliers) {
+      if (moves && std::isinf(outlier)) outlier = NAN;
+      if (drops && !std::isfinite(outlier)) outlier = 0;
+    }
+  }
 }
 
 constexpr Family kFamilies[] = {

@@ -113,10 +113,10 @@ void write_segments(Draft& draft, Scale scale) {
   Random& random = draft.random;
   const Type type = random.pick({Type::Float, Type::Float, Type::Int32, Type::Double});
   const Axes columns = random.pick<Axes>({{}, {{"n", 8}}, {{"n", 12}}, {{"n", 33}}});
-  const Axis r{"r", random.pick({1, 3, 5, 9, 40, 150, 300})};
-  const Axis z{"z",
-               (scale == Scale::Large ? 512 : 1) * std::min<std::int64_t>(random.pick({100, 1000, 9000, 70'000}),
-                                                                          600'000 / (r.extent * points_in(columns)))};
+  const Axis r{"r", random.pick({1, 2, 3, 3, 5, 9, 40, 150, 300})};
+  const Axis z{
+      "z", (scale == Scale::Large ? 512 : 1) * std::min<std::int64_t>(random.pick({100, 1000, 9000, 70'000, 70'000}),
+                                                                      600'000 / (r.extent * points_in(columns)))};
   const Axes scope = concatenated({r, z}, columns);
   std::vector conditions{random.one_in(5) ? ragged_condition(draft, z, {r}) : segment_condition(draft, z, r)};
   if (random.one_in(5)) conditions.push_back(random_condition(draft, random.pick<Axes>({{z}, {r}})));
