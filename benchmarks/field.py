@@ -434,7 +434,7 @@ def linear_scan(a: Tensor, x: Tensor) -> Tensor:
 
 
 @triton.jit
-def compose(a, x, later_a, later_x):
+def compose(a: tl.tensor, x: tl.tensor, later_a: tl.tensor, later_x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     return a * later_a, x * later_a + later_x
 
 
@@ -444,7 +444,7 @@ def cumsum(name: str, rows: int, length: int) -> Workload:
 
 
 @triton.jit
-def returns_kernel(R, G, T: tl.constexpr):
+def returns_kernel(R: tl.tensor, G: tl.tensor, T: tl.constexpr) -> None:
     at = tl.program_id(0) * T + T - 1 - tl.arange(0, T)
     _, g = tl.associative_scan((tl.full((T,), 0.99, tl.float32), tl.load(R + at)), 0, compose)
     tl.store(G + at, g)
@@ -474,7 +474,15 @@ SCAN_TILES = tuned("STEPS WIDTH", (64, 32, 4, 4), (128, 32, 8, 3), (128, 16, 4, 
 
 @SCAN_TILES
 @triton.jit
-def recurrence_kernel(X, LogA, H, T: tl.constexpr, D: tl.constexpr, STEPS: tl.constexpr, WIDTH: tl.constexpr):
+def recurrence_kernel(
+    X: tl.tensor,
+    LogA: tl.tensor,
+    H: tl.tensor,
+    T: tl.constexpr,
+    D: tl.constexpr,
+    STEPS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
     d, step = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH), tl.arange(0, STEPS)[:, None]
     state = tl.zeros((WIDTH,), tl.float32)
     for first in tl.range(0, T, STEPS, num_stages=3):
@@ -508,9 +516,20 @@ def gated_recurrence() -> Workload:
 
 @triton.jit
 def selective_scan_kernel(
-    X, Dt, A, In, Out, Y, State, Elapsed,
-    D: tl.constexpr, N: tl.constexpr, STEPS: tl.constexpr, WIDTH: tl.constexpr, FINAL: tl.constexpr,
-):  # fmt: skip
+    X: tl.tensor,
+    Dt: tl.tensor,
+    A: tl.tensor,
+    In: tl.tensor,
+    Out: tl.tensor,
+    Y: tl.tensor,
+    State: tl.tensor,
+    Elapsed: tl.tensor,
+    D: tl.constexpr,
+    N: tl.constexpr,
+    STEPS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    FINAL: tl.constexpr,
+) -> None:
     """A chunk of time. The first pass runs it from a state of 0, and the final one from what earlier chunks leave."""
     d, n = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)[None, :], tl.arange(0, N)[:, None]
     first_chunk = tl.program_id(2) * tl.num_programs(1)
@@ -597,12 +616,14 @@ def lstm() -> Workload:
 
 
 @triton.jit
-def compose_paths(cost, best, later_cost, later_best):
+def compose_paths(
+    cost: tl.tensor, best: tl.tensor, later_cost: tl.tensor, later_best: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
     return cost + later_cost, tl.minimum(best + later_cost, later_best)
 
 
 @triton.jit
-def warping_kernel(X, Y, Distance, M: tl.constexpr, N: tl.constexpr):
+def warping_kernel(X: tl.tensor, Y: tl.tensor, Distance: tl.tensor, M: tl.constexpr, N: tl.constexpr) -> None:
     """A warp for each pair, and a scan for each row."""
     b, j = tl.program_id(0), tl.arange(0, N)
     y = tl.load(Y + b * N + j)
@@ -690,7 +711,15 @@ def argmax() -> Workload:
 
 @tuned("ROWS", (4, 1, 1), (8, 4, 1), (16, 4, 1))
 @triton.jit
-def routing_kernel(Logit, Weight, Expert, T: tl.constexpr, E: tl.constexpr, K: tl.constexpr, ROWS: tl.constexpr):
+def routing_kernel(
+    Logit: tl.tensor,
+    Weight: tl.tensor,
+    Expert: tl.tensor,
+    T: tl.constexpr,
+    E: tl.constexpr,
+    K: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
     t, e, k = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, E), tl.arange(0, K)
     logit = tl.load(Logit + t * E + e, t < T, 0)
     best, chosen = tl.zeros((ROWS, K), tl.float32), tl.zeros((ROWS, K), tl.int32)
