@@ -2,10 +2,10 @@
 
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
+#include "tc/group/mask_bounds.h"
 #include "tc/map/product/product.h"
 #include "tc/map/ragged/search.h"
 #include "tc/map/ragged/segments.h"
-#include "tc/group/mask_bounds.h"
 
 namespace tc::map {
 namespace {
