@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ LAYERS = "base lang gradient program poly specialise options group kernel map pl
 # A layer's subfolders, lowest first, where "" is the layer's own folder. Those in one string include none of each other.
 SUBFOLDERS = {
     "base": ["", "system"],
+    "lang": ["syntax", ""],
+    "gradient": ["source", ""],
     "group": ["", "reductions"],
     "map": [
         "common",
@@ -24,6 +27,7 @@ SUBFOLDERS = {
     ],
     "plan": ["", "loops"],
     "emulator": ["instructions", "memory", ""],
+    "core": ["lowering", ""],
 }
 # The only folders that may include each library.
 CONFINED = {"isl": {"poly"}, "glog": {"base"}, "gflags": {"cli"}, "nanobind": {"python"}}
@@ -47,6 +51,11 @@ def all_includes():
 
 def test_every_folder_is_a_layer():
     assert sorted(folder.name for folder in (ROOT / "tc").iterdir() if folder.is_dir()) == sorted(LAYERS)
+
+
+def test_no_folder_has_more_than_30_files():
+    sizes = Counter(file.parent for file in (ROOT / "tc").rglob("*") if file.is_file() and file.suffix != ".pyc")
+    assert [folder for folder, size in sizes.items() if size > 30] == []
 
 
 def test_a_layer_includes_only_layers_before_it():

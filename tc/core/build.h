@@ -9,7 +9,7 @@
 
 #include "tc/base/hash.h"
 #include "tc/cache/cuda_cache.h"
-#include "tc/core/lower.h"
+#include "tc/core/lowering/lower.h"
 #include "tc/lang/check.h"
 
 // The steps of `compile`, which the tuner takes too. Each finds itself a stack that is deep enough.

@@ -7,7 +7,7 @@
 #include "tc/base/system/interruption.h"
 #include "tc/base/system/stack.h"
 #include "tc/core/symbols.h"
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/limits.h"
 #include "tc/program/parameters.h"
 
 namespace tc {

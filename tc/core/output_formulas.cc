@@ -4,7 +4,7 @@
 
 #include "tc/base/system/stack.h"
 #include "tc/core/build.h"
-#include "tc/core/list_formulas.h"
+#include "tc/core/lowering/list_formulas.h"
 #include "tc/core/symbols.h"
 #include "tc/lang/body.h"
 #include "tc/program/parameters.h"

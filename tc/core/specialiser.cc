@@ -11,7 +11,7 @@
 #include "tc/core/forgiving_cache.h"
 #include "tc/core/intervals.h"
 #include "tc/core/symbols.h"
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/limits.h"
 #include "tc/program/parameters.h"
 
 namespace tc {

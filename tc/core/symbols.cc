@@ -6,7 +6,7 @@
 
 #include "tc/core/overlap.h"
 #include "tc/lang/body.h"
-#include "tc/lang/syntax.h"
+#include "tc/lang/syntax/syntax.h"
 #include "tc/specialise/arguments.h"
 
 namespace tc {

@@ -4,7 +4,7 @@
 #include <ranges>
 #include <utility>
 
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::gradient {
 namespace {

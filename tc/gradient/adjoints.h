@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tc/gradient/chain_rule.h"
-#include "tc/gradient/listing.h"
+#include "tc/gradient/source/listing.h"
 
 namespace tc::gradient {
 

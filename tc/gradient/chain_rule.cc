@@ -7,9 +7,9 @@
 #include <numbers>
 #include <utility>
 
-#include "tc/lang/limits.h"
-#include "tc/lang/parser.h"
-#include "tc/lang/syntax.h"
+#include "tc/lang/syntax/limits.h"
+#include "tc/lang/syntax/parser.h"
+#include "tc/lang/syntax/syntax.h"
 
 namespace tc::gradient {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tc/gradient/formula.h"
+#include "tc/gradient/source/formula.h"
 
 namespace tc::gradient {
 

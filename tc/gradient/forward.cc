@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "tc/gradient/inference.h"
+#include "tc/gradient/source/inference.h"
+#include "tc/gradient/source/translation.h"
 #include "tc/gradient/tape.h"
-#include "tc/gradient/translation.h"
 
 namespace tc::gradient {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "tc/base/system/stack.h"
 #include "tc/gradient/saving.h"
-#include "tc/gradient/text.h"
+#include "tc/gradient/source/text.h"
 #include "tc/lang/resolver.h"
 
 namespace tc::gradient {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tc/lang/generics.h"
-#include "tc/lang/syntax.h"
+#include "tc/lang/syntax/syntax.h"
 #include "tc/lang/typing.h"
 
 // A def after checking: each name stands for what it means, and `where` names and functions are pasted in by sharing.

@@ -11,7 +11,7 @@
 #include "tc/base/layout.h"
 #include "tc/base/operators.h"
 #include "tc/lang/generics.h"
-#include "tc/lang/parser.h"
+#include "tc/lang/syntax/parser.h"
 
 namespace tc::lang {
 

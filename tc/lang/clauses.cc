@@ -2,8 +2,8 @@
 #include <array>
 #include <functional>
 
-#include "tc/lang/limits.h"
 #include "tc/lang/resolver.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::lang {
 

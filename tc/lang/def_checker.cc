@@ -4,8 +4,8 @@
 #include <bit>
 #include <utility>
 
-#include "tc/lang/limits.h"
 #include "tc/lang/promotion.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::lang {
 namespace {

@@ -1,6 +1,6 @@
 #include "tc/lang/def_checker.h"
-#include "tc/lang/limits.h"
 #include "tc/lang/sizes.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::lang {
 namespace {

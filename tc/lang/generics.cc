@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::lang {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tc/base/error.h"
-#include "tc/lang/syntax.h"
+#include "tc/lang/syntax/syntax.h"
 #include "tc/lang/typing.h"
 
 namespace tc::lang {

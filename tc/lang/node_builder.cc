@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "tc/lang/limits.h"
 #include "tc/lang/promotion.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::lang {
 namespace {

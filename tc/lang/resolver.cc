@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::lang {
 

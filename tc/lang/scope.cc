@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "tc/lang/def_checker.h"
-#include "tc/lang/limits.h"
-#include "tc/lang/printer.h"
+#include "tc/lang/syntax/limits.h"
+#include "tc/lang/syntax/printer.h"
 
 namespace tc::lang {
 

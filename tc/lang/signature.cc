@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "tc/lang/check.h"
-#include "tc/lang/limits.h"
 #include "tc/lang/sizes.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::lang {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "tc/lang/limits.h"
-#include "tc/lang/printer.h"
+#include "tc/lang/syntax/limits.h"
+#include "tc/lang/syntax/printer.h"
 
 namespace tc::lang {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "tc/base/system/stack.h"
 #include "tc/core/build.h"
-#include "tc/core/decisions.h"
 #include "tc/core/executable.h"
+#include "tc/core/lowering/decisions.h"
 #include "tc/core/overlap.h"
 #include "tc/cuda/printer.h"
 

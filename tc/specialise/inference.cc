@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "tc/lang/inference.h"
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/limits.h"
 #include "tc/specialise/exact.h"
 #include "tc/specialise/formulas.h"
 #include "tc/specialise/ranges.h"

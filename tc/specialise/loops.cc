@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "tc/base/arithmetic.h"
-#include "tc/lang/printer.h"
+#include "tc/lang/syntax/printer.h"
 #include "tc/program/simplify.h"
 #include "tc/specialise/bounds.h"
 #include "tc/specialise/formulas.h"

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/limits.h"
 #include "tc/program/parameters.h"
 #include "tc/specialise/formulas.h"
 

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "tc/base/system/stack.h"
-#include "tc/lang/limits.h"
-#include "tc/lang/printer.h"
 #include "tc/lang/sizes.h"
+#include "tc/lang/syntax/limits.h"
+#include "tc/lang/syntax/printer.h"
 #include "tc/program/parameters.h"
 #include "tc/program/simplify.h"
 #include "tc/specialise/arguments.h"

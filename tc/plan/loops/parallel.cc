@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "tc/group/expressions.h"
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/limits.h"
 #include "tc/plan/loops/passes.h"
 #include "tc/plan/writes.h"
 #include "tc/program/parameters.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tc/core/lower.h"
+#include "tc/core/lowering/lower.h"
 #include "test/map/random/devices.h"
 #include "test/map/random/draft.h"
 

@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "tc/core/lower.h"
+#include "tc/core/lowering/lower.h"
 #include "test/map/example.h"
 
 // What a case has in it, by name, so that a run can say what it has covered.

@@ -2,7 +2,7 @@
 
 #include "tc/autotuner/search/search_space.h"
 #include "tc/base/error.h"
-#include "tc/core/lower.h"
+#include "tc/core/lowering/lower.h"
 #include "tc/kernel/walk.h"
 #include "tc/map/selection.h"
 #include "tc/options/mapping_options.h"

@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "tc/base/error.h"
-#include "tc/lang/printer.h"
+#include "tc/lang/syntax/printer.h"
 #include "test/map/trial.h"
 
 namespace tc::test {

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "tc/lang/syntax.h"
+#include "tc/lang/syntax/syntax.h"
 #include "tc/options/settings.h"
 #include "tc/program/program.h"
 #include "test/map/example.h"

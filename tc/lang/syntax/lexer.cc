@@ -1,4 +1,4 @@
-#include "tc/lang/lexer.h"
+#include "tc/lang/syntax/lexer.h"
 
 #include <fmt/core.h>
 
@@ -8,7 +8,7 @@
 #include <clocale>
 #include <cstdlib>
 
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::lang {
 namespace {

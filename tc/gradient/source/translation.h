@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tc/gradient/formula.h"
+#include "tc/gradient/source/formula.h"
 #include "tc/lang/body.h"
 
 namespace tc::gradient {

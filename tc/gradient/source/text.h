@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tc/gradient/listing.h"
+#include "tc/gradient/source/listing.h"
 
 namespace tc::gradient {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tc/core/decisions.h"
-#include "tc/core/lower.h"
+#include "tc/core/lowering/decisions.h"
+#include "tc/core/lowering/lower.h"
 
 namespace tc {
 

@@ -1,7 +1,7 @@
-#include "tc/core/host_loops.h"
+#include "tc/core/lowering/host_loops.h"
 
 #include "tc/base/error.h"
-#include "tc/core/list_formulas.h"
+#include "tc/core/lowering/list_formulas.h"
 #include "tc/program/parameters.h"
 
 namespace tc {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "tc/lang/syntax.h"
+#include "tc/lang/syntax/syntax.h"
 
 // Source text that parses back to the same syntax, with the fewest parentheses and one spelling of each number.
 namespace tc::lang {

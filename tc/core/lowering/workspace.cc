@@ -1,4 +1,4 @@
-#include "tc/core/workspace.h"
+#include "tc/core/lowering/workspace.h"
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tc/gradient/formula.h"
+#include "tc/gradient/source/formula.h"
 
 // A statement's promotion changes the types of its operations, and a gradient moves them to other statements. So a
 // formula states the promotion that it came from by casts, and is kept from that of the statement in which it is

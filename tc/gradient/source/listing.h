@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tc/gradient/formula.h"
+#include "tc/gradient/source/formula.h"
 
 // A def under construction. Sizes are unknown, so ranges are known only by what bounds them.
 namespace tc::gradient {

@@ -1,13 +1,13 @@
-#include "tc/gradient/text.h"
+#include "tc/gradient/source/text.h"
 
 #include <algorithm>
 #include <deque>
 #include <utility>
 
-#include "tc/gradient/inference.h"
-#include "tc/gradient/promotion.h"
-#include "tc/lang/limits.h"
-#include "tc/lang/printer.h"
+#include "tc/gradient/source/inference.h"
+#include "tc/gradient/source/promotion.h"
+#include "tc/lang/syntax/limits.h"
+#include "tc/lang/syntax/printer.h"
 
 namespace tc::gradient {
 namespace {

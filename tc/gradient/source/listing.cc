@@ -1,4 +1,4 @@
-#include "tc/gradient/listing.h"
+#include "tc/gradient/source/listing.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "tc/core/launch_order.h"
+#include "tc/core/lowering/launch_order.h"
 
 #include <fmt/core.h>
 

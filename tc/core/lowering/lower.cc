@@ -1,4 +1,4 @@
-#include "tc/core/lower.h"
+#include "tc/core/lowering/lower.h"
 
 #include <fmt/core.h>
 
@@ -8,11 +8,11 @@
 
 #include "tc/base/error.h"
 #include "tc/base/system/log.h"
-#include "tc/core/host_loops.h"
-#include "tc/core/launch_order.h"
-#include "tc/core/list_formulas.h"
-#include "tc/core/recorder.h"
-#include "tc/core/workspace.h"
+#include "tc/core/lowering/host_loops.h"
+#include "tc/core/lowering/launch_order.h"
+#include "tc/core/lowering/list_formulas.h"
+#include "tc/core/lowering/recorder.h"
+#include "tc/core/lowering/workspace.h"
 #include "tc/kernel/launch_values.h"
 #include "tc/map/selection.h"
 #include "tc/plan/plan.h"

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "tc/lang/syntax.h"
+#include "tc/lang/syntax/syntax.h"
 
 namespace tc::lang {
 

@@ -1,8 +1,8 @@
-#include "tc/gradient/translation.h"
+#include "tc/gradient/source/translation.h"
 
 #include <algorithm>
 
-#include "tc/gradient/promotion.h"
+#include "tc/gradient/source/promotion.h"
 
 namespace tc::gradient {
 namespace {

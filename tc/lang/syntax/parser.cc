@@ -1,4 +1,4 @@
-#include "tc/lang/parser.h"
+#include "tc/lang/syntax/parser.h"
 
 #include <fmt/core.h>
 
@@ -9,8 +9,8 @@
 
 #include "tc/base/system/log.h"
 #include "tc/base/system/stack.h"
-#include "tc/lang/lexer.h"
-#include "tc/lang/limits.h"
+#include "tc/lang/syntax/lexer.h"
+#include "tc/lang/syntax/limits.h"
 
 namespace tc::lang {
 namespace {

@@ -1,4 +1,4 @@
-#include "tc/gradient/promotion.h"
+#include "tc/gradient/source/promotion.h"
 
 #include <algorithm>
 #include <utility>

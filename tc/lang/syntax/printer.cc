@@ -1,4 +1,4 @@
-#include "tc/lang/printer.h"
+#include "tc/lang/syntax/printer.h"
 
 #include <fmt/core.h>
 

@@ -1,9 +1,9 @@
-#include "tc/core/list_formulas.h"
+#include "tc/core/lowering/list_formulas.h"
 
 #include <map>
 
 #include "tc/base/error.h"
-#include "tc/core/workspace.h"
+#include "tc/core/lowering/workspace.h"
 #include "tc/program/parameters.h"
 #include "tc/program/simplify.h"
 

@@ -1,4 +1,4 @@
-#include "tc/gradient/inference.h"
+#include "tc/gradient/source/inference.h"
 
 #include <algorithm>
 #include <span>

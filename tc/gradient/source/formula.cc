@@ -1,4 +1,4 @@
-#include "tc/gradient/formula.h"
+#include "tc/gradient/source/formula.h"
 
 #include <fmt/format.h>
 

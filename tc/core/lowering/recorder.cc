@@ -1,4 +1,4 @@
-#include "tc/core/recorder.h"
+#include "tc/core/lowering/recorder.h"
 
 #include <fmt/core.h>
 
