@@ -180,10 +180,13 @@ Formula Adjoints::first_of(const Index& dimension) {
   return listing_.element_of(first);
 }
 
-int Adjoints::total(int tensor, Type type) {
+Formula Adjoints::only_term(int tensor) const {
   const Sum& sum = sums_.at(tensor);
-  if (sum.others.empty() && sum.dense.size() == 1 && sum.dense[0]->kind == Kind::Read) {
-    const Formula& only = sum.dense[0];
+  return sum.others.empty() && sum.dense.size() == 1 ? sum.dense[0] : Formula();
+}
+
+int Adjoints::total(int tensor, Type type) {
+  if (const Formula only = only_term(tensor); only && only->kind == Kind::Read) {
     const auto ranges = [&](int id) { return std::views::transform(listing_.tensors[id].dimensions, &Index::range); };
     if (only->operands == listing_.element_of(tensor)->operands &&
         std::ranges::equal(ranges(tensor), ranges(only->tensor())) &&

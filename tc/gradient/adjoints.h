@@ -17,6 +17,8 @@ class Adjoints {
 
   bool has(int tensor) const { return sums_.contains(tensor); }
   Zeros zeros_of(int tensor) const { return sums_.at(tensor).zeros; }
+  /// The sum at the indices of the tensor's dimensions, if it has just one term for each element; else null.
+  Formula only_term(int tensor) const;
   /// A tensor that holds the sum. It is of `type`, or if that is `float`, perhaps of a narrower one that loses nothing.
   int total(int tensor, Type type);
   /// Writes the sum, which may have no terms, to `result`.

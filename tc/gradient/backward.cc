@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "tc/gradient/adjoints.h"
+#include "tc/gradient/choices.h"
+#include "tc/gradient/contraction.h"
 #include "tc/gradient/invariance.h"
-#include "tc/gradient/products.h"
 #include "tc/gradient/reversed_loop.h"
 
 namespace tc::gradient {
@@ -35,8 +36,10 @@ class Differentiator {
       listing_.tensors.back().declared = true;
     }
     for (const int output : outputs) backward_.given.push_back(listing_.add_array_like(output, "d" + name_of(output)));
+    backward_.stabilisers = stabilisers_of(forward_, outputs);
+    backward_.weights = Weights(forward_, backward_.stabilisers, selection.recomputed);
     for (const Step& step : forward_.steps) {
-      mark_varied(step, outputs);
+      mark_varied(step);
       mark_overflowing(step);
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -56,14 +59,12 @@ class Differentiator {
   std::string name_of(int tensor) const { return listing_.tensors[tensor].name; }
   Type type_of(int tensor) const { return listing_.tensors[tensor].type; }
 
-  void mark_varied(const Step& step, const std::vector<int>& outputs) {
-    if (step.is_extreme() && cancels_out(forward_, step.line.statement.target, outputs)) {
-      backward_.stabilisers.insert(step.line.statement.target);
-    } else if (std::ranges::any_of(step.sources(), [&](int source) { return sources_.varied[source]; })) {
-      for (const int target : step.line.targets()) sources_.varied[target] = is_floating(type_of(target));
-      for (const int own : step.tape ? step.tape->own : std::set<int>{})
-        sources_.varied[own] = is_floating(type_of(own));
-    }
+  void mark_varied(const Step& step) {
+    if ((step.is_extreme() && backward_.stabilisers.contains(step.line.statement.target)) ||
+        std::ranges::none_of(step.sources(), [&](int source) { return sources_.varied[source]; }))
+      return;
+    for (const int target : step.line.targets()) sources_.varied[target] = is_floating(type_of(target));
+    for (const int own : step.tape ? step.tape->own : std::set<int>{}) sources_.varied[own] = is_floating(type_of(own));
   }
 
   void mark_overflowing(const Step& step) {
@@ -82,7 +83,13 @@ class Differentiator {
     // A test around each term would keep the backward products off tensor cores.
     const bool is_product = statement.reducer == ReduceOp::Sum && is_outer_product(statement.value);
     const Zeros heeded = is_product ? Zeros{} : Zeros{zeros.unused, zeros.saturated && may_overflow};
-    for (Share& share : pull_back(statement.value, seed, sources_, result, heeded)) {
+    add_shares(statement, pull_back(statement.value, seed, sources_, result, heeded), zeros, condition);
+  }
+
+  void add_shares(const Statement& statement, std::vector<Share> shares, Zeros zeros, const Formula& condition = {}) {
+    const Formula mask = loop_ ? Formula() : backward_.weights.mask_of_exponential(statement.value);
+    for (Share& share : shares) {
+      share.value = only_if(mask, share.value);
       share.condition = both(condition, share.condition);
       share.zeros = {zeros.unused, zeros.saturated || share.zeros.saturated};
       loop_ ? loop_->add(std::move(share), statement) : adjoints_.add(share, statement.indices, statement.conditions);
@@ -108,12 +115,73 @@ class Differentiator {
                stores_value ? listing_.read(target, statement.subscripts) : Formula());
   }
 
+  /// Gives their shares to the tensors that the step reads only to scale weighted sums, and returns those tensors.
+  std::vector<int> distribute_by_proportions(const Step& step) {
+    std::vector<int> served;
+    for (const int source : step.sources()) {
+      if (!sources_.varied[source]) continue;
+      const std::vector<Proportion> proportions = proportions_of(forward_, backward_.weights, step, source);
+      if (!proportions.empty()) served.push_back(source);
+      for (const auto& [sum, read, rate, is_power] : proportions) {
+        if (!gradients_.contains(sum)) continue;
+        const Formula change = gradients_.at(sum) * listing_.element_of(sum) * rate;
+        const Formula value = is_power ? select(equal(read, integer(0)), integer(0), change / read) : change;
+        adjoints_.add({.read = read, .value = value, .zeros = adjoints_.zeros_of(sum)},
+                      listing_.tensors[sum].dimensions, {});
+      }
+    }
+    return served;
+  }
+
+  void distribute_to_side(const Step& step, const SideGradient& gradient) {
+    const Statement& statement = step.line.statement;
+    Statement side = statement;
+    side.value = gradient.side;
+    Factors seed{{gradient.term}};
+    if (gradient.is_named) {
+      std::erase_if(side.indices, [&](const Index& index) { return !side.value->indices.contains(index.name); });
+      const int sum = listing_.add_tensor({listing_.new_name("d" + name_of(statement.target) + "Factor"),
+                                           arithmetic_type(gradient.term->type()), side.indices});
+      listing_.start({sum,
+                      subscripts_of(side.indices),
+                      ReduceOp::Sum,
+                      false,
+                      gradient.term,
+                      statement.indices,
+                      {},
+                      statement.conditions});
+      seed = {{listing_.element_of(sum)}};
+    }
+    seed.insert(seed.end(), gradient.scales.begin(), gradient.scales.end());
+    const Formula product = product_of(seed, arithmetic_type(gradient.term->type()));
+    add_shares(side, pull_back(side.value, product, sources_), zeros_of(step));
+  }
+
   void reverse_statement(const Step& step) {
     const Statement& statement = step.line.statement;
     const int target = statement.target;
-    const int gradient =
-        adjoints_.total(target, narrow_.contains(target) ? narrow_.at(target) : arithmetic_type(type_of(target)));
-    distribute_all(step, gradient);
+    const std::optional<Type> narrow = narrow_.contains(target) ? std::optional(narrow_.at(target)) : std::nullopt;
+    std::optional<ReversedContraction> contraction;
+    if (auto sides = sides_of(step))
+      contraction.emplace(statement, std::move(*sides), narrow, backward_.weights, sources_);
+    Factors seed;
+    if (const Formula only = adjoints_.only_term(target);
+        only && contraction && step.previous < 0 && listing_.covers(statement))
+      seed = contraction->factors_of_seed(listing_.at(target, only, statement.subscripts));
+    const int gradient = seed.empty() ? adjoints_.total(target, narrow.value_or(arithmetic_type(type_of(target)))) : -1;
+    gradients_[target] =
+        seed.empty() ? listing_.read(gradient, listing_.element_of(target)->operands) : adjoints_.only_term(target);
+
+    const std::vector<int> served = distribute_by_proportions(step);
+    for (const int source : served) sources_.varied[source] = false;
+    if (!contraction || contraction->is_plain()) {
+      distribute_all(step, gradient);
+    } else {
+      if (seed.empty()) seed = {{listing_.read(gradient, statement.subscripts)}};
+      for (const SideGradient& side : contraction->gradients(seed)) distribute_to_side(step, side);
+    }
+    for (const int source : served) sources_.varied[source] = true;
+
     if (statement.reducer > ReduceOp::Sum || step.previous < 0 || !sources_.varied[step.previous]) return;
     const bool overwrites = statement.reducer != ReduceOp::Sum;
     Zeros zeros = adjoints_.zeros_of(target);
@@ -199,6 +267,12 @@ class Differentiator {
   /// The terms that equal the extreme share its gradient.
   void reverse_extreme(const Step& step, int gradient) {
     const Statement& statement = step.line.statement;
+    if (const auto choices = forward_.choices.find(statement.target); !loop_ && choices != forward_.choices.end()) {
+      const Formula bits = cast(Type::Int32, listing_.read(choices->second, statement.subscripts));
+      const Formula own = operation(Op::BitAnd, {bits, bit_of_term(listing_, statement)});
+      return distribute(statement, listing_.read(gradient, statement.subscripts) / operation(Op::Popcount, {bits}),
+                        zeros_of(step), operation(Op::NotEqual, {own, integer(0)}));
+    }
     const std::vector<Terms> all = terms_of(step);
     const bool is_exact =
         all[0].stable == statement.value && statement.value->type() == type_of(statement.target) && all.size() == 1;
@@ -297,6 +371,8 @@ class Differentiator {
   /// Of the tensors of the forward listing.
   Sources sources_;
   std::map<int, Type> narrow_;
+  /// The gradients of the statements that have been reversed, at the indices of their targets' dimensions.
+  std::map<int, Formula> gradients_;
   /// Takes the shares while a loop is being reversed.
   std::optional<ReversedLoop> loop_;
 };

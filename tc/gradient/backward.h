@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tc/gradient/chain_rule.h"
-#include "tc/gradient/forward.h"
+#include "tc/gradient/weights.h"
 
 namespace tc::gradient {
 
@@ -13,6 +13,8 @@ struct Selection {
   std::vector<int> outputs;
   /// Those of the given gradients.
   Zeros zeros;
+  /// As in `Request`.
+  std::vector<int> recomputed;
 
   auto operator<=>(const Selection&) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -24,6 +26,7 @@ struct Backward {
   std::vector<int> given, wanted;
   /// The maxima and minima that cancel out.
   std::set<int> stabilisers;
+  Weights weights;
 };
 
 /// Gives the name of a callee's backward def. That takes the callee's inputs and the given gradients.

@@ -43,6 +43,8 @@ struct Forward {
   std::vector<Step> steps;
   /// The tensors that would need values which a frozen inout no longer has, each with that one's name.
   std::map<int, std::string> overwritten;
+  /// For some extremes, the tensor that `record_choices` has added.
+  std::map<int, int> choices;
 
   /// An input and a dimension of it that has this range.
   std::optional<std::pair<int, int>> input_with(const Range& range) const;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "tc/base/system/stack.h"
+#include "tc/gradient/choices.h"
 #include "tc/gradient/saving.h"
 #include "tc/gradient/source/text.h"
 #include "tc/lang/resolver.h"
@@ -118,7 +119,9 @@ class Library {
 
   Forward translated(const lang::Body& body, const Frozen& frozen) {
     // No tensor may hide a def that is called beside it.
-    return make_forward(body, frozen, def_names_, std::bind_front(&Library::forward_of, this));
+    Forward forward = make_forward(body, frozen, def_names_, std::bind_front(&Library::forward_of, this));
+    record_choices(forward);
+    return forward;
   }
 
   /// Each instance of a callee becomes a def of its own, which writes no input.
@@ -161,15 +164,17 @@ class Library {
 };
 
 Gradient write_program(const lang::CheckedDef& def, const Request& request) {
-  const Selection selection{positions_of(request.inputs, def, def.inputs, "input"),
-                            positions_of(request.outputs, def, def.outputs, "output")};
+  const Selection selection{.inputs = positions_of(request.inputs, def, def.inputs, "input"),
+                            .outputs = positions_of(request.outputs, def, def.outputs, "output"),
+                            .recomputed = request.recomputed};
   Library library(def);
   const Forward& forward = library.entry();
   Gradient gradient;
   std::map<int, Type> saved;
   if (request.save && !def.has_inouts()) {
-    saved = choose_saved(
-        forward, library.backward_of(forward, {selection.inputs, positions_of({}, def, def.outputs, "output")}));
+    Selection all_given = selection;
+    all_given.outputs = positions_of({}, def, def.outputs, "output");
+    saved = choose_saved(forward, library.backward_of(forward, all_given));
     library.add_forward(forward, saved, gradient);
   }
   Backward backward = library.backward_of(forward, selection);
@@ -193,6 +198,12 @@ Gradient differentiate(const lang::CheckedDef& def, const Request& request) {
     throw Error(fmt::format("the gradient of '{}' is beyond the language's limits: {:.2000}", def.name, error.what()));
   }
   return gradient;
+}
+
+Recomputation recomputation_of(const lang::CheckedDef& def) {
+  std::optional<Recomputation> recomputation;
+  with_large_stack([&] { recomputation.emplace(Library(def).entry()); });
+  return std::move(recomputation).value();
 }
 
 std::vector<std::vector<std::optional<SizeSource>>> size_sources(const lang::CheckedDef& def) {

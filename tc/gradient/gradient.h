@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "tc/gradient/recomputation.h"
 #include "tc/lang/check.h"
 
 namespace tc::gradient {
@@ -15,6 +16,8 @@ struct Request {
   std::vector<std::string> inputs, outputs;
   /// Whether the backward def may take results of a forward def, instead of computing all that it needs.
   bool save = false;
+  /// The contractions that are not to be saved, beside the scores of a softmax. `Recomputation` gives their numbers.
+  std::vector<int> recomputed;
 };
 
 struct Gradient {
@@ -32,6 +35,8 @@ struct Gradient {
 
 /// `docs/gradients.md` says what the result computes. Throws `Error`.
 Gradient differentiate(const lang::CheckedDef& def, const Request& request = {});
+
+Recomputation recomputation_of(const lang::CheckedDef& def);
 
 /// An input and one of its dimensions.
 using SizeSource = std::pair<int, int>;

@@ -114,22 +114,21 @@ Change change_of_operator(const Formula& node, const std::vector<Change>& x) {
 
 class Analysis {
  public:
-  Analysis(const Listing& listing, int tensor) : listing_(listing) {
-    changes_[tensor] = {Form::Shift, {}, listing.element_of(tensor)->operands};
+  Analysis(const Listing& listing, int tensor, Change change) : listing_(listing) {
+    changes_[tensor] = std::move(change);
   }
 
   bool is_changed(int tensor) const { return changes_.contains(tensor); }
 
   void follow(const Step& step) {
     if (std::ranges::none_of(step.sources(), [&](int tensor) { return is_changed(tensor); })) return;
-    const bool is_simple = step.is_statement() && step.previous < 0 && listing_.covers(step.line.statement);
-    const Change change = is_simple ? change_of(step) : unknown();
+    const Change change = change_of(step);
     if (change.form == Form::None) return;
     for (const int target : step.line.targets()) changes_[target] = change;
   }
 
- private:
   Change change_of(const Step& step) const {
+    if (!step.is_statement() || step.previous >= 0 || !listing_.covers(step.line.statement)) return unknown();
     const Statement& statement = step.line.statement;
     std::map<Formula, Change> changes;
     for (const Formula& node : nodes_of(step.line.formulas())) {
@@ -160,6 +159,7 @@ class Analysis {
     return change;
   }
 
+ private:
   Change change_of(const Formula& node, const std::vector<Change>& operands) const {
     const bool same = std::ranges::all_of(operands, [](const Change& x) { return x.form == Form::None; });
     if (node->kind == Kind::Read) return same ? change_of_read(node) : unknown();
@@ -183,15 +183,87 @@ class Analysis {
   std::map<int, Change> changes_;
 };
 
-}  // namespace
-
 bool cancels_out(const Forward& forward, int tensor, const std::vector<int>& outputs) {
   if (!is_floating(forward.listing.tensors[tensor].type)) return false;
-  Analysis analysis(forward.listing, tensor);
+  Analysis analysis(forward.listing, tensor, {Form::Shift, {}, forward.listing.element_of(tensor)->operands});
   for (const Step& step : forward.steps) {
     if (step.line.targets()[0] > tensor) analysis.follow(step);
   }
   return std::ranges::none_of(outputs, [&](int output) { return analysis.is_changed(output); });
+}
+
+/// Follows a change along each path by itself, since small changes add up. A path ends at its last weighted sum.
+class PathFollower {
+ public:
+  PathFollower(const Forward& forward, const Weights& weights) : forward_(forward), weights_(weights) {}
+
+  /// Returns false if some path from the step reaches no sum that it scales.
+  bool follow(const Step& step, int source, const Change& of_source) {
+    const Change change = Analysis(forward_.listing, source, of_source).change_of(step);
+    if (change.form == Form::Unknown || step.is_extreme() || ++steps_ > kMostSteps) return false;
+    if (change.form == Form::None) return true;
+    const int target = step.line.statement.target;
+    const std::size_t known = ends.size();
+    const auto goes_on = [&](const Step& next) {
+      return !next.sources().contains(target) || follow(next, target, change);
+    };
+    if (std::ranges::count(forward_.outputs, target) == 0 && std::ranges::all_of(forward_.steps, goes_on)) return true;
+    ends.resize(known);
+    ends.emplace_back(target, change);
+    return change.form == Form::Scale && weights_.is_weighted_sum(target);
+  }
+
+  std::vector<std::pair<int, Change>> ends;
+
+ private:
+  static constexpr int kMostSteps = 32;
+
+  const Forward& forward_;
+  const Weights& weights_;
+  int steps_ = 0;
+};
+
+Formula formula_of(const Rate& rate, Type type) {
+  const double size = std::abs(rate.number);
+  Formula product = size == 1 ? integer(1) : real(size);
+  for (const auto& [factor, power] : rate.powers) {
+    for (int i = 0; i < std::abs(power); ++i)
+      product = power > 0 ? product * cast(type, factor) : product / cast(type, factor);
+  }
+  return rate.number < 0 ? -product : product;
+}
+
+}  // namespace
+
+std::set<int> stabilisers_of(const Forward& forward, const std::vector<int>& outputs) {
+  std::set<int> stabilisers;
+  for (const Step& step : forward.steps) {
+    const int target = step.line.statement.target;
+    if (step.is_extreme() && cancels_out(forward, target, outputs)) stabilisers.insert(target);
+  }
+  return stabilisers;
+}
+
+std::vector<Proportion> proportions_of(const Forward& forward, const Weights& weights, const Step& step, int source) {
+  const Listing& listing = forward.listing;
+  if (weights.contains(source) || weights.is_weighted_sum(source)) return {};
+  for (const Form form : {Form::Scale, Form::Shift}) {
+    PathFollower paths(forward, weights);
+    // A factor may be 0, and the sums then tell nothing of its gradient. A divisor may not.
+    const auto is_usable = [&](const auto& end) {
+      return form == Form::Shift || (end.second.rate.number < 0 && end.second.rate.powers.empty());
+    };
+    if (!paths.follow(step, source, {form, {}, listing.element_of(source)->operands}) ||
+        !std::ranges::all_of(paths.ends, is_usable))
+      continue;
+    std::vector<Proportion> proportions;
+    for (const auto& [sum, change] : paths.ends) {
+      proportions.push_back({sum, listing.read(source, change.element),
+                             formula_of(change.rate, arithmetic_type(listing.tensors[sum].type)), form == Form::Scale});
+    }
+    return proportions;
+  }
+  return {};
 }
 
 }  // namespace tc::gradient

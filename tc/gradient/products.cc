@@ -1,11 +1,42 @@
 #include "tc/gradient/products.h"
 
 #include <algorithm>
+#include <span>
 
 namespace tc::gradient {
 namespace {
 
-/// The type from which a value was widened, or in which it was stored. Padding with 0 does not change it.
+void add_factors(const Formula& node, Type type, Factors& factors) {
+  const bool opens = arithmetic_type(node->type()) == type && !node->typing.literal;
+  if (!opens || (node->op != Op::Multiply && node->op != Op::Divide && node->op != Op::Negate))
+    return factors.push_back({node});
+  add_factors(node[0], type, factors);
+  if (node->op == Op::Multiply) return add_factors(node[1], type, factors);
+  factors.push_back(node->op == Op::Divide ? Factor{node[1], true} : Factor{integer(-1)});
+}
+
+/// The two factors of a contraction's term, apart from those that all terms of an element have.
+std::optional<std::array<Formula, 2>> varying_factors(const Step& step) {
+  const Statement& statement = step.line.statement;
+  const auto is_common = [&](const Factor& factor) {
+    return std::ranges::all_of(factor.value->indices, [&](const std::string& index) {
+      return std::ranges::count(statement.subscripts, index_named(index)) > 0;
+    });
+  };
+  const auto only_scales = [&](const Factors& side) { return std::all_of(side.begin() + 1, side.end(), is_common); };
+  const auto sides = sides_of(step);
+  if (sides && std::ranges::all_of(*sides, only_scales)) return std::array{(*sides)[0][0].value, (*sides)[1][0].value};
+  return std::nullopt;
+}
+
+std::optional<Type> type_of_factors(const std::array<Formula, 2>& factors) {
+  const Type a = narrowest_type(factors[0]), b = narrowest_type(factors[1]);
+  if (is_16_bit_float(a) && (a == b || size_of(b) == 1)) return a;
+  return is_16_bit_float(b) && size_of(a) == 1 ? std::optional(b) : std::nullopt;
+}
+
+}  // namespace
+
 Type narrowest_type(const Formula& value) {
   if (value->op == Op::Select && number_in(value[2]) == 0) return narrowest_type(value[1]);
   if (value->op == Op::Select && number_in(value[1]) == 0) return narrowest_type(value[2]);
@@ -13,13 +44,21 @@ Type narrowest_type(const Formula& value) {
   return value->kind == Kind::Read || value->kind == Kind::Cast ? value->type() : Type::Double;
 }
 
-std::optional<Type> type_of_factors(const Formula& product) {
-  const Type a = narrowest_type(product[0]), b = narrowest_type(product[1]);
-  if (is_16_bit_float(a) && (a == b || size_of(b) == 1)) return a;
-  return is_16_bit_float(b) && size_of(a) == 1 ? std::optional(b) : std::nullopt;
+Factors factors_of(const Formula& product) {
+  if (!is_floating(product->type())) return {{product}};
+  Factors factors;
+  add_factors(product, arithmetic_type(product->type()), factors);
+  return factors;
 }
 
-}  // namespace
+Formula product_of(const Factors& factors, Type type) {
+  Formula product = factors[0].value;
+  if (factors.size() > 1 && (arithmetic_type(product->type()) != type || product->typing.literal))
+    product = cast(type, product);
+  for (const auto& [value, divides] : std::span(factors).subspan(1))
+    product = divides ? product / value : product * value;
+  return product;
+}
 
 bool is_outer_product(const Formula& value) {
   if (value->op != Op::Multiply) return false;
@@ -27,9 +66,28 @@ bool is_outer_product(const Formula& value) {
   return !std::ranges::includes(a, b) && !std::ranges::includes(b, a);
 }
 
+std::optional<std::array<Factors, 2>> sides_of(const Step& step) {
+  const Statement& statement = step.line.statement;
+  if (statement.reducer != ReduceOp::Sum || !step.is_reduction()) return std::nullopt;
+  Factors factors = factors_of(statement.value);
+  std::ranges::stable_sort(factors, std::greater(), [](const Factor& factor) {
+    return std::pair(factor.value->indices.size(), !factor.divides);
+  });
+  std::array<Factors, 2> sides;
+  for (const Factor& factor : factors) {
+    const auto side = std::ranges::find_if(sides, [&](const Factors& others) {
+      return others.empty() ? !factor.divides : std::ranges::includes(others[0].value->indices, factor.value->indices);
+    });
+    if (side == sides.end()) return std::nullopt;
+    side->push_back(factor);
+  }
+  return sides[1].empty() ? std::nullopt : std::optional(sides);
+}
+
 bool is_contraction(const Step& step) {
   const Statement& statement = step.line.statement;
-  return statement.reducer == ReduceOp::Sum && step.is_reduction() && is_outer_product(statement.value);
+  return statement.reducer == ReduceOp::Sum && step.is_reduction() &&
+         (is_outer_product(statement.value) || sides_of(step));
 }
 
 std::map<int, Type> narrow_products(const Forward& forward) {
@@ -39,8 +97,8 @@ std::map<int, Type> narrow_products(const Forward& forward) {
     const Statement& statement = step.line.statement;
     if (!step.is_statement() || arithmetic_type(forward.listing.tensors[statement.target].type) != Type::Float)
       continue;
-    if (is_contraction(step)) {
-      const std::optional<Type> type = type_of_factors(statement.value);
+    if (const auto factors = varying_factors(step)) {
+      const std::optional<Type> type = type_of_factors(*factors);
       if (!type) continue;
       types.emplace(statement.target, *type);
       contractions.insert(statement.target);

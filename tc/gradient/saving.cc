@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "tc/gradient/products.h"
 
@@ -55,9 +56,6 @@ class Chooser {
     std::map<int, Type> saved;
     for (auto step = forward_.steps.rbegin(); step != forward_.steps.rend(); ++step) {
       const std::vector<int> targets = step->line.targets();
-      if (backward_.stabilisers.contains(targets[0]) || (scores_.contains(targets[0]) && !step->is_reduction())) {
-        scores_.merge(step->sources());
-      }
       if (!contains_any(needed, targets) && !step->tape) continue;
       if (targets.size() == 1 && is_worth_saving(*step, targets[0])) {
         saved.emplace(targets[0], may_round(targets[0]) ? narrow_.at(targets[0]) : tensor(targets[0]).type);
@@ -81,15 +79,15 @@ class Chooser {
     if (!std::ranges::all_of(tensor(id).dimensions, starts_at_zero)) return false;
     const Statement& statement = step.line.statement;
     // Among values that differ only by rounding, another kernel might choose otherwise.
-    if (!is_floating(tensor(id).type)) return is_selection(statement.reducer);
+    if (!is_floating(tensor(id).type))
+      return is_selection(statement.reducer) || std::ranges::count(std::views::values(forward_.choices), id) > 0;
     // An extreme must come from the very bits that it is compared with. One that cancels out need only be close, which
     // it is unless the backward def fuses its subtraction with a product.
     if (step.is_extreme())
       return backward_.stabilisers.contains(id) && statement.value->op != Op::Multiply && shrinks(statement);
     if (step.tape) return false;
     if (is_output(id) || step.callee) return true;
-    // The scores of a softmax tend to dwarf all else, and the forward def need never store them.
-    if (is_contraction(step) || narrow_.contains(id)) return !scores_.contains(id);
+    if (is_contraction(step) || narrow_.contains(id)) return !backward_.weights.contains(id);
     return step.is_reduction() && shrinks(statement);
   }
 
@@ -112,8 +110,6 @@ class Chooser {
   const Forward& forward_;
   const Backward& backward_;
   std::map<int, Type> narrow_;
-  /// What a stabiliser is the extreme of, and what that is made from without a reduction.
-  std::set<int> scores_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "tc/base/error.h"
+#include "tc/group/reductions/across_rows.h"
 #include "tc/map/long_scatter.h"
 #include "tc/map/product/implicit_gemm.h"
 #include "tc/map/ragged/chunks.h"
@@ -101,10 +102,30 @@ Candidate choose_form(const Group& group, const Tensors& tensors, const Request&
   return std::move(*gemm);
 }
 
+/// Only the reduction mapper reduces across rows. Under settings that it cannot follow, that takes a kernel of its own.
+Candidate map_across_rows(const Group& group, const Tensors& tensors, const Request& request) {
+  if (request.own == KernelSettings{} ||
+      (request.own.mapper == MapperKind::Reduction && request.own.split.value_or(1) == 1)) {
+    Request by_rows = request;
+    by_rows.own.mapper = MapperKind::Reduction;
+    by_rows.passed_over = nullptr;
+    try {
+      Candidate candidate = choose_mapper(group, tensors, by_rows);
+      request.note("others", "the kernel reduces both along its rows and across them");
+      return candidate;
+    } catch (const OptionsError& error) {
+      request.note("one kernel for the rows and the columns", error.what());
+    }
+  }
+  const auto [rows, columns] = rows_and_columns(group);
+  return map_replacement({{}, rows, {columns}}, tensors, request);
+}
+
 /// Maps the groups that take the place of one with ragged work, if there are such. Which they are depends neither on
 /// settings nor on estimates, which know nothing of the data.
 Candidate choose_for_data(const Group& group, const Tensors& tensors, const Request& request) {
   if (group.has_loops()) return choose_mapper(group, tensors, request);
+  if (reduces_across_rows(group)) return map_across_rows(group, tensors, request);
   for (const auto replace : {with_short_selections, in_pieces, with_searched_ranges, in_chunks}) {
     Tensors extended = tensors;
     const std::optional<Replacement> groups = group.is_chain ? std::nullopt : replace(group, extended, request.target);

@@ -5,7 +5,7 @@ namespace {
 
 /// These bound the time to find a chain and to compile it.
 constexpr std::size_t kWindow = 48;
-constexpr std::size_t kMostLinks = 24;
+constexpr std::size_t kMostLinks = 32;
 /// A smaller intermediate costs less to keep than to think about.
 constexpr double kLeastPoints = 4096;
 
@@ -71,6 +71,7 @@ class Closure {
     return before;
   }
 
+  const std::set<int>& large() const { return large_; }
   std::size_t length() const { return *links_.rbegin() + 1; }
 
  private:
@@ -119,35 +120,63 @@ class Closure {
   std::set<std::size_t> links_{0}, downstream_;
 };
 
+std::vector<Unit> units_of(const Dataflow& flow) {
+  std::vector<Unit> units;
+  for (const Definition& definition : flow.definitions) units.emplace_back(std::vector{definition});
+  return units;
+}
+
+/// Returns the links of the chain that would start with the first of the units.
+std::optional<Closure> chain_from(std::span<Unit> units, const Tensors& tensors, bool whatever_the_size) {
+  const Definition& seed = units[0].first();
+  if (tensors[seed.tensor].role != Role::Temporary || seed.axes.empty() ||
+      (!whatever_the_size && points_of(seed.axes) < kLeastPoints))
+    return std::nullopt;
+  // Nothing moves past a change to an inout.
+  const std::span<Unit> window = units.first(std::min(kWindow, units.size()));
+  const auto updates = [&](const Unit& unit) { return tensors[unit.first().tensor].inout; };
+  const Closure closure({window.begin(), std::ranges::find_if(window, updates)}, tensors);
+  return closure.is_chain(whatever_the_size) ? std::optional(closure) : std::nullopt;
+}
+
 }  // namespace
 
 std::vector<std::vector<Definition>> find_chains(const Dataflow& flow, bool whatever_the_size,
                                                  const std::function<bool(std::vector<Definition>&)>& accept) {
-  std::vector<Unit> units;
-  for (const Definition& definition : flow.definitions) units.emplace_back(std::vector{definition});
+  std::vector<Unit> units = units_of(flow);
   std::set<int> tried;
   for (std::size_t first = 0; first < units.size();) {
-    const Definition& seed = units[first].first();
-    const bool may_start = flow.tensors[seed.tensor].role == Role::Temporary && !seed.axes.empty() &&
-                           (whatever_the_size || points_of(seed.axes) >= kLeastPoints);
-    if (may_start && tried.insert(seed.tensor).second) {
-      // Nothing moves past a change to an inout.
-      const auto window = std::span<Unit>{units}.subspan(first, std::min(kWindow, units.size() - first));
-      const auto updates = [&](const Unit& unit) { return flow.tensors[unit.first().tensor].inout; };
-      const Closure closure({window.begin(), std::ranges::find_if(window, updates)}, flow.tensors);
-      if (std::vector<Definition> chain = closure.definitions(); closure.is_chain(whatever_the_size) && accept(chain)) {
-        const std::vector<Unit> reordered = closure.reordered(Unit(std::move(chain)));
-        const auto start = units.begin() + static_cast<std::ptrdiff_t>(first);
-        units.insert(units.erase(start, start + static_cast<std::ptrdiff_t>(closure.length())), reordered.begin(),
-                     reordered.end());
-        continue;
-      }
+    const std::optional<Closure> closure =
+        tried.insert(units[first].first().tensor).second
+            ? chain_from(std::span(units).subspan(first), flow.tensors, whatever_the_size)
+            : std::nullopt;
+    std::vector<Definition> chain = closure ? closure->definitions() : std::vector<Definition>{};
+    if (!closure || !accept(chain)) {
+      ++first;
+      continue;
     }
-    ++first;
+    const std::vector<Unit> reordered = closure->reordered(Unit(std::move(chain)));
+    const auto start = units.begin() + static_cast<std::ptrdiff_t>(first);
+    units.insert(units.erase(start, start + static_cast<std::ptrdiff_t>(closure->length())), reordered.begin(),
+                 reordered.end());
   }
   std::vector<std::vector<Definition>> found;
   for (Unit& unit : units) found.push_back(std::move(unit.definitions));
   return found;
+}
+
+std::vector<std::set<int>> large_intermediates(const Dataflow& flow, bool whatever_the_size) {
+  std::vector<Unit> units = units_of(flow);
+  std::vector<std::set<int>> all;
+  std::set<int> taken;
+  for (std::size_t first = 0; first < units.size(); ++first) {
+    if (taken.contains(units[first].first().tensor)) continue;
+    const std::optional<Closure> closure = chain_from(std::span(units).subspan(first), flow.tensors, whatever_the_size);
+    if (!closure || std::ranges::any_of(closure->large(), [&](int tensor) { return taken.contains(tensor); })) continue;
+    all.push_back(closure->large());
+    taken.insert(all.back().begin(), all.back().end());
+  }
+  return all;
 }
 
 }  // namespace tc

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tc/base/error.h"
+#include "tc/group/reductions/across_rows.h"
 #include "tc/map/selection.h"
 #include "tc/plan/passes.h"
 #include "tc/program/simplify.h"
@@ -15,15 +16,19 @@ constexpr std::size_t kMostDefinitions = 16;
 /// How many earlier groups are tried as partners, and how many of those may be ones that it does not read.
 constexpr std::size_t kWindow = 64;
 constexpr int kMostSiblings = 4;
-/// A chain is worth some time if it spares so many bytes of workspace.
-constexpr double kLargeWorkspace = 32 << 20;
-constexpr double kPriceOfLargeWorkspace = 2;
 /// No GPU stores and reads again more than so many bytes in a microsecond, or takes less for a launch.
 constexpr double kRoundTripBytes = 2e6;
 constexpr double kLaunchMicroseconds = 1.5;
 
+/// Reducing across rows in their own kernel takes workspace, so it has to save a tenth.
+constexpr double kClearGain = 0.9;
+
 /// An estimate for the planner only has to be comparable with its like.
 constexpr double kPlanningEffort = 0.15;
+
+/// The factor by which a plan may be slower if it spares so many bytes of workspace. At some size, any time is better
+/// than running out of memory.
+double price_of_workspace(double bytes) { return bytes > 0x1p25 ? std::max(2.0, bytes / 0x1p30) : 1; }
 
 enum class Chaining : std::uint8_t { Never, WhereFaster, Always };
 
@@ -106,7 +111,7 @@ class Fuser {
     }
   }
 
-  std::vector<Group> run(Chaining chaining) && {
+  std::vector<Group> run(Chaining chaining) {
     const auto accept = [&](std::vector<Definition>& links) {
       return chaining != Chaining::Never && join_as_chain(links, chaining);
     };
@@ -116,10 +121,24 @@ class Fuser {
       std::optional<std::size_t> position = nodes_.size() - 1;
       while (position && strategy_ != FusionStrategy::Min) position = merge_with_any(*position);
     }
+    for (std::size_t later = 1; chaining == Chaining::WhereFaster && !flow_.is_part && later < nodes_.size(); ++later) {
+      for (std::size_t earlier = later; earlier-- > 0 && later - earlier <= kMostSiblings;) {
+        if (!merge_across_rows(earlier, later)) continue;
+        --later;
+        break;
+      }
+    }
     if (separations_ != nullptr) list_separations();
     std::vector<Group> groups;
-    for (Node& node : nodes_) groups.push_back(std::move(node.group));
+    for (const Node& node : nodes_) groups.push_back(node.group);
     return groups;
+  }
+
+  /// The estimate for the groups that `run` has made.
+  double microseconds() {
+    double time = 0;
+    for (Node& node : nodes_) time += time_of(node);
+    return time;
   }
 
  private:
@@ -228,7 +247,7 @@ class Fuser {
         Node alone = make_node({link});
         apart += link.is_reduction() || &link == links.data() ? time_of(alone) : 0;
       }
-      if (time > apart * (bytes > kLargeWorkspace ? kPriceOfLargeWorkspace : 1)) {
+      if (time > apart * price_of_workspace(bytes)) {
         if (separations_ != nullptr)
           refused_chains_.emplace_back(chain.writes, fmt::format("as a chain, {:.1f} us against {:.1f}", time, apart));
         return false;
@@ -309,6 +328,33 @@ class Fuser {
     return position;
   }
 
+  /// Merges a node that goes along rows with one that reduces across them, in either order, if that is faster.
+  bool merge_across_rows(std::size_t earlier, std::size_t later) {
+    Node& first = nodes_[earlier];
+    Node& second = nodes_[later];
+    bool moves_down = true, moves_up = true;
+    for (std::size_t i = earlier + 1; i < later; ++i) {
+      moves_down = moves_down && !intersect(nodes_[i].reads, first.writes);
+      moves_up = moves_up && !intersect(second.reads, nodes_[i].writes);
+    }
+    std::optional<Group> group = joined_across_rows(first.group, second.group);
+    if (!group && !intersect(second.reads, first.writes)) group = joined_across_rows(second.group, first.group);
+    const auto changes = [&](const Definition& definition) {
+      const Tensor& tensor = flow_.tensors[flow_.tensors.owner_of(definition.tensor)];
+      return tensor.inout || tensor.accumulator != ReduceOp::None;
+    };
+    if (!group || (!moves_down && !moves_up) || std::ranges::any_of(flow_.definitions, changes) ||
+        first.operations + second.operations > most_operations_)
+      return false;
+    Node merged = make_node(group->definitions());
+    group->stored = merged.group.stored;
+    merged.group = std::move(*group);
+    if (time_of(merged) > kClearGain * (time_of(first) + time_of(second))) return false;
+    nodes_[moves_up ? earlier : later] = std::move(merged);
+    nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(moves_up ? later : earlier));
+    return true;
+  }
+
   bool is_faster(Node& merged, Node& first, Node& second) {
     const double together = time_of(merged), apart = time_of(first) + time_of(second);
     if (together < apart) return true;
@@ -367,9 +413,28 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const Dataflow& flow, const Settings& settings, const Target& target,
+std::vector<Group> fuse(Dataflow& flow, const Settings& settings, const Target& target,
                         std::vector<Separation>* separations) {
-  return Fuser(flow, settings, target, separations).run(chaining_for(settings, target));
+  const Chaining chaining = chaining_for(settings, target);
+  const bool may_recompute = target.is_gpu() ? chaining != Chaining::Never : !settings.outer_schedule.fusion_strategy;
+  std::optional<Recomputed> recomputed =
+      may_recompute ? with_scores_recomputed(flow, chaining == Chaining::Always) : std::nullopt;
+  Fuser storing(flow, settings, target, separations);
+  if (!recomputed) return storing.run(chaining);
+
+  std::vector<Separation> own_separations;
+  Fuser recomputing(recomputed->flow, settings, target, separations != nullptr ? &own_separations : nullptr);
+  std::vector<Group> groups = recomputing.run(chaining);
+  if (std::ranges::any_of(groups, [&](const Group& group) { return intersect(group.stored, recomputed->copies); }))
+    return storing.run(chaining);
+  const double time = recomputing.microseconds() / price_of_workspace(recomputed->bytes);
+  if (chaining != Chaining::Always && time > recomputed->bytes / kRoundTripBytes) {
+    std::vector<Group> others = storing.run(chaining);
+    if (storing.microseconds() < time) return others;
+  }
+  flow = std::move(recomputed->flow);
+  if (separations != nullptr) *separations = std::move(own_separations);
+  return groups;
 }
 
 }  // namespace tc

@@ -80,9 +80,25 @@ void pack_operands(Dataflow& flow);
 std::vector<std::vector<Definition>> find_chains(const Dataflow& flow, bool whatever_the_size,
                                                  const std::function<bool(std::vector<Definition>&)>& accept);
 
+/// Returns the tensors that each chain would keep on chip, whether or not one pass can compute it. None is in two sets.
+std::vector<std::set<int>> large_intermediates(const Dataflow& flow, bool whatever_the_size);
+
+/// A dataflow in which each chain has scores of its own.
+struct Recomputed {
+  Dataflow flow;
+  std::set<int> copies;
+  /// Of the scores that the copies replace.
+  double bytes = 0;
+};
+
+/// A large intermediate may be reduced along different axes, or in several passes, as in attention's backward def. No
+/// kernel can then keep it on chip, but several can that each compute it again. Returns nothing if there is no such
+/// case.
+std::optional<Recomputed> with_scores_recomputed(const Dataflow& flow, bool whatever_the_size);
+
 /// Returns the groups in an order in which they can run. Without a strategy, two merge if that is estimated to be
-/// faster.
-std::vector<Group> fuse(const Dataflow& flow, const Settings& settings, const Target& target,
+/// faster. Where recomputing scores pays, the flow is changed to do so.
+std::vector<Group> fuse(Dataflow& flow, const Settings& settings, const Target& target,
                         std::vector<Separation>* separations);
 
 /// Lets the kernel that computes a tensor also copy it into a slice of an inout, such as a step's row of a history.

@@ -121,8 +121,9 @@ auto size_formulas(const Outline& self, const std::vector<Shape>& shapes, const 
   return std::tuple(places, nodes, formulas.guard, formulas.results);
 }
 
-auto differentiate(const Outline& self, Names wrt, Names of, bool save) {
-  gradient::Gradient result = gradient::differentiate(*self.def, {std::move(wrt), std::move(of), save});
+auto differentiate(const Outline& self, Names wrt, Names of, bool save, std::vector<int> recomputed) {
+  gradient::Gradient result =
+      gradient::differentiate(*self.def, {std::move(wrt), std::move(of), save, std::move(recomputed)});
   return std::tuple(result.source, result.forward, result.backward, result.saved, result.read_inouts);
 }
 
@@ -138,6 +139,9 @@ void bind_outline(nb::module_& module) {
       .def_prop_ro("outputs", [](const lang::Entry& self) { return described(self.def().outputs); })
       .def_prop_ro("inouts", inouts_of)
       .def("instance_for", instance_for);
+  nb::class_<gradient::Recomputation>(module, "Recomputation")
+      .def_prop_ro("depends_on_shapes", &gradient::Recomputation::depends_on_shapes)
+      .def("at", [](const gradient::Recomputation& self, const std::vector<Shape>& shapes) { return self.at(shapes); });
   nb::class_<Outline>(module, "Outline")
       .def("__init__",
            [](Outline* self, std::string_view source, std::string_view name) {
@@ -164,6 +168,7 @@ void bind_outline(nb::module_& module) {
                    })
       .def("infer", infer, without_gil)
       .def("size_formulas", size_formulas, without_gil)
+      .def("recomputation", [](const Outline& self) { return gradient::recomputation_of(*self.def); })
       .def("differentiate", differentiate, without_gil);
 }
 

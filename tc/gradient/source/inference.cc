@@ -33,6 +33,12 @@ Number slope_of(const Formula& subscript, const std::string& index) {
   return apply(op, literal(subscript[1 - varying]), slope_of(subscript[varying], index));
 }
 
+bool is_never_negative(const Formula& formula) {
+  if (formula->op == Op::Add || formula->op == Op::Multiply || formula->op == Op::Divide)
+    return std::ranges::all_of(formula->operands, is_never_negative);
+  return formula->kind == Kind::Size || literal(formula) >= 0;
+}
+
 bool is_guarded_by(std::span<const Formula> conditions, const Formula& subscript) {
   return subscript->kind != Kind::Index && std::ranges::any_of(conditions, [&](const Formula& condition) {
            return std::ranges::any_of(subscript->indices,
@@ -107,6 +113,10 @@ class Inference {
     finding.sure = finding.sure || slope != 0;
     if (constraint.subscript->kind == Kind::Index) {
       finding.range.insert(constraint.valid.begin(), constraint.valid.end());
+    } else if (const Formula& subscript = constraint.subscript;
+               subscript->op == Op::Divide && subscript[0]->kind == Kind::Index && is_never_negative(subscript[1]) &&
+               listing_.start_of(constraint.valid) == 0) {
+      finding.range.merge(listing_.range_of_dividend(constraint.valid, subscript[1]));
     } else {
       finding.starts.push_back(slope > 0 ? start_of(constraint, index, slope) : std::nullopt);
     }

@@ -47,6 +47,12 @@ Range Listing::inferred_range(std::optional<std::int64_t> start) {
   return {static_cast<int>(bounds.size()) - 1};
 }
 
+Range Listing::range_of_dividend(const Range& quotient, const Formula& divisor) {
+  Range& range = dividends_[{quotient, divisor}];
+  if (range.empty()) range = inferred_range(0);
+  return range;
+}
+
 std::optional<std::int64_t> Listing::start_of(const Range& range) const {
   std::optional<std::int64_t> start;
   for (const int bound : range) {
@@ -119,6 +125,12 @@ Formula Listing::read(int tensor, Formulas subscripts) const {
 }
 
 Formula Listing::element_of(int tensor) const { return read(tensor, subscripts_of(tensors[tensor].dimensions)); }
+
+Formula Listing::at(int tensor, const Formula& formula, const Formulas& subscripts) const {
+  std::map<std::string, Formula> point;
+  for (std::size_t d = 0; d < subscripts.size(); ++d) point.emplace(tensors[tensor].dimensions[d].name, subscripts[d]);
+  return substituted(formula, point);
+}
 
 Statement Listing::for_all(int tensor, const Formula& value) const {
   const Indices& indices = tensors[tensor].dimensions;

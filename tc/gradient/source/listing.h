@@ -106,6 +106,8 @@ class Listing {
 
   Range stated_range(const Formula& low, const Formula& high);
   Range inferred_range(std::optional<std::int64_t> start);
+  /// The values of `h` for which `h / divisor` lies in a range that starts at 0, as with grouped heads.
+  Range range_of_dividend(const Range& quotient, const Formula& divisor);
   std::optional<std::int64_t> start_of(const Range& range) const;
   /// `N` if the range is `0:N` for a size, a number or the size of an input, and else null.
   Formula size_of(const Range& range) const;
@@ -124,6 +126,8 @@ class Listing {
   Formula read(int tensor, Formulas subscripts) const;
   /// A read whose subscripts are the indices of the tensor's dimensions.
   Formula element_of(int tensor) const;
+  /// A formula in the indices of the tensor's dimensions, with the subscripts in their place.
+  Formula at(int tensor, const Formula& formula, const Formulas& subscripts) const;
   /// `tensor(element) = value`, for all elements.
   Statement for_all(int tensor, const Formula& value) const;
   /// Whether the subscripts are distinct indices, each over its whole dimension.
@@ -141,6 +145,7 @@ class Listing {
   /// For the dimensions that have no name: never those of anything but indices.
   std::vector<std::string> spare_indices_;
   std::map<std::string, int> next_number_;
+  std::map<std::pair<Range, Formula>, Range> dividends_;
 };
 
 /// The range of a subscript that is one of the indices; null for any other.

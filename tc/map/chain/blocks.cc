@@ -14,10 +14,9 @@ class BlockChainEmitter {
       : kernel_(kernel),
         chain_(kernel.chain),
         tiling_(kernel.tiling),
-        counts_{extent_of(chain_.batch), tiling_.row_tiles(chain_), tiling_.slices},
-        builder_(kernel.name, {counts_[0] * counts_[1] * counts_[2], 1, 1}, {tiling_.scores.thread_count(), 1, 1}),
+        builder_(kernel.name, {kernel.work_tiles(), 1, 1}, {tiling_.scores.thread_count(), 1, 1}),
         emitter_(builder_, kernel.online.outline(), kernel.context, kernel.settings),
-        work_(own_work_tile()),
+        work_(work_tile_of_block(emitter_, kernel)),
         score_multiplier_(make_multiplier(emitter_, chain_.scores, tiling_.scores)),
         rows_(score_multiplier_->side(0, work_.first_row, true)),
         output_tiling_(output_tiling(chain_, tiling_)) {}
@@ -33,7 +32,8 @@ class BlockChainEmitter {
     RunningTotals totals(emitter_, kernel_, std::move(rows), score_multiplier_->column_lane_bits());
     if (!chain_.output_totals.empty()) prepare_output();
     builder_.when(work_.is_live, [&] {
-      builder_.loop("n", make_index(0), work_.tiles, 1, [&](const Expr& n) { take_tile(totals, work_.first_key(n)); });
+      builder_.loop("n", make_index(0), work_.tiles, 1,
+                    [&](const Expr& n) { take_tile(totals, work_.batch_of(n), work_.first_key(n)); });
       if (!output_accumulators_) return;
       totals.redo_if_spoilt(work_, output_sums(), results_in({work_.batch, output_tile_.sides}, chain_.output));
     });
@@ -43,12 +43,6 @@ class BlockChainEmitter {
   }
 
  private:
-  /// Later rows come first, since they have the most keys under a causal mask.
-  WorkTile own_work_tile() {
-    const std::vector<Expr> digits = kernel_.digits_of(builder_.block_index(), counts_[1]);
-    return {emitter_, kernel_, digits[0], (counts_[1] - 1).expr() - digits[1], digits[2]};
-  }
-
   std::int64_t key_tiles() const { return ceil_div(extent_of(chain_.key).bound(), tiling_.keys()); }
 
   static std::vector<std::size_t> rows_of(std::size_t points, std::int64_t in_row) {
@@ -108,8 +102,8 @@ class BlockChainEmitter {
     builder_.set_shared_top(top);
   }
 
-  void take_tile(RunningTotals& totals, const Expr& first_key) {
-    const BlockTile tile{work_.batch, {rows_, score_multiplier_->side(1, first_key, true)}};
+  void take_tile(RunningTotals& totals, const Expr& batch, const Expr& first_key) {
+    const BlockTile tile{batch, {rows_, score_multiplier_->side(1, first_key, true)}};
     KeyTile keys{
         results_in(tile, chain_.scores), {}, work_.is_full(first_key, work_.first_row, tiling_.rows()), work_.has_keys};
     keys.rows = rows_of(keys.points.size(), tiling_.scores.points[1]);
@@ -131,7 +125,7 @@ class BlockChainEmitter {
     if (has_scores || output_accumulators_) builder_.barrier();
     if (!output_accumulators_) return;
     totals.rescale(output_sums(), rows_of(output_points_.size(), output_tiling_.points[1]));
-    output_tile_.batch = work_.batch * key_tiles() + first_key / tiling_.keys();
+    output_tile_.batch = batch * key_tiles() + first_key / tiling_.keys();
     run_mainloop(*output_multiplier_, output_, output_tiling_, output_tile_, *output_accumulators_);
     builder_.barrier();
   }
@@ -149,8 +143,6 @@ class BlockChainEmitter {
   const ChainKernel& kernel_;
   const Chain& chain_;
   const ChainTiling& tiling_;
-  /// The numbers of blocks along the batch, the rows and the split-K slices.
-  std::array<Extent, 3> counts_;
   kernel::Builder builder_;
   Emitter emitter_;
   WorkTile work_;

@@ -2,8 +2,9 @@
 
 #include "tc/map/chain/cost.h"
 
-// A chain on any GPU. Each work tile gets a block, which runs the contraction mapper's main loop twice for each tile of
-// keys. The second product's computed operands (P) reach it through shared memory.
+// A chain on any GPU, of any types and with scores of any length. Each work tile gets a block, which runs the
+// contraction mapper's main loop twice for each tile of keys. The second product's computed operands (P) reach it
+// through shared memory.
 namespace tc::map {
 
 /// Returns the tiling of the second product.
@@ -13,7 +14,8 @@ ProductTiling output_tiling(const Chain& chain, const ChainTiling& tiling);
 /// cores, and else for each key.
 std::pair<std::int64_t, std::int64_t> p_tile_shape(const ChainTiling& tiling, Type type);
 
-/// Returns the limit that the tiling breaks, or null.
+/// These return the limit that the tiling breaks, or null. Those of the first hold for a chain in warps too.
+const char* fault_in_sizes(const ChainModel& model, const ChainTiling& tiling);
 const char* fault_in_blocks(const ChainModel& model, const ChainTiling& tiling, const Target& target);
 
 Demand demand_in_blocks(const ChainModel& model, const ChainTiling& tiling);

@@ -90,8 +90,7 @@ std::pair<std::int64_t, std::int64_t> p_tile_shape(const ChainTiling& tiling, Ty
   return {tiling.scores.tile(across), (ceil_div(tiling.scores.tile(1 - across), vector) | 1) * vector};
 }
 
-const char* fault_in_blocks(const ChainModel& model, const ChainTiling& tiling, const Target& target) {
-  const Chain& chain = model.chain;
+const char* fault_in_sizes(const ChainModel& model, const ChainTiling& tiling) {
   const ProductTiling& scores = tiling.scores;
   const bool on_tensor_cores = scores.operation == TileOperation::Mma;
   if (std::max({scores.threads[0], scores.points[0], scores.points[1], scores.tile_k, scores.depth}) > 256 ||
@@ -103,13 +102,19 @@ const char* fault_in_blocks(const ChainModel& model, const ChainTiling& tiling, 
   if (on_tensor_cores && (scores.points[0] % 2 != 0 || scores.points[1] % 4 != 0 || scores.tile_k % 16 != 0))
     return "on tensor cores a thread has a multiple of 2 rows and of 4 keys, and a K tile is a multiple of 16";
   if (scores.tile_k < 2 || scores.depth < 2) return "a pipeline has at least 2 stages, and a K tile is at least 2 long";
+  return model.most_work_tiles(tiling) < 0x1p31 ? nullptr : "a grid has fewer than 2^31 blocks";
+}
+
+const char* fault_in_blocks(const ChainModel& model, const ChainTiling& tiling, const Target& target) {
+  const Chain& chain = model.chain;
+  const ProductTiling& scores = tiling.scores;
+  if (chain.pieces > 1) return "weights that are not rounded to 16 bits need one K tile that covers K";
   const std::int64_t results = std::max(accumulators_of(chain.scores, scores), scores.points[0] * scores.points[1]);
   if (results + accumulators_of(chain.output, output_tiling(chain, tiling)) + scores.points[0] * chain.places() >
       kMostAccumulators)
     return "a thread's results do not fit its registers";
-  if (shared_bytes(chain, tiling) > target.max_shared_per_block)
-    return "the pipeline stages do not fit in shared memory";
-  return model.most_work_tiles(tiling) < 0x1p31 ? nullptr : "a grid has fewer than 2^31 blocks";
+  return shared_bytes(chain, tiling) > target.max_shared_per_block ? "the pipeline stages do not fit in shared memory"
+                                                                   : nullptr;
 }
 
 Demand demand_in_blocks(const ChainModel& model, const ChainTiling& tiling) {
@@ -139,8 +144,7 @@ Demand demand_in_blocks(const ChainModel& model, const ChainTiling& tiling) {
   add_product(demand, chain.output, second, real(tiling.keys()), tiles);
   // Uneven work ends with the longest block.
   if (chain.mask->has_reads)
-    demand.serial +=
-        demand.waiting / tiles * real(ceil_div(extent_of(chain.key).likely(), tiling.keys() * tiling.slices)) / 2;
+    demand.serial += demand.waiting / tiles * real(ceil_div(tiling.key_tiles(chain).likely(), tiling.slices)) / 2;
   return demand;
 }
 

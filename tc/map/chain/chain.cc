@@ -5,6 +5,7 @@
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/group/reductions/packed_keys.h"
+#include "tc/program/parameters.h"
 
 namespace tc::map {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 /// More rows than this would fill no tile better, and would blur a mask's edges.
 constexpr double kEnoughRows = 256;
 constexpr double kFewRows = 128;
+/// From this length on, little is lost if each layer ends with a partial tile of keys.
+constexpr std::int64_t kLongKey = 64;
 
 /// Returns the reads that a tile of rows should share, such as attention's K and V.
 std::vector<Expr> reads_of_keys(const OnlineReduction& online) {
@@ -66,6 +69,21 @@ struct SortedAxes {
     return true;
   }
 };
+
+/// Returns the outer keys if they are better as layers, which leaves a mask and the operands a plain axis to go along.
+std::vector<Expr> layers_of(const OnlineReduction& online) {
+  const std::vector<Expr> outer(online.keys.begin(), online.keys.end() - 1);
+  bool suits = extent_of(online.keys.back()).likely() >= kLongKey && product_of(extents_of(outer)).is_fixed() &&
+               !online.scores.empty();
+  for (const OnlineReduction::Total& total : online.totals) {
+    suits = suits && !total.definition.sorts();
+    for_each_node(total.definition.value, [&](const Expr& node) {
+      const bool is_on_integers = node->type == Type::Bool && can_mask(node);
+      suits = suits && !(is_on_integers && mentions_any(node, outer));
+    });
+  }
+  return suits ? outer : std::vector<Expr>{};
+}
 
 /// A term with columns: its factor without them, the other, and the part of a guard around both that depends on the
 /// row. The rest of that guard goes into both, since 0 times an infinity is not 0.
@@ -127,6 +145,22 @@ std::vector<std::size_t> Chain::computed_operands() const {
   return positions;
 }
 
+std::map<std::size_t, std::size_t> Chain::common_operands() const {
+  if (extent_of(scores.k) != extent_of(column)) return {};
+  Rewriter as_column(ExprMap<Expr>{{scores.k, column}});
+  std::map<std::size_t, std::size_t> originals;
+  for (std::size_t i = 0; i < output.operands.size(); ++i) {
+    const Operand& streamed = output.operands[i];
+    if (streamed.side == 0) continue;
+    const auto same = std::ranges::find_if(scores.operands, [&](const Operand& operand) {
+      return operand.side == 1 && operand.k_major != streamed.k_major && as_column(operand.value) == streamed.value;
+    });
+    if (same == scores.operands.end()) return {};
+    originals.emplace(i, same - scores.operands.begin());
+  }
+  return originals;
+}
+
 Chain::Ranked Chain::ranked_by(const Definition& total) const {
   const Guarded guarded(total.value, total.reducer);
   return {has_checks(total.value) ? Expr() : float_behind(guarded.core, key), all_of(guarded.conditions)};
@@ -166,10 +200,12 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
   if (!online || most_points_of(online->shared) > 0x1p30 || most_points_of(online->keys) > 0x1p30) return std::nullopt;
   const SortedAxes sorted(*online);
   const std::vector<Expr> inner = online->scores.empty() ? std::vector<Expr>{} : online->scores[0].reduced;
-  Chain chain{.online = *online};
-  chain.batch = merge_axes(sorted.batch, axis_ids::kChain, "batch", chain.coordinates);
+  const std::vector<Expr> layers = layers_of(*online), batch = joined(sorted.batch, layers);
+  const std::span<const Expr> keys = std::span(online->keys).subspan(layers.size());
+  Chain chain{.online = *online, .layers = product_of(extents_of(layers)).fixed()};
+  chain.batch = merge_axes(batch, axis_ids::kChain, "batch", chain.coordinates);
   chain.row = merge_axes(sorted.rows, axis_ids::kChain + 1, "row", chain.coordinates);
-  chain.key = merge_axes(online->keys, axis_ids::kChain + 2, "key", chain.coordinates);
+  chain.key = merge_axes(keys, axis_ids::kChain + 2, "key", chain.coordinates);
   chain.column = merge_axes(online->columns, axis_ids::kChain + 3, "column", chain.coordinates);
   for (const auto& [axis, value] : sorted.digits) chain.coordinates.emplace(axis, Rewriter(chain.coordinates)(value));
   // A score's reduced axes may be the variables of something else.
@@ -194,14 +230,14 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
                                 .k = reduced,
                                 .sides = {chain.row, columns},
                                 .stage = std::move(stage),
-                                .batch_axes = sorted.batch,
+                                .batch_axes = batch,
                                 .k_axes = joined({}, k_axes),
                                 .side_axes = {sorted.rows, joined({}, column_axes)}},
                                context.tensors);
   };
   std::optional<Product> first =
-      product(k, chain.key, Stage{.reductions = online->scores}.rewritten(Rewriter(with_k)), inner, online->keys);
-  std::optional<Product> second = product(chain.key, chain.column, std::move(*output), online->keys, online->columns);
+      product(k, chain.key, Stage{.reductions = online->scores}.rewritten(Rewriter(with_k)), inner, keys);
+  std::optional<Product> second = product(chain.key, chain.column, std::move(*output), keys, online->columns);
   if (!first || !second || !second->pads_with_zeros || mentions(chain.mask, chain.column)) return std::nullopt;
   for (std::size_t r = 0; r < chain.output_totals.size(); ++r) {
     const auto [left, right] = second->factors_of(r);
@@ -220,35 +256,12 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
   return chain;
 }
 
-std::optional<Chain> for_tensor_cores(Chain chain, const Context& context, bool in_pieces) {
-  std::optional<Product> scores =
-      chain.scores.operands.empty() ? std::nullopt : for_tensor_cores(chain.scores, context.settings);
-  if (!scores) return std::nullopt;
-  chain.scores = std::move(*scores);
-  if (std::optional<Product> output = for_tensor_cores(chain.output, in_pieces ? Settings{} : context.settings)) {
-    chain.output = std::move(*output);
-    return chain;
-  }
-  if (!in_pieces || context.settings.exact_math.value_or(false)) return std::nullopt;
-  // Three bfloat16 have all the bits of a float, and two more than any 16-bit result shows.
-  const auto is_narrow = [&](int tensor) { return is_16_bit_float(context.tensors[tensor].layout.type); };
-  chain.pieces = std::ranges::all_of(chain.online.stored, is_narrow) ? 2 : 3;
-  for (const Type type : {Type::BFloat16, Type::Half}) {
-    const auto suits = [&](const Operand& operand) {
-      if (operand.value->type != Type::Float) return false;
-      if (operand.side == 1) return static_cast<bool>(narrowed(operand.value, type));
-      // The range of a half holds only a weight, and that only to 2^-25 of the largest.
-      return type == Type::BFloat16 ||
-             (chain.pieces == 2 && chain.online.headroom == 0 &&
-              std::ranges::count(chain.weights, operand.value, &OnlineReduction::Weight::element) > 0);
-    };
-    if (!std::ranges::all_of(chain.output.operands, suits)) continue;
-    for (Operand& operand : chain.output.operands) {
-      if (operand.side == 1) operand.set_value(narrowed(operand.value, type));
-    }
-    return chain;
-  }
-  return std::nullopt;
+std::int64_t ChainTiling::likely_key_tiles(const Chain& chain, std::int64_t row_tile) const {
+  std::vector<Expr> affine = conjuncts_of(Rewriter(ExprMap<Expr>{{chain.batch, make_index(0)}})(chain.mask));
+  std::erase_if(affine, [](const Expr& condition) { return condition->has_reads; });
+  const Box box{{{chain.row, make_index(row_tile * rows()), std::min(rows(), extent_of(chain.row).bound())}}};
+  const Expr count = tiles_meeting(live_ranges(all_of(affine), box, chain.key), keys()).count();
+  return at_likely_values(count)->range.high * chain.layers;
 }
 
 TileMask ChainTiling::tile_mask(const Chain& chain, Tensors& tensors) const {
@@ -261,16 +274,15 @@ TileMask ChainTiling::tile_mask(const Chain& chain, Tensors& tensors) const {
 
 std::vector<Expr> ChainKernel::digits_of(const Expr& unit, const Extent& row_tiles) const {
   if (!chain.mask->has_reads)
-    return coordinates_of(unit, std::array<Extent, 3>{extent_of(chain.batch), row_tiles, tiling.slices});
+    return coordinates_of(unit, std::array<Extent, 3>{chain.batches(), row_tiles, tiling.slices});
   // The first slices have the most work, so all of them come first.
-  std::vector<Expr> digits =
-      coordinates_of(unit, std::array<Extent, 3>{tiling.slices, extent_of(chain.batch), row_tiles});
+  std::vector<Expr> digits = coordinates_of(unit, std::array<Extent, 3>{tiling.slices, chain.batches(), row_tiles});
   std::ranges::rotate(digits, digits.begin() + 1);
   return digits;
 }
 
-WorkTile::WorkTile(Emitter& emitter, const ChainKernel& kernel, Expr own_batch, Expr row_tile, Expr own_slice)
-    : batch(std::move(own_batch)),
+WorkTile::WorkTile(Emitter& emitter, const ChainKernel& kernel, const Expr& own_batch, Expr row_tile, Expr own_slice)
+    : batch(own_batch * kernel.chain.layers),
       first_row(row_tile * kernel.tiling.rows()),
       slice(std::move(own_slice)),
       emitter_(emitter),
@@ -280,10 +292,11 @@ WorkTile::WorkTile(Emitter& emitter, const ChainKernel& kernel, Expr own_batch, 
   kernel::Builder& builder = emitter.builder();
   const bool is_uneven = kernel.chain.mask->has_reads;
   const std::int64_t slices = kernel.tiling.slices;
-  const std::int64_t all = ceil_div(extent_of(kernel.chain.key).bound(), kernel.tiling.keys());
-  const Expr count = builder.let("live", live_.count, {0, all});
+  const Extent key_tiles = kernel.tiling.key_tiles(kernel.chain);
+  const std::int64_t all = key_tiles.bound();
+  const Expr count = builder.let("live", live_.count * kernel.chain.layers, {0, all});
   // Where rows differ in their keys, slices have one length, and a row has only as many as it needs.
-  const Extent length = ceil_div(ceil_div(extent_of(kernel.chain.key), kernel.tiling.keys()), slices);
+  const Extent length = ceil_div(key_tiles, slices);
   begin_ = is_uneven ? slice * length : count * slice / slices;
   const Expr own = is_uneven ? lower(count - begin_, length.expr()) : count * (slice + 1) / slices - begin_;
   has_keys =
@@ -295,8 +308,12 @@ WorkTile::WorkTile(Emitter& emitter, const ChainKernel& kernel, Expr own_batch, 
 Expr WorkTile::first_key(const Expr& n) const {
   const std::int64_t keys = kernel_.tiling.keys();
   const std::int64_t last = ceil_div(extent_of(kernel_.chain.key).bound(), keys) - 1;
-  return emitter_.builder().let("key_tile", select(has_keys, live_.nth(begin_ + n), make_index(0)), {0, last}) * keys;
+  return emitter_.builder().let(
+             "key_tile", select(has_keys, live_.nth((begin_ + n) / kernel_.chain.layers), make_index(0)), {0, last}) *
+         keys;
 }
+
+Expr WorkTile::batch_of(const Expr& n) const { return batch + (begin_ + n) % kernel_.chain.layers; }
 
 Expr WorkTile::is_full(const Expr& first_key, const Expr& from_row, std::int64_t rows) const {
   const Chain& chain = kernel_.chain;
@@ -304,6 +321,16 @@ Expr WorkTile::is_full(const Expr& first_key, const Expr& from_row, std::int64_t
   const Expr holds = kernel_.mask.is_full(emitter_, std::array{batch, row_tile_, first_key / keys},
                                           {{chain.row, from_row, rows}, {chain.key, first_key, keys}});
   return all_of(std::array{has_keys, less(first_key + (keys - 1), extent_of(chain.key)), holds});
+}
+
+WorkTile work_tile_of_block(Emitter& emitter, const ChainKernel& kernel) {
+  const Extent row_tiles = kernel.tiling.row_tiles(kernel.chain);
+  const std::vector<Expr> digits = kernel.digits_of(emitter.builder().block_index(), row_tiles);
+  // The rows with the most keys come first: the later ones under a causal mask, and the earlier ones in its transpose.
+  const auto keys_at = [&](std::int64_t tile) { return kernel.tiling.likely_key_tiles(kernel.chain, tile); };
+  const bool is_reversed =
+      keys_at(0) <= 2 * keys_at(row_tiles.likely() - 1) || keys_at(0) <= keys_at(row_tiles.likely() / 2);
+  return {emitter, kernel, digits[0], is_reversed ? (row_tiles - 1).expr() - digits[1] : digits[1], digits[2]};
 }
 
 }  // namespace tc::map

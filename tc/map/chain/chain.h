@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "tc/group/reductions/online_reduction.h"
 #include "tc/map/chain/key_mask.h"
 #include "tc/map/product/tile_mask.h"
@@ -17,6 +19,9 @@ struct Chain {
   ExprMap<Expr> coordinates;
   /// The rows are those of the shared axes for which the keys' operands are the same.
   Expr batch, row, key, column;
+  /// Outer axes of the keys may be the batch's lowest digit instead, as the heads of a group are in the gradient of
+  /// their K and V. A work tile then takes each tile of keys from so many *layers*.
+  std::int64_t layers = 1;
   /// The first product has the rows as M and the keys as N. The second has the rows as M, the columns as N and the keys
   /// as K. Either may have no reductions.
   Product scores, output;
@@ -41,6 +46,11 @@ struct Chain {
   /// The places of all totals that sort.
   std::int64_t places() const;
 
+  /// The batch without the layers.
+  Extent batches() const { return extent_of(batch) / layers; }
+  /// If all operands that the second product streams are the first one's too, as K is in attention's dQ, they are
+  /// staged once. This gives for each its position among the first product's; or it is empty.
+  std::map<std::size_t, std::size_t> common_operands() const;
   /// Returns the positions in `output.operands` of the operands with rows (P), which threads compute from the scores.
   std::vector<std::size_t> computed_operands() const;
   /// Returns what is evaluated for each row and key: the terms of the totals without columns, and the computed
@@ -52,9 +62,6 @@ struct Chain {
 };
 
 std::optional<Chain> as_chain(const Group& group, const Context& context);
-
-/// Returns the chain with both products for tensor cores. With `in_pieces`, the computed operands may be any floats.
-std::optional<Chain> for_tensor_cores(Chain chain, const Context& context, bool in_pieces);
 
 /// A block has `rows()` rows, and takes `keys()` keys at a time. A row's threads are lanes of one warp.
 struct ChainTiling {
@@ -69,6 +76,10 @@ struct ChainTiling {
   std::int64_t rows() const { return scores.tile(0); }
   std::int64_t keys() const { return scores.tile(1); }
   Extent row_tiles(const Chain& chain) const { return ceil_div(extent_of(chain.row), rows()); }
+  /// Those of all layers.
+  Extent key_tiles(const Chain& chain) const { return ceil_div(extent_of(chain.key), keys()) * chain.layers; }
+  /// Those that the affine part of the mask leaves to a tile of rows.
+  std::int64_t likely_key_tiles(const Chain& chain, std::int64_t row_tile) const;
   TileMask tile_mask(const Chain& chain, Tensors& tensors) const;
 };
 
@@ -83,6 +94,7 @@ struct ChainKernel {
   const Context& context;
   const KernelSettings& settings;
 
+  Extent work_tiles() const { return chain.batches() * tiling.row_tiles(chain) * tiling.slices; }
   /// Returns the batch, the tile of rows among `row_tiles` and the slice that a unit of work has.
   std::vector<Expr> digits_of(const Expr& unit, const Extent& row_tiles) const;
 };
@@ -90,10 +102,12 @@ struct ChainKernel {
 /// A block's unit of work: one split-K slice of the keys for one tile of rows.
 class WorkTile {
  public:
-  WorkTile(Emitter& emitter, const ChainKernel& kernel, Expr batch, Expr row_tile, Expr slice);
+  WorkTile(Emitter& emitter, const ChainKernel& kernel, const Expr& batch, Expr row_tile, Expr slice);
 
   /// Returns the first key of the nth tile of keys.
   Expr first_key(const Expr& n) const;
+  /// Returns the batch of the nth tile of keys, with its layer. `batch` has the first layer.
+  Expr batch_of(const Expr& n) const;
   /// Whether all keys of a tile count for `rows` rows from `from_row` on, so that it needs no mask.
   Expr is_full(const Expr& first_key, const Expr& from_row, std::int64_t rows) const;
 
@@ -110,5 +124,8 @@ class WorkTile {
   LiveTiles live_;
   Expr begin_;
 };
+
+/// Returns a block's work tile, where each has one.
+WorkTile work_tile_of_block(Emitter& emitter, const ChainKernel& kernel);
 
 }  // namespace tc::map

@@ -4,7 +4,6 @@
 
 #include "tc/group/expressions.h"
 #include "tc/map/sm90/pipeline.h"
-#include "tc/program/parameters.h"
 
 namespace tc::map {
 namespace {
@@ -15,8 +14,13 @@ constexpr double kShareLeftByData = 0.4, kShareLeftToRow = 0.12;
 
 }  // namespace
 
-ChainModel::ChainModel(Chain own_chain, Tensors own_tensors, std::vector<Group> own_packing)
-    : chain(std::move(own_chain)), tensors(std::move(own_tensors)), packing(std::move(own_packing)) {
+ChainModel::ChainModel(Chain own_chain, Tensors own_tensors, std::vector<Group> own_packing,
+                       std::optional<KeyValues> own_key_values)
+    : chain(std::move(own_chain)),
+      tensors(std::move(own_tensors)),
+      packing(std::move(own_packing)),
+      key_values(std::move(own_key_values)),
+      common_operands(chain.common_operands()) {
   const std::vector<Expr> terms = chain.terms();
   special_functions = static_cast<double>(chain.weights.size());
   work = static_cast<double>(terms.size()) + 2 * special_functions + 3 * real(chain.pieces - 1);
@@ -37,27 +41,24 @@ ChainModel::ChainModel(Chain own_chain, Tensors own_tensors, std::vector<Group> 
       bytes_of(moved, tensors) * (chain.mask->has_reads && !mentions(chain.mask, chain.row) ? kShareLeftByData : 1);
   for (const OnlineReduction::Total& total : chain.online.totals)
     partial_bytes += points_of(total.definition.axes) * size_of(total.definition.value->type);
-  key_reads = describe_reads(terms, std::array{chain.row, chain.key}, tensors);
+  std::vector<Expr> reads = reads_in(terms);
+  std::erase_if(reads, [](const Expr& read) { return read->id >= kFirstPlaceholder; });
+  key_reads = describe_reads(reads, std::array{chain.row, chain.key}, tensors);
   std::erase_if(key_reads, [&](const Access& read) { return on_chip.contains(read.tensor()) || !read.uses[1]; });
 }
 
 double ChainModel::work_tiles(const ChainTiling& tiling) const {
-  return real(extent_of(chain.batch).likely()) * real(tiling.row_tiles(chain).likely()) * real(tiling.slices);
+  return real(chain.batches().likely()) * real(tiling.row_tiles(chain).likely()) * real(tiling.slices);
 }
 
 double ChainModel::most_work_tiles(const ChainTiling& tiling) const {
-  return real(extent_of(chain.batch).bound()) * real(tiling.row_tiles(chain).bound()) * real(tiling.slices);
+  return real(chain.batches().bound()) * real(tiling.row_tiles(chain).bound()) * real(tiling.slices);
 }
 
 double ChainModel::live_tiles(const ChainTiling& tiling, std::int64_t row_tile) const {
   const auto [entry, is_new] = live_.try_emplace({tiling.rows(), tiling.keys(), row_tile});
-  if (!is_new) return entry->second;
-  std::vector<Expr> affine = conjuncts_of(Rewriter(ExprMap<Expr>{{chain.batch, make_index(0)}})(chain.mask));
-  std::erase_if(affine, [](const Expr& condition) { return condition->has_reads; });
-  const Box rows{
-      {{chain.row, make_index(row_tile * tiling.rows()), std::min(tiling.rows(), extent_of(chain.row).bound())}}};
-  const Expr count = tiles_meeting(live_ranges(all_of(affine), rows, chain.key), tiling.keys()).count();
-  return entry->second = real(at_likely_values(count)->range.high);
+  if (is_new) entry->second = real(tiling.likely_key_tiles(chain, row_tile));
+  return entry->second;
 }
 
 double ChainModel::mean_tiles(const ChainTiling& tiling) const {

@@ -1,17 +1,17 @@
 #pragma once
 
-#include "tc/map/chain/chain.h"
+#include "tc/map/chain/key_values.h"
 #include "tc/map/common/cost.h"
 
 namespace tc::map {
 
 /// What the estimates need to know about a chain, whatever its tiling.
 struct ChainModel {
-  ChainModel(Chain chain, Tensors tensors, std::vector<Group> packing = {});
+  ChainModel(Chain chain, Tensors tensors, std::vector<Group> packing = {}, std::optional<KeyValues> key_values = {});
 
   double work_tiles(const ChainTiling& tiling) const;
   double most_work_tiles(const ChainTiling& tiling) const;
-  /// The number of live tiles of keys for one tile of rows, and its mean over the work tiles.
+  /// The number of live tiles of keys for one tile of rows, in all layers, and its mean over the work tiles.
   double live_tiles(const ChainTiling& tiling, std::int64_t row_tile) const;
   double mean_tiles(const ChainTiling& tiling) const;
   /// Returns the registers that the terms load for a thread with these numbers of rows and keys.
@@ -25,6 +25,9 @@ struct ChainModel {
   /// The tensors of the plan, those of the online reduction, and those that `packing` writes.
   Tensors tensors;
   std::vector<Group> packing;
+  std::optional<KeyValues> key_values;
+  /// As `Chain::common_operands` gives them.
+  std::map<std::size_t, std::size_t> common_operands;
   /// The instructions outside the products for one row and key, and how many of them are special functions.
   double work = 0, special_functions = 0;
   /// The bytes of all that is read or written, counted once; and those of one split-K slice's partial results.

@@ -8,7 +8,9 @@
 #include "tc/group/axis_ids.h"
 #include "tc/group/reductions/split_k.h"
 #include "tc/map/chain/blocks.h"
+#include "tc/map/chain/tensor_cores.h"
 #include "tc/map/chain/warpgroups.h"
+#include "tc/map/chain/warps.h"
 #include "tc/map/common/search.h"
 #include "tc/map/emit/accumulators.h"
 #include "tc/map/ragged/long_selections.h"
@@ -36,14 +38,20 @@ std::vector<Form> forms_of(const Group& group, const Context& context) {
   const std::optional<Chain> chain = as_chain(group, own);
   if (!chain) return {};
   std::vector<Form> forms{{TileOperation::Registers, {*chain, tensors}}};
-  if (std::optional<Chain> narrow = context.target.has_mma() ? for_tensor_cores(*chain, own, false) : std::nullopt)
-    forms.push_back({TileOperation::Mma, {std::move(*narrow), tensors}});
+  for (const bool in_pieces : {false, true}) {
+    if (auto narrow =
+            context.target.has_mma() && forms.size() == 1 ? for_tensor_cores(*chain, own, in_pieces) : std::nullopt)
+      forms.push_back({TileOperation::Mma, {std::move(*narrow), tensors}});
+  }
   if (std::optional<Chain> narrow = context.target.has_wgmma() ? for_tensor_cores(*chain, own, true) : std::nullopt) {
     std::optional<std::vector<Group>> packing = pack_for_pipelines(narrow->scores, tensors, Packing::IfNeeded);
     const std::optional<std::vector<Group>> more = pack_for_pipelines(narrow->output, tensors, Packing::IfNeeded, 1);
     if (packing && more) {
       packing->insert(packing->end(), more->begin(), more->end());
-      forms.push_back({TileOperation::Wgmma, {std::move(*narrow), std::move(tensors), std::move(*packing)}});
+      std::optional<KeyValues> key_values = stage_key_values(*narrow, tensors);
+      if (key_values) packing->push_back(key_values->packing);
+      forms.push_back(
+          {TileOperation::Wgmma, {std::move(*narrow), std::move(tensors), std::move(*packing), std::move(key_values)}});
     }
   }
   return forms;
@@ -51,8 +59,8 @@ std::vector<Form> forms_of(const Group& group, const Context& context) {
 
 Demand demand_of(const Choice& choice, const Target& target) {
   const ChainModel& model = choice.form->model;
-  return choice.form->operation == TileOperation::Wgmma ? demand_in_warpgroups(model, choice.tiling, target)
-                                                        : demand_in_blocks(model, choice.tiling);
+  if (choice.form->operation == TileOperation::Wgmma) return demand_in_warpgroups(model, choice.tiling, target);
+  return (runs_in_warps(model, choice.tiling, target) ? demand_in_warps : demand_in_blocks)(model, choice.tiling);
 }
 
 double kernel_microseconds(const Choice& choice, const Target& target) {
@@ -68,8 +76,12 @@ double total_microseconds(const Choice& choice, const Target& target) {
 }
 
 Fault fault_of(const Choice& choice, const Target& target) {
-  const auto check = choice.form->operation == TileOperation::Wgmma ? fault_in_warpgroups : fault_in_blocks;
-  const char* fault = check(choice.form->model, choice.tiling, target);
+  const ChainModel& model = choice.form->model;
+  const bool on_warpgroups = choice.form->operation == TileOperation::Wgmma;
+  const char* fault =
+      on_warpgroups ? fault_in_warpgroups(model, choice.tiling, target) : fault_in_sizes(model, choice.tiling);
+  if (!on_warpgroups && fault == nullptr && !runs_in_warps(model, choice.tiling, target))
+    fault = fault_in_blocks(model, choice.tiling, target);
   return fault != nullptr ? Fault(fault) : std::nullopt;
 }
 
@@ -113,9 +125,14 @@ class TilingSearch : public Search<Choice> {
     if (form.operation == TileOperation::Registers)
       return {{4, 8, 16, 32}, {1, 2, 4, 8}, {4, 8}, {k < 24 ? std::max<std::int64_t>(2, k) : 16}, {3}};
     if (form.operation == TileOperation::Mma)
-      return {{8, 16, 32, 64}, {2, 4}, {8, 16, 32}, {std::min<std::int64_t>(round_up(k, 16), 64), 32}, {3}};
+      return {{8, 16, 32, 64},
+              {2, 4},
+              {8, 16, 32},
+              {std::min<std::int64_t>(round_up(k, 16), 64), 32,
+               std::min<std::int64_t>(round_up(extent_of(scores.k).bound(), 16), 256)},
+              {3}};
     const std::int64_t bytes = size_of(scores.factor_type());
-    const std::int64_t all = round_up(k, kWgmmaKBytes / bytes);
+    const std::int64_t all = round_up(k, MmaAtom::kKBytes / bytes);
     // Tiles that divide the keys evenly waste the least.
     const auto even = [&](std::int64_t most) {
       return round_up(ceil_div(scores.extent(1).likely(), ceil_div(scores.extent(1).likely(), most)), 16) / 4;
@@ -158,7 +175,8 @@ class TilingSearch : public Search<Choice> {
     const double at_once = chain.output_totals.empty()                  ? real(tiling.keys())
                            : form.operation == TileOperation::Registers ? 1
                                                                         : 16;
-    return static_cast<std::int64_t>(std::ceil(real(extent_of(chain.key).bound()) / (at_once * kLongestFloatSum)));
+    return static_cast<std::int64_t>(
+        std::ceil(real(extent_of(chain.key).bound() * chain.layers) / (at_once * kLongestFloatSum)));
   }
 
   void add_schedules(const Form& form, ChainTiling tiling) {
@@ -167,8 +185,7 @@ class TilingSearch : public Search<Choice> {
       std::tie(tiling.ping_pong, tiling.slices) = std::tuple(ping_pong != 0, 1);
       if (!allows({&form, tiling})) continue;
       const auto to_fill = static_cast<std::int64_t>(target_.processors / form.model.work_tiles(tiling));
-      const std::int64_t tiles =
-          std::max(fewest_slices(form, tiling), ceil_div(extent_of(form.model.chain.key).likely(), tiling.keys()));
+      const std::int64_t tiles = std::max(fewest_slices(form, tiling), tiling.key_tiles(form.model.chain).likely());
       Values usual = on_warpgroups ? Values{1, to_fill, to_fill / 2, 2 * to_fill + 1, to_fill < 2 ? 2 : 1}
                                    : Values{1, to_fill, 2 * to_fill + 2, 4 * to_fill + 4, 8 * to_fill};
       if (form.model.chain.mask->has_reads) usual.insert({4, 8, 16});
@@ -242,17 +259,17 @@ class ChainMapping final : public Mapping {
         "  a block has {} rows = {} threads with {} each, and takes {} keys at a time{}\n"
         "  the pipeline has {} stages, each a K tile of {}\n",
         operation == TileOperation::Wgmma ? " on tensor cores, by warpgroups"
+        : is_in_warps()                   ? " on tensor cores, with the scores in registers"
         : operation == TileOperation::Mma ? " on tensor cores"
                                           : "",
-        extent_of(chain.batch).likely(), extent_of(chain.row).likely(), extent_of(chain.key).likely(),
+        chain.batches().likely(), extent_of(chain.row).likely(), extent_of(chain.key).likely() * chain.layers,
         chain.online.scores.size(), extent_of(chain.scores.k).likely(), chain.totals.size(), chain.output_totals.size(),
         extent_of(chain.column).likely(), tiling.rows(), tiling.scores.threads[0], tiling.scores.points[0],
         tiling.keys(), tiling.ping_pong ? ", its warpgroups in turn" : "", tiling.scores.depth, tiling.scores.tile_k);
     if (is_true(chain.mask)) return text;
     if (chain.mask->has_reads) return text + mask_.value().describe(context_.tensors);
     return text + fmt::format("  a mask leaves a work tile {:.1f} of {} tiles of keys: {}\n",
-                              model().mean_tiles(tiling), ceil_div(extent_of(chain.key).likely(), tiling.keys()),
-                              to_string(chain.mask));
+                              model().mean_tiles(tiling), tiling.key_tiles(chain).likely(), to_string(chain.mask));
   }
 
   kernel::Kernel emit(std::string name) const override {
@@ -260,12 +277,13 @@ class ChainMapping final : public Mapping {
                              online_,         slice_,        context_,       settings_};
     if (choice_.form->operation == TileOperation::Wgmma)
       return emit_chain_in_warpgroups(kernel, {model(), choice_.tiling, context_.target});
-    return emit_chain_in_blocks(kernel,
-                                blocks_to_compile_for(demand_in_blocks(model(), choice_.tiling), context_.target));
+    const int blocks = blocks_to_compile_for(demand(), context_.target);
+    return is_in_warps() ? emit_chain_in_warps(kernel, model(), blocks) : emit_chain_in_blocks(kernel, blocks);
   }
 
  private:
   const ChainModel& model() const { return choice_.form->model; }
+  bool is_in_warps() const { return runs_in_warps(model(), choice_.tiling, context_.target); }
 
   std::vector<Form> forms_;
   Context context_;

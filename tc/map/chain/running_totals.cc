@@ -324,14 +324,14 @@ void RunningTotals::redo_if_spoilt(const WorkTile& work, std::span<const std::ve
     for (const Expr& sum : sums) builder_.assign(sum, identity_for(ReduceOp::Sum, sum->type));
     builder_.loop("n", make_index(0), work.tiles, 1, [&](const Expr& n) {
       const Expr first = work.first_key(n);
-      builder_.loop("key", first, lower(first + kernel_.tiling.keys(), extent_of(chain_.key).expr()), 1,
-                    [&](const Expr& key) {
-                      const std::array at_key{Point{{{chain_.key, key}}, make_bool(true)}};
-                      supply_alone({all_pairs(at_key, rows_)});
-                      const std::vector<std::vector<Expr>> values = emitter_.evaluate(terms, all_pairs(at_key, points));
-                      for (std::size_t i = 0; i < sums.size(); ++i)
-                        builder_.assign(sums[i], sums[i] + values[i / points.size()][i % points.size()]);
-                    });
+      builder_.loop(
+          "key", first, lower(first + kernel_.tiling.keys(), extent_of(chain_.key).expr()), 1, [&](const Expr& key) {
+            const std::array at_key{Point{{{chain_.batch, work.batch_of(n)}, {chain_.key, key}}, make_bool(true)}};
+            supply_alone({all_pairs(rows_, at_key)});
+            const std::vector<std::vector<Expr>> values = emitter_.evaluate(terms, all_pairs(points, at_key));
+            for (std::size_t i = 0; i < sums.size(); ++i)
+              builder_.assign(sums[i], sums[i] + values[i / points.size()][i % points.size()]);
+          });
     });
   });
 }

@@ -1,21 +1,11 @@
 #include "tc/map/chain/warpgroups.h"
 
-#include "tc/map/chain/running_totals.h"
+#include "tc/map/chain/warp_rows.h"
 #include "tc/map/sm90/epilogue.h"
 #include "tc/map/sm90/pipeline_multiplier.h"
 
 namespace tc::map {
 namespace {
-
-/// The four lanes that have the same rows of an accumulator tile differ in these bits.
-constexpr int kQuad = 3;
-
-/// Returns, for each of a thread's accumulators in a tile of `columns` columns, which of its two rows it belongs to.
-std::vector<std::size_t> rows_of_accumulators(std::int64_t columns) {
-  std::vector<std::size_t> rows(columns / 2);
-  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = i / 2 % 2;
-  return rows;
-}
 
 /// The pipelines and the loop over work tiles, which the producer and the consumers have in common.
 struct Mainloop {
@@ -29,7 +19,13 @@ struct Mainloop {
              plan.keeps_rows ? std::optional(1) : std::nullopt),
         k_tiles(ceil_div(extent_of(chain.scores.k), plan.keys.tile_k)) {
     if (plan.keeps_rows) rows.emplace(emitter, chain.scores, plan.rows, kernel.context.tensors, 0);
-    if (!chain.output_totals.empty()) values.emplace(emitter, chain.output, plan.values, kernel.context.tensors, 1);
+    if (plan.shares_stages) {
+      values.emplace(keys, chain.output, plan.values, chain.common_operands());
+    } else if (!chain.output_totals.empty()) {
+      values.emplace(emitter, chain.output, plan.values, kernel.context.tensors, 1);
+    }
+    if (plan.key_values != nullptr)
+      key_values.emplace(emitter, plan.key_values->product, KeyValues::shape(plan.keys), kernel.context.tensors);
   }
 
   /// An action gets a work tile, and how many work tiles and tiles of keys the block has had before.
@@ -39,8 +35,7 @@ struct Mainloop {
     const Extent row_tiles = kernel.tiling.row_tiles(chain);
     const std::int64_t most = 2 * ceil_div(plan.units.bound(), plan.blocks.bound());
     const Expr work_count = builder.assignable("work_tiles", make_index(0), {0, most});
-    const Expr tiles = builder.assignable("taken", make_index(0),
-                                          {0, most * ceil_div(extent_of(chain.key).bound(), kernel.tiling.keys())});
+    const Expr tiles = builder.assignable("taken", make_index(0), {0, most * kernel.tiling.key_tiles(chain).bound()});
     builder.loop("unit", builder.block_index(), plan.units.expr(), plan.blocks.bound(), [&](const Expr& number) {
       const std::vector<Expr> digits = kernel.digits_of(number, plan.pairs ? ceil_div(row_tiles, 2) : row_tiles);
       const Expr far = (row_tiles - 1).expr() - digits[1];
@@ -63,7 +58,7 @@ struct Mainloop {
   kernel::Builder builder;
   Emitter emitter;
   Pipeline keys;
-  std::optional<Pipeline> rows, values;
+  std::optional<Pipeline> rows, values, key_values;
   /// The number of K tiles in the first product for one tile of keys.
   Extent k_tiles;
 };
@@ -81,8 +76,9 @@ void produce(Mainloop& mainloop, const Expr& leader) {
       const Expr key = work.first_key(n);
       builder.loop("k_tile", mainloop.k_tiles, [&](const Expr& k_tile) {
         fill(mainloop.keys, (tiles + n) * mainloop.k_tiles + k_tile,
-             {work.batch, {work.first_row, key}, k_tile * mainloop.plan.keys.tile_k});
+             {work.batch_of(n), {work.first_row, key}, k_tile * mainloop.plan.keys.tile_k});
       });
+      if (mainloop.key_values) fill(*mainloop.key_values, tiles + n, {work.batch_of(n), {zero, key}, zero});
     };
     if (mainloop.rows) {
       fill_keys(zero);
@@ -91,7 +87,8 @@ void produce(Mainloop& mainloop, const Expr& leader) {
     builder.loop("n", zero, work.tiles, 1, [&](const Expr& n) {
       const Expr ahead = mainloop.rows ? n + 1 : n;
       builder.when(mainloop.rows ? less(ahead, work.tiles) : make_bool(true), [&] { fill_keys(ahead); });
-      if (mainloop.values) fill(*mainloop.values, tiles + n, {work.batch, {zero, zero}, work.first_key(n)});
+      if (mainloop.values && !mainloop.plan.shares_stages)
+        fill(*mainloop.values, tiles + n, {work.batch_of(n), {zero, zero}, work.first_key(n)});
     });
   };
   mainloop.for_each_work_tile([&](const WorkTile& work, const Expr& work_count, const Expr& tiles) {
@@ -112,80 +109,51 @@ class Consumer {
         work_count_(std::move(work_count)),
         tile_count_(std::move(tiles)),
         own_rows_(warp / kWarpsInGroup * kWgmmaM),
-        lane_(builder_.thread_number() % kWarpSize),
-        output_tile_{{{chain_.batch, work.batch}, {mainloop.kernel.slice, work.slice}},
-                     {work.first_row + warp * kAccumulatorTileRows, make_index(0)},
-                     mainloop.plan.values.tile[1]},
-        totals_(mainloop.emitter, mainloop.kernel, own_row_points(), kQuad),
-        output_multiplier_(mainloop.emitter, chain_.output, own_rows_, 1, output_tile_.columns) {}
+        rows_(mainloop.emitter, mainloop.kernel, work, work.first_row + warp * MmaAtom::kM, 1,
+              mainloop.plan.values.tile[1]),
+        output_multiplier_(mainloop.emitter, chain_.output, own_rows_, 1, mainloop.plan.values.tile[1]) {}
 
   void run(std::optional<Epilogue>& epilogue) {
     builder_.when(work_.is_live, [&] {
-      mainloop_.rows&& mainloop_.values ? run_pipelined() : run_in_order();
-      if (!mainloop_.values) return;
-      totals_.redo_if_spoilt(work_, output_multiplier_.sums(),
-                             output_tile_.points({chain_.row, chain_.column}, lane_, 0, output_tile_.columns));
+      mainloop_.plan.is_pipelined ? run_pipelined() : run_in_order();
+      if (mainloop_.values) rows_.redo_if_spoilt(output_multiplier_.sums());
     });
-    totals_.finish();
-    if (epilogue)
-      epilogue->write(output_tile_,
-                      totals_.results(output_multiplier_.sums(), rows_of_accumulators(output_tile_.columns)));
+    rows_.finish();
+    if (epilogue) epilogue->write(rows_.output_tile(), rows_.results(output_multiplier_.sums()));
   }
 
  private:
-  using Fragments = std::map<std::size_t, std::vector<Expr>>;
+  using Fragments = WarpRows::Fragments;
 
-  std::vector<Point> own_row_points() const {
-    std::vector<Point> points;
-    for (const std::int64_t half : {0, 8}) {
-      const Expr row = output_tile_.origin[0] + lane_ / 4 + half;
-      points.emplace_back(output_tile_.others, less(row, extent_of(chain_.row))).axes.emplace(chain_.row, row);
+  PipelineMultiplier make_score_multiplier() {
+    return {mainloop_.emitter, chain_.scores, own_rows_, 1, mainloop_.kernel.tiling.keys()};
+  }
+
+  std::vector<std::vector<Expr>> add(const KeyTile& tile, const Expr& count, const Expr& first_key,
+                                     const PipelineMultiplier& scores) {
+    if (mainloop_.key_values) {
+      mainloop_.key_values->await(count);
+      mainloop_.plan.key_values->supply(mainloop_.emitter, *mainloop_.key_values, count, first_key, tile);
     }
-    return points;
+    return rows_.add(tile, scores.sums());
   }
 
-  std::int64_t keys() const { return mainloop_.kernel.tiling.keys(); }
+  void rescale() { rows_.rescale(output_multiplier_.sums()); }
 
-  KeyTile key_tile(const Expr& first_key) {
-    KeyTile tile{AccumulatorTile{output_tile_.others, {output_tile_.origin[0], first_key}}.points(
-                     {chain_.row, chain_.key}, lane_, 0, keys()),
-                 rows_of_accumulators(keys()), work_.is_full(first_key, output_tile_.origin[0], kAccumulatorTileRows),
-                 work_.has_keys};
-    totals_.prefetch(tile);
-    return tile;
-  }
-
-  PipelineMultiplier make_score_multiplier() { return {mainloop_.emitter, chain_.scores, own_rows_, 1, keys()}; }
-
-  /// Accumulators already lie as the second product wants its operand.
-  Fragments fragments_of(std::vector<std::vector<Expr>> operands) {
-    Fragments fragments;
-    const Type type = chain_.output.factor_type();
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      std::vector<Expr>& own = fragments[chain_.computed_operands()[i]];
-      std::vector<Expr>& rest = operands[i];
-      const Expr& term = chain_.output.operands[chain_.computed_operands()[i]].value;
-      const bool is_weight = std::ranges::count(chain_.weights, term, &OnlineReduction::Weight::element) > 0;
-      for (std::int64_t piece = 0; piece < chain_.pieces; ++piece) {
-        for (std::size_t p = 0; p < rest.size(); p += 2)
-          own.push_back(builder_.pack({cast(type, rest[p]), cast(type, rest[p + 1])}));
-        for (Expr& value : rest) {
-          value = value - cast(Type::Float, cast(type, value));
-          // An infinity is all in its first piece.
-          if (piece == 0 && !is_weight) value = select(equal(value, value), value, floating(Type::Float, 0));
-        }
-      }
-    }
-    return fragments;
-  }
-
-  void rescale() { totals_.rescale(output_multiplier_.sums(), rows_of_accumulators(output_tile_.columns)); }
-
-  void accumulate_output(const Fragments& fragments, const Expr& count) {
-    mainloop_.values->await(count);
+  void start_output(const Fragments& fragments, const Expr& count) {
+    if (!mainloop_.plan.shares_stages) mainloop_.values->await(count);
     output_multiplier_.start_with(fragments, *mainloop_.values, count);
+  }
+
+  void await_output(const Expr& count) {
     output_multiplier_.await(0);
     mainloop_.values->release(count);
+    if (mainloop_.key_values) mainloop_.key_values->release(count);
+  }
+
+  void accumulate_output(const Fragments& fragments, const Expr& count) {
+    start_output(fragments, count);
+    await_output(count);
   }
 
   /// Takes in a tile whose keys have arrived. `between` starts more products, of which `pending` stay in flight.
@@ -196,22 +164,23 @@ class Consumer {
     multiplier.start_afresh(*mainloop_.rows, work_count_, mainloop_.keys, count);
     if (between) between();
     turns_.pass();
-    const KeyTile tile = key_tile(work_.first_key(n));
+    const Expr first_key = work_.first_key(n);
+    const KeyTile tile = rows_.key_tile(n, first_key);
     multiplier.await(pending);
-    mainloop_.keys.release(count);
-    return totals_.add(tile, multiplier.sums());
+    if (!mainloop_.plan.shares_stages) mainloop_.keys.release(count);
+    return add(tile, count, first_key, multiplier);
   }
 
   /// Does what `score` does, where the first product has several K tiles.
   std::vector<std::vector<Expr>> score_in_k_tiles(const Expr& n) {
     const Expr first_key = work_.first_key(n);
-    const KeyTile tile = key_tile(first_key);
+    const KeyTile tile = rows_.key_tile(n, first_key);
     PipelineMultiplier multiplier = make_score_multiplier();
     multiplier.add_k_tiles(
         mainloop_.keys, (tile_count_ + n) * mainloop_.k_tiles, mainloop_.k_tiles.expr(), [&](const Expr& k_tile) {
-          return KTileOrigin{work_.batch, {work_.first_row, first_key}, k_tile * mainloop_.plan.keys.tile_k};
+          return KTileOrigin{work_.batch_of(n), {work_.first_row, first_key}, k_tile * mainloop_.plan.keys.tile_k};
         });
-    return totals_.add(tile, multiplier.sums());
+    return add(tile, tile_count_ + n, first_key, multiplier);
   }
 
   void run_in_order() {
@@ -221,7 +190,7 @@ class Consumer {
       std::vector<std::vector<Expr>> operands = mainloop_.rows ? score(n, 0) : score_in_k_tiles(n);
       if (!mainloop_.values) return;
       rescale();
-      accumulate_output(fragments_of(std::move(operands)), tile_count_ + n);
+      accumulate_output(rows_.fragments_of(std::move(operands)), tile_count_ + n);
     });
     if (mainloop_.rows) mainloop_.rows->release(work_count_);
   }
@@ -234,7 +203,7 @@ class Consumer {
     };
     mainloop_.rows->await(work_count_);
     mainloop_.keys.await(tile_count_);
-    Fragments fragments = fragments_of(score(make_index(0), 0));
+    Fragments fragments = rows_.fragments_of(score(make_index(0), 0));
     for (auto& [operand, variables] : fragments) {
       for (Expr& variable : variables) variable = builder_.assignable("fragment", variable);
     }
@@ -242,19 +211,15 @@ class Consumer {
     builder_.loop("n", make_index(1), work_.tiles, 1, [&](const Expr& n) {
       const Expr previous = builder_.let("previous", tile_count_ + n - 1);
       if (!overlaps) mainloop_.keys.await(tile_count_ + n);
-      std::vector<std::vector<Expr>> operands = score(n, overlaps ? 1 : 0, [&] {
-        mainloop_.values->await(previous);
-        output_multiplier_.start_with(fragments, *mainloop_.values, previous);
-      });
+      std::vector<std::vector<Expr>> operands = score(n, overlaps ? 1 : 0, [&] { start_output(fragments, previous); });
       for (std::vector<Expr>& values : operands) {
         for (Expr& value : values) value = builder_.anchored("term", value);
       }
       // The assembler would move the wait above all of that, were there no branch between them.
       if (overlaps) await_keys(n + 1);
-      output_multiplier_.await(0);
-      mainloop_.values->release(previous);
+      await_output(previous);
       rescale();
-      for (const auto& [operand, values] : fragments_of(std::move(operands))) {
+      for (const auto& [operand, values] : rows_.fragments_of(std::move(operands))) {
         for (std::size_t i = 0; i < values.size(); ++i) builder_.assign(fragments[operand][i], values[i]);
       }
     });
@@ -269,9 +234,8 @@ class Consumer {
   const WorkTile& work_;
   /// How many work tiles and tiles of keys the block has had before.
   Expr work_count_, tile_count_;
-  Expr own_rows_, lane_;
-  AccumulatorTile output_tile_;
-  RunningTotals totals_;
+  Expr own_rows_;
+  WarpRows rows_;
   PipelineMultiplier output_multiplier_;
 };
 

@@ -16,8 +16,17 @@ struct WarpgroupChainPlan {
   WarpRoles roles;
   /// Whether one K tile covers the first product's K, so that the rows' operands (Q) are loaded once for a work tile.
   bool keeps_rows = false;
+  /// Whether the second product reads its operands in the first one's stages.
+  bool shares_stages = false;
+  /// Whether a tile's first product starts with the second product of the tile before, whose A then takes registers of
+  /// its own. Else a warpgroup does one thing at a time, and the others fill its gaps.
+  bool is_pipelined = false;
   /// Whether a warpgroup updates its totals under its own second product. If that is short, another one's will do.
   bool overlaps = false;
+  /// Null unless the chain has those.
+  const KeyValues* key_values = nullptr;
+  /// The registers that a thread lacks, if that is positive.
+  double missing_registers = 0;
   PipelineShape rows, keys, values;
   std::int64_t shared_bytes = 0;
   /// Whether a block takes a tile of rows with many keys together with one that has few, to balance a causal mask.

@@ -19,12 +19,13 @@ constexpr std::int64_t kTooManyKeys = 256;
 double columns_of(const Product& product, std::int64_t k, std::int64_t n, bool from_registers) {
   if (product.operands.empty()) return 0;
   return static_cast<double>(product.stage.reductions.size()) * wgmma_columns(n, from_registers) *
-         real(ceil_div(k * size_of(product.factor_type()), kWgmmaKBytes));
+         real(ceil_div(k * size_of(product.factor_type()), MmaAtom::kKBytes));
 }
 
 /// Returns the share of the shorter of multiplying and updating the totals that the longer does not hide.
 double exposed_share(const WarpgroupChainPlan& plan, const ChainTiling& tiling) {
   if (!plan.keeps_rows || plan.roles.consumers == 1) return 0.8;
+  if (plan.shares_stages && !plan.is_pipelined) return tiling.ping_pong ? 0.5 : 0.6;
   if (plan.roles.consumers == 3) return !tiling.ping_pong ? 0.45 : plan.overlaps ? 0.22 : 0.1;
   return !tiling.ping_pong ? 0.5 : plan.overlaps ? 0.28 : 0.62;
 }
@@ -53,7 +54,7 @@ Demand demand_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, 
       real(tiling.keys()) / 2 * soft_maximum({model.work, kSlotsPerSpecialFunction * model.special_functions}, 2);
   const double loaded = real(plan.keys.stage_bytes(chain.scores, plan.keeps_rows ? std::optional(1) : std::nullopt) *
                                  ceil_div(k, plan.keys.tile_k) +
-                             plan.values.stage_bytes(chain.output, 1));
+                             (plan.shares_stages ? 0 : plan.values.stage_bytes(chain.output, 1)));
   Demand demand{.blocks = real(std::min<std::int64_t>(plan.blocks.likely(), target.processors)),
                 .threads = consumers * kernel::kWarpgroupSize,
                 .instructions = tiles * update,

@@ -20,10 +20,25 @@ WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTilin
             tiling.keys(),
             keeps_rows ? keys.depth : 2,
             roles.consumers};
+  shares_stages = keeps_rows && !model.common_operands.empty();
+  key_values = model.key_values ? &*model.key_values : nullptr;
   shared_bytes =
       kMbarrierBytes + keys.depth * keys.stage_bytes(chain.scores, keeps_rows ? std::optional(1) : std::nullopt) +
-      values.depth * values.stage_bytes(chain.output, 1) +
+      (shares_stages ? 0 : values.depth * values.stage_bytes(chain.output, 1)) +
+      (key_values != nullptr ? keys.depth * KeyValues::shape(keys).stage_bytes(key_values->product) : 0) +
       (chain.output_totals.empty() || tiling.slices > 1 ? 0 : roles.consumers * kWarpsInGroup * kEpilogueBytes);
+
+  const double fragments = real(tiling.keys() / 4 * chain.pieces * std::ssize(chain.computed_operands()));
+  missing_registers = real(tiling.keys() / 2 * std::ssize(chain.scores.stage.reductions) +
+                           values.tile[1] / 2 * std::ssize(chain.output_totals)) +
+                      fragments + model.loaded_registers(tiling.scores.points) +
+                      2 * real(std::ssize(chain.totals) + 2 * chain.places()) + kOtherRegisters -
+                      (roles.registers() + (chain.output_totals.empty() ? -24 : 2));
+  // Without running maxima, fragments can take the place of the scores one by one.
+  const bool saves_fragments = missing_registers > 0 && chain.weights.empty() && chain.pieces == 1;
+  missing_registers -= saves_fragments ? fragments : 0;
+  // A stage that both products read is held for two tiles, while the next must already be there.
+  is_pipelined = keeps_rows && !chain.output_totals.empty() && !saves_fragments && !(shares_stages && keys.depth < 3);
   overlaps = values.tile[1] > 64 || !tiling.ping_pong;
   rows = keys;
   const std::int64_t row_bytes = keeps_rows ? rows.stage_bytes(chain.scores, 0) : 0;
@@ -35,7 +50,7 @@ WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTilin
   const double last = model.live_tiles(tiling, row_tiles.likely() - 1 - row_tiles.likely() / 4);
   pairs = !chain.mask->has_reads && model.work_tiles(tiling) > target.processors &&
           std::max(first, last) > 1.2 * std::min(first, last);
-  units = extent_of(chain.batch) * (pairs ? ceil_div(row_tiles, 2) : row_tiles) * tiling.slices;
+  units = chain.batches() * (pairs ? ceil_div(row_tiles, 2) : row_tiles) * tiling.slices;
   // The GPU's scheduler balances uneven work.
   blocks = chain.mask->has_reads ? units : min(units, target.processors);
 }
@@ -49,7 +64,7 @@ const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tili
   if (scores.points[1] % 4 != 0 || scores.points[1] > 64) return "a tile has at most 256 keys, in multiples of 16";
   const std::int64_t bytes = std::min<std::int64_t>(scores.tile_k, 512) * size_of(chain.scores.factor_type());
   if (scores.tile_k > 256 ||
-      bytes % (scores.tile_k < extent_of(chain.scores.k).bound() ? kernel::kSwizzleBytes : kWgmmaKBytes) != 0)
+      bytes % (scores.tile_k < extent_of(chain.scores.k).bound() ? kernel::kSwizzleBytes : MmaAtom::kKBytes) != 0)
     return "a K tile is at most 256 long: a multiple of 32 bytes if it covers K, and else of 128";
   if (scores.depth < 2 || scores.depth > 8) return "a pipeline has 2 to 8 stages";
   if (extent_of(chain.column).bound() > 256 || model.most_work_tiles(tiling) >= 0x1p31)
@@ -57,13 +72,7 @@ const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tili
   const WarpgroupChainPlan plan(model, tiling, target);
   if (tiling.ping_pong && (plan.roles.consumers == 1 || !plan.keeps_rows))
     return "ping-pong takes several warpgroups, and one K tile that covers K";
-  const double registers = real(tiling.keys() / 2 * std::ssize(chain.scores.stage.reductions) +
-                                tiling.keys() / 4 * chain.pieces * std::ssize(chain.computed_operands()) +
-                                plan.values.tile[1] / 2 * std::ssize(chain.output_totals)) +
-                           model.loaded_registers(scores.points) +
-                           2 * real(std::ssize(chain.totals) + 2 * chain.places());
-  if (registers + kOtherRegisters > plan.roles.registers() + (chain.output_totals.empty() ? -24 : 2))
-    return "a thread's results do not fit its registers";
+  if (plan.missing_registers > 0) return "a thread's results do not fit its registers";
   return plan.shared_bytes > target.max_shared_per_block ? "the pipeline stages do not fit in shared memory" : nullptr;
 }
 

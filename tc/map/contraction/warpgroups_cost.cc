@@ -78,7 +78,7 @@ Demand k_tile_demand(const PipelinedProduct& pipelined, const WarpgroupTiling& t
   const Product& product = pipelined.product;
   const double tile_k = real(std::min(tiling.tile_k, extent_of(product.k).likely())),
                warpgroups = real(tiling.warpgroups);
-  const double products = std::ceil(tile_k * pipelined.element_bytes() / kWgmmaKBytes) * warpgroups *
+  const double products = std::ceil(tile_k * pipelined.element_bytes() / MmaAtom::kKBytes) * warpgroups *
                           real(tiling.accumulator_tiles * std::ssize(product.stage.reductions));
   double copies = 0;
   for (std::size_t i = 0; i < product.operands.size(); ++i) {

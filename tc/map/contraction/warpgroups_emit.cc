@@ -119,7 +119,7 @@ class WarpgroupProductEmitter {
       });
       const Job job = job_numbered(number, taken);
       const auto tile_numbered = [&](std::int64_t tile) {
-        const Expr row = job.origin.sides[0] + first_row + warp % kWarpsInGroup * kAccumulatorTileRows + tile * kWgmmaM;
+        const Expr row = job.origin.sides[0] + first_row + warp % kWarpsInGroup * MmaAtom::kM + tile * kWgmmaM;
         return AccumulatorTile{
             {{product_.batch, job.origin.batch}, {slice_, job.slice}}, {row, job.origin.sides[1]}, tiling_.tile_n};
       };

@@ -30,6 +30,11 @@ OperandStages::OperandStages(Emitter& emitter, const Product& product, const Ope
   emitter.memory().place(kFirstAlias + array_.buffer, array_);
 }
 
+OperandStages::OperandStages(const OperandStages& other, const Product& product, const Operand& operand)
+    : emitter_(other.emitter_), product_(product), operand_(operand), layout_(other.layout_), array_(other.array_) {
+  layout_.k_major = !layout_.k_major;
+}
+
 Expr OperandStages::index_of(const Expr& stage, const Expr& k, const Expr& position) const {
   const Expr& line = layout_.k_major ? position : k;
   const Expr element = layout_.k_major ? k / operand_.k_per_element : position;

@@ -60,6 +60,10 @@ class OperandStages {
   OperandStages(Emitter& emitter, const Product& product, const Operand& operand, const StageLayout& layout,
                 std::int64_t depth, const Tensors& tensors);
 
+  /// The stages of another product's operand, as this one sees them. Its K is the other's side, and the other way
+  /// round.
+  OperandStages(const OperandStages& other, const Product& product, const Operand& operand);
+
   const Operand& operand() const { return operand_; }
   const StageLayout& layout() const { return layout_; }
   const Array& array() const { return array_; }

@@ -52,8 +52,9 @@ class Estimator {
                                           (kept > 0 && layout_.lanes < rows_.most_lanes ? words / 4 : 0));
       demand_.instructions += instructions;
       demand_.code += instructions / batches * (batches > 1 ? 2 : 1);
-      add_combining(stage, own_rows);
+      if (!stage.crosses) add_combining(stage, own_rows);
     }
+    if (!rows_.crossing().empty()) add_slices();
     if (layout_.cooperative_blocks > 1) {
       // Room for blocks that no whole cooperative group fills stays idle.
       const int resident = blocks_to_compile_for(demand_, target_);
@@ -66,6 +67,19 @@ class Estimator {
   }
 
  private:
+  /// Running results across the rows take registers, and each slice of them is written and read again.
+  void add_slices() {
+    const RowStage& stage = rows_.stages.back();
+    const double positions = real(steps_of(stage) * layout_.lanes);
+    double words = 0;
+    for (const Definition& reduction : rows_.crossing()) words += registers_for(reduction.value);
+    // Two operands are held as floats, and what all rows have in common stays in registers too.
+    demand_.registers =
+        std::max(demand_.registers, 24 + positions * (2 * real(layout_.repeats) + 0.5)) + positions * words;
+    const std::int64_t blocks = persistent_blocks_of(rows_, layout_, target_, blocks_to_compile_for(demand_, target_));
+    demand_.memory_bytes += 2 * real(blocks * layout_.outer * stage.length().likely()) * 4 * words;
+  }
+
   bool is_held() const { return rows_.likely_range() == 0 && layout_.steps(rows_, rows_.longest()) <= layout_.unroll; }
 
   /// Registers that hold a row are computed on, however much of them it fills.

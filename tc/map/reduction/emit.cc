@@ -16,7 +16,8 @@ class RowEmitter {
         exchange_(exchange),
         context_(context),
         min_blocks_(min_blocks),
-        cooperative_groups_(layout.cooperative_blocks == 1
+        cooperative_groups_(exchange.slice ? extent_of(exchange.slice) / layout.outer
+                            : layout.cooperative_blocks == 1
                                 ? ceil_div(rows.count(), layout.rows_per_block())
                                 : cooperative_groups_of(rows, layout, context.target, min_blocks)),
         builder_(std::move(name), {cooperative_groups_ * layout.cooperative_blocks, 1, 1}, {layout.threads(), 1, 1}),
@@ -27,13 +28,16 @@ class RowEmitter {
         rank_(builder_.block_index() % layout.cooperative_blocks) {
     builder_.set_cooperative_blocks(layout.cooperative_blocks);
     if (exchange.counters >= 0) emitter_.memory().will_write(exchange.counters);
+    for (const Definition& slice : exchange.slices) emitter_.memory().will_write(slice.tensor);
     for (const std::vector<int>& tensors : exchange.partials) {
       for (const int tensor : tensors) emitter_.memory().will_write(tensor);
     }
   }
 
   kernel::Kernel emit() && {
-    if (layout_.cooperative_blocks == 1) {
+    if (exchange_.slice) {
+      emit_across_rows();
+    } else if (layout_.cooperative_blocks == 1) {
       emit_tile(builder_.block_index());
     } else {
       builder_.loop("row", builder_.block_index() / layout_.cooperative_blocks, rows_.count().expr(),
@@ -43,6 +47,31 @@ class RowEmitter {
   }
 
  private:
+  /// A thread has the same positions in all of its rows, and keeps a running result for each.
+  void emit_across_rows() {
+    const RowStage& stage = rows_.stages.back();
+    const Extent tiles = ceil_div(rows_.count(), layout_.rows_per_block());
+    const std::int64_t blocks = cooperative_groups_.fixed();
+    std::vector<Point> positions;
+    along_row(stage, [&](std::span<const Point> all) { positions.assign(all.begin(), all.end()); });
+    for (Point& point : positions) point.axes.emplace(exchange_.slice, builder_.block_index() * layout_.outer + outer_);
+    Accumulators accumulators(emitter_, stage.stage.reductions, positions,
+                              real(ceil_div(tiles.bound(), blocks) * layout_.repeats));
+    builder_.loop("tile", builder_.block_index(), tiles.expr(), blocks, [&](const Expr& tile) {
+      emit_tile(tile);
+      accumulators.add(points_);
+      accumulators.carry_if_due(layout_.repeats);
+      // The next tile combines its warps in the same shared memory.
+      if (layout_.across > kWarpSize) builder_.barrier();
+    });
+    const std::vector<std::vector<Expr>> results = accumulators.finish();
+    for (std::size_t r = 0; r < results.size(); ++r) {
+      const Definition& slice = exchange_.slices[r];
+      emitter_.remember(slice, positions, results[r]);
+      emitter_.write(slice, positions, emitter_.memory().global(slice.tensor));
+    }
+  }
+
   void emit_tile(const Expr& tile) {
     const Expr first = tile * layout_.rows_per_block() + (outer_ * layout_.columns + column_) * layout_.run;
     for (std::int64_t i = 0; i < layout_.repeats * layout_.run; ++i) {
@@ -52,6 +81,7 @@ class RowEmitter {
     shift_ = layout_.shifts(rows_) ? Rewriter(points_[0].axes)(rows_.misalignment) % layout_.lanes : make_index(0);
     for (const RowStage& stage : rows_.stages) {
       emitter_.comment(stage.stage);
+      if (stage.crosses) continue;
       if (!stage.stage.free.empty()) {
         builder_.when(may_load(), [&] {
           along_row(stage, [&](std::span<const Point> positions) {
@@ -184,7 +214,7 @@ class RowEmitter {
   Expr column_, member_, outer_;
   /// The block's rank in its cooperative group.
   Expr rank_;
-  Expr shift_;
+  Expr shift_ = make_index(0);
   /// The thread's rows.
   std::vector<Point> points_;
 };

@@ -6,7 +6,9 @@
 #include <cmath>
 
 #include "tc/base/error.h"
+#include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
+#include "tc/group/reductions/split_k.h"
 #include "tc/map/common/cost.h"
 #include "tc/map/common/replacement.h"
 #include "tc/map/common/search.h"
@@ -42,6 +44,13 @@ Fault fault_of(const RowLayout& layout, const Rows& rows, const Target& target) 
   if (layout.repeats * layout.run * layout.lanes * std::min(layout.unroll, layout.steps(rows, rows.longest())) >
       kMostElements) {
     return fmt::format("a thread handles at most {} elements at a time", kMostElements);
+  }
+  if (!rows.crossing().empty()) {
+    if (layout.columns * layout.run * layout.cooperative_blocks > 1 ||
+        layout.steps(rows, rows.longest()) > layout.unroll || rows.likely_range() > 0)
+      return "to reduce across rows, a block holds each of them whole, with its lanes along it";
+    if (demand_of(rows, layout, target).registers > std::min(255.0, kRegisters / real(layout.threads())))
+      return "a thread's results across the rows do not fit its registers";
   }
   if (layout.cooperative_blocks > 1) {
     if (rows.likely_range() > 0) return "blocks cannot share a row that has a variable range";
@@ -182,6 +191,7 @@ class ReductionMapping final : public Mapping {
         settings_(settings),
         rows_(as_rows(group, context.tensors)),
         layout_(layout_from(settings, rows_, context.target)) {
+    if (!rows_.crossing().empty()) add_slices(group);
     if (layout_.cooperative_blocks == 1) return;
     exchange_.counters =
         add_temporary(context.tensors, "arrivals", Type::Int32, {rows_.count() * std::ssize(rows_.stages) + 1});
@@ -200,6 +210,8 @@ class ReductionMapping final : public Mapping {
     if (layout_.cooperative_blocks == 1) return {};
     return {clearing(exchange_.counters, context_.tensors)};
   }
+
+  std::vector<Group> completion() const override { return completion_; }
 
   Demand demand() const override { return demand_of(rows_, layout_, context_.target); }
 
@@ -233,14 +245,17 @@ class ReductionMapping final : public Mapping {
     const std::int64_t steps = layout_.steps(rows_, rows_.longest());
     return fmt::format(
         "mapper reduction\n{} rows of {}\n  a block has {} rows = {} repeats x {} sets x {} columns x {} neighbours\n"
-        "  {} blocks x {} threads share a row, each with {} vectors of {}{}, {}\n",
+        "  {} blocks x {} threads share a row, each with {} vectors of {}{}, {}\n{}",
         rows_.count().likely(), rows_.longest(), layout_.rows_per_block(), layout_.repeats, layout_.outer,
         layout_.columns, layout_.run, layout_.cooperative_blocks, layout_.across, steps, layout_.lanes,
         layout_.shifts(rows_) ? " shifted to alignment" : "",
         rows_.likely_range() > 0
             ? fmt::format("read {} at a time within a variable range of about {}", layout_.unroll, rows_.likely_range())
         : steps <= layout_.unroll ? "held in registers"
-                                  : fmt::format("read {} at a time", layout_.unroll));
+                                  : fmt::format("read {} at a time", layout_.unroll),
+        exchange_.slice ? fmt::format("  it reduces across the rows too, in {} split-K slices\n",
+                                      extent_of(exchange_.slice).fixed())
+                        : "");
   }
 
   kernel::Kernel emit(std::string name) const override {
@@ -249,11 +264,30 @@ class ReductionMapping final : public Mapping {
   }
 
  private:
+  void add_slices(const Group& group) {
+    const std::int64_t blocks =
+        persistent_blocks_of(rows_, layout_, context_.target, blocks_to_compile_for(demand(), context_.target));
+    exchange_.slice = make_axis(axis_ids::kSlice, "slice", blocks * layout_.outer);
+    const Stage& stage = group.stages.back();
+    Rewriter in_rows(rows_.stages.back().coordinates);
+    std::vector<Definition> combining;
+    for (const Definition& reduction : stage.reductions) {
+      const auto [partial, total] = slice_reduction(reduction, {exchange_.slice}, stage.free, context_.tensors);
+      exchange_.slices.push_back(partial.rewritten(std::ref(in_rows)));
+      combining.push_back(total);
+    }
+    combining.insert(combining.end(), stage.pointwise.begin(), stage.pointwise.end());
+    std::set<int> stored = group.stored;
+    std::erase_if(stored, [&](int tensor) { return std::ranges::count(combining, tensor, &Definition::tensor) == 0; });
+    completion_.push_back(make_group(combining, std::move(stored)));
+  }
+
   Context context_;
   KernelSettings settings_;
   Rows rows_;
   RowLayout layout_;
   Exchange exchange_;
+  std::vector<Group> completion_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
+#include "tc/group/reductions/across_rows.h"
 #include "tc/map/reduction/mapper.h"
 #include "tc/program/simplify.h"
 
@@ -15,6 +16,7 @@ constexpr int kMostRecomputedNodes = 1500;
 /// Returns the group with pointwise results that have axes of their own inlined into their readers, or nothing if that
 /// takes too much code.
 std::optional<Group> recomputing(Group group) {
+  if (reduces_across_rows(group)) group.stages.back().pointwise.clear();
   for (std::size_t s = 0; s < group.stages.size(); ++s) {
     if (group.stages[s].free.empty()) continue;
     std::vector<Definition>& producers = group.stages[s].pointwise;
@@ -61,7 +63,7 @@ Expr merge_like(std::vector<Expr> axes, int id, const char* name, const Expr& re
 
 void describe_accesses(RowStage& stage, const Rows& rows, const Tensors& tensors, ExprSet& computed) {
   const std::vector<Expr> loops{rows.row, stage.position ? stage.position : make_axis(axis_ids::kRow + 1, "", 1)};
-  const bool pointwise_along = !stage.stage.free.empty();
+  const bool pointwise_along = !stage.stage.free.empty() && !stage.crosses;
   const auto reads_of = [&](std::span<const Definition> definitions) {
     return without_results(describe_reads(definitions, loops, tensors), rows.group.definitions());
   };
@@ -82,7 +84,7 @@ void describe_accesses(RowStage& stage, const Rows& rows, const Tensors& tensors
     } else {
       stage.work_once += instructions_for(definition);
     }
-    if (!rows.group.stored.contains(definition.tensor)) continue;
+    if (!rows.group.stored.contains(definition.tensor) || stage.crosses) continue;
     (pointwise_along ? stage.accesses : stage.once).push_back(describe_write(definition, loops, tensors));
   }
 }
@@ -130,6 +132,10 @@ std::int64_t Rows::likely_range() const {
   return most;
 }
 
+std::span<const Definition> Rows::crossing() const {
+  return stages.back().crosses ? stages.back().stage.reductions : std::span<const Definition>();
+}
+
 int Rows::passes() const {
   return static_cast<int>(
       std::ranges::count_if(stages, [](const RowStage& stage) { return static_cast<bool>(stage.position); }));
@@ -142,11 +148,22 @@ std::int64_t cooperative_groups_of(const Rows& rows, const RowLayout& layout, co
   return count.is_fixed() ? ceil_div(count.fixed(), ceil_div(count.fixed(), most)) : std::min(count.bound(), most);
 }
 
+std::int64_t persistent_blocks_of(const Rows& rows, const RowLayout& layout, const Target& target, int resident) {
+  const Extent tiles = ceil_div(rows.count(), layout.rows_per_block());
+  const std::int64_t most = std::int64_t{target.processors} * resident;
+  return std::max<std::int64_t>(
+      2, tiles.is_fixed() ? ceil_div(tiles.fixed(), ceil_div(tiles.fixed(), most)) : std::min(tiles.bound(), most));
+}
+
 std::optional<std::string> reduction_obstacle(const Group& group) {
   bool reduces = false;
   std::map<int, Expr> once_a_row;
   std::set<int> computed;
   for (const Stage& stage : group.stages) {
+    if (reduces_across_rows(group, stage)) {
+      reduces = true;
+      break;
+    }
     if (!stage.reductions.empty() && !stage.free.empty()) return "a reduction has several results for each row";
     if (most_points_of(group.shared) >= 0x1p31 || most_points_of(stage.reduced) * most_points_of(stage.free) > 0x1p60)
       return "it has too many points";
@@ -175,22 +192,24 @@ Rows as_rows(const Group& group, const Tensors& tensors) {
   rows.row = merge_like(flat.shared, axis_ids::kRow, "row", largest, tensors, by_row);
   for (const Stage& stage : flat.stages) {
     RowStage& next = rows.stages.emplace_back();
-    const std::vector<Expr> own = joined(stage.free, stage.reduced);
+    next.crosses = &stage == &flat.stages.back() && reduces_across_rows(group);
+    const std::vector<Expr> own = next.crosses ? stage.free : joined(stage.free, stage.reduced);
     ExprMap<Expr> along = by_row;
     if (!own.empty()) {
-      const Expr read = largest_read(stage.free.empty() ? stage.reductions : stage.pointwise, tensors);
+      const Expr read = largest_read(stage.reductions.empty() ? stage.pointwise : stage.reductions, tensors);
       next.position = merge_like(own, axis_ids::kRow + 1, "position", read, tensors, along);
     }
-    next.stage = stage.rewritten(Rewriter(std::move(along)));
+    next.stage = stage.rewritten(Rewriter(along));
+    next.coordinates = std::move(along);
     describe_accesses(next, rows, tensors, computed);
-    if (stage.reductions.empty() || !next.position) continue;
+    if (stage.reductions.empty() || !next.position || next.crosses) continue;
     const LiveLoops live(flat, next.stage, {&next.position, 1});
     // Several passes over a row that fits in registers cost less than reading it again.
     if (live.find(next.position) && (flat.stages.size() == 1 || next.length().bound() > kLongRow))
       next.live = *live.find(next.position);
     if (next.live) rows.rows_per_range = rows_with_first_range(*next.live, rows.row);
   }
-  if (rows.likely_range() == 0) rows.misalignment = common_misalignment(rows, tensors);
+  if (rows.likely_range() == 0 && rows.crossing().empty()) rows.misalignment = common_misalignment(rows, tensors);
   return rows;
 }
 

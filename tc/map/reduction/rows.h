@@ -18,6 +18,10 @@ struct RowStage {
   Stage stage;
   /// The position along the row; null in a stage that runs once a row.
   Expr position;
+  /// Whether its reductions go across the rows, with a result for each position. It then has nothing else.
+  bool crosses = false;
+  /// The stage's axes in terms of the row and the position.
+  ExprMap<Expr> coordinates;
   /// What is accessed along the row, described for the loops (row, position).
   std::vector<Access> accesses;
   /// The instructions for each element, how many of those an earlier stage has too, and the instructions for each row.
@@ -52,6 +56,8 @@ struct Rows {
   std::int64_t longest() const;
   /// The most that a row is likely to have in a stage with variable ranges, or 0 if there is none.
   std::int64_t likely_range() const;
+  /// The reductions across the rows. Blocks are then persistent, and each set of their threads has a split-K slice.
+  std::span<const Definition> crossing() const;
   /// How many stages run along the row.
   int passes() const;
 };
@@ -83,13 +89,19 @@ struct RowLayout {
 
 Demand demand_of(const Rows& rows, const RowLayout& layout, const Target& target);
 
-/// The temporaries through which a cooperative group exchanges its partial results.
+/// The temporaries through which blocks exchange their partial results.
 struct Exchange {
   /// The tensor with a counter of arrivals for each stage and row, an `int32` that starts at 0.
   int counters = -1;
   /// For each stage, a temporary for each value of its reductions' states.
   std::vector<std::vector<int>> partials;
+  /// The results of the reductions across the rows for each value of `slice`, in terms of that and the position.
+  std::vector<Definition> slices;
+  Expr slice;
 };
+
+/// Returns how many blocks reduce across the rows.
+std::int64_t persistent_blocks_of(const Rows& rows, const RowLayout& layout, const Target& target, int resident);
 
 /// Returns how many cooperative groups work at once. All their blocks must be resident.
 std::int64_t cooperative_groups_of(const Rows& rows, const RowLayout& layout, const Target& target, int resident);

@@ -8,7 +8,7 @@ namespace tc::map {
 namespace {
 
 constexpr std::int64_t kSubtileColumns = 64;
-constexpr std::int64_t kSubtileElements = kAccumulatorTileRows * kSubtileColumns;
+constexpr std::int64_t kSubtileElements = MmaAtom::kM * kSubtileColumns;
 constexpr double kRegistersForLoads = 36;
 
 }  // namespace
@@ -83,9 +83,8 @@ Expr Epilogue::stage_subtile(const Definition& definition, std::span<const Point
   }
   builder_.append({kernel::WarpBarrier{}});
   for (std::int64_t i = 0; i < std::ssize(pairs); i += 4) {
-    builder_.store_matrices(
-        buffer_, start + lane_ % kAccumulatorTileRows * kSubtileColumns + lane_ / kAccumulatorTileRows * 8 + 4 * i,
-        {pairs.begin() + i, pairs.begin() + i + 4});
+    builder_.store_matrices(buffer_, start + lane_ % MmaAtom::kM * kSubtileColumns + lane_ / MmaAtom::kM * 8 + 4 * i,
+                            {pairs.begin() + i, pairs.begin() + i + 4});
   }
   if (plan_.by_tma) builder_.append({kernel::AsyncProxyFence{}});
   builder_.append({kernel::WarpBarrier{}});
@@ -94,7 +93,7 @@ Expr Epilogue::stage_subtile(const Definition& definition, std::span<const Point
 
 void Epilogue::store_by_tma(const EpiloguePlan::Output& output, const AccumulatorTile& subtile, const Expr& start) {
   builder_.when(less(lane_, 1), [&] {
-    builder_.tma_store({output.tma_tile->add_map(emitter_, kAccumulatorTileRows),
+    builder_.tma_store({output.tma_tile->add_map(emitter_, MmaAtom::kM),
                         output.tma_tile->coordinates(emitter_, {subtile.others, make_bool(true)}, subtile.origin[1],
                                                      subtile.origin[0]),
                         buffer_, start});
@@ -105,8 +104,8 @@ void Epilogue::copy_out(const EpiloguePlan::Output& output, const AccumulatorTil
   const std::int64_t across = std::min<std::int64_t>(kWarpSize, kSubtileColumns / output.lanes);
   const std::int64_t rows_at_once = kWarpSize / across;
   // Narrow vectors would make the code long.
-  const std::int64_t rows_in_code = output.lanes >= 4 ? kAccumulatorTileRows : 4;
-  builder_.loop("rows", kAccumulatorTileRows / rows_in_code, [&](const Expr& round) {
+  const std::int64_t rows_in_code = output.lanes >= 4 ? MmaAtom::kM : 4;
+  builder_.loop("rows", MmaAtom::kM / rows_in_code, [&](const Expr& round) {
     std::vector<Expr> reads;
     std::vector<Point> points;
     for (std::int64_t first_row = 0; first_row < rows_in_code; first_row += rows_at_once) {

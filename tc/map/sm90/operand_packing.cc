@@ -20,18 +20,6 @@ double elements_read_by(const Expr& value, const Tensors& tensors) {
   return elements;
 }
 
-/// Defines a copy of `value` over `axes`. The last `inner` of them make a row, and rows are aligned.
-Definition copy_of(const Expr& value, const std::vector<Expr>& axes, std::size_t inner, Tensors& tensors) {
-  const int tensor = add_temporary(tensors, tensors[reads_in(value).back()->id].name, value->type, extents_of(axes));
-  Geometry geometry = tensors[tensor].geometry();
-  const Extent length = product_of(extents_of(std::span(axes).last(inner)));
-  Extent stride =
-      round_up(length, (length.likely() >= 256 ? kernel::kSwizzleBytes : kVectorBytes) / size_of(value->type));
-  for (std::size_t d = axes.size() - inner; d-- > 0; stride = stride * geometry.shape[d]) geometry.strides[d] = stride;
-  tensors.set_geometry(tensor, std::move(geometry));
-  return {.tensor = tensor, .axes = axes, .subscripts = axes, .value = value};
-}
-
 class Packer {
  public:
   Packer(Product& product, Tensors& tensors) : product_(product), tensors_(tensors) {}
@@ -53,7 +41,7 @@ class Packer {
     const std::vector<Expr>& side = product_.side_axes[operand.side];
     const std::vector<Expr>& inner = operand.k_major ? product_.k_axes : side;
     const std::vector<Expr> axes = joined(joined(batch, operand.k_major ? side : product_.k_axes), inner);
-    operand.set_value(Rewriter(product_.coordinates())(keep(copy_of(value, axes, inner.size(), tensors_))));
+    operand.set_value(Rewriter(product_.coordinates())(keep(aligned_copy(value, axes, inner.size(), tensors_))));
     return route_of(operand, product_, tensors_).exists();
   }
 
@@ -101,7 +89,7 @@ class Packer {
       subscripts.insert(subscripts.begin() + place, read[d]);
     }
     Tensors extended = tensors_;
-    const Definition copy = copy_of(make_read(read->id, read->type, from), axes, 1, extended);
+    const Definition copy = aligned_copy(make_read(read->id, read->type, from), axes, 1, extended);
     Operand changed = operand;
     changed.k_major = true;
     changed.set_value(
@@ -119,6 +107,17 @@ class Packer {
 };
 
 }  // namespace
+
+Definition aligned_copy(const Expr& value, const std::vector<Expr>& axes, std::size_t inner, Tensors& tensors) {
+  const int tensor = add_temporary(tensors, tensors[reads_in(value).back()->id].name, value->type, extents_of(axes));
+  Geometry geometry = tensors[tensor].geometry();
+  const Extent length = product_of(extents_of(std::span(axes).last(inner)));
+  Extent stride =
+      round_up(length, (length.likely() >= 256 ? kernel::kSwizzleBytes : kVectorBytes) / size_of(value->type));
+  for (std::size_t d = axes.size() - inner; d-- > 0; stride = stride * geometry.shape[d]) geometry.strides[d] = stride;
+  tensors.set_geometry(tensor, std::move(geometry));
+  return {.tensor = tensor, .axes = axes, .subscripts = axes, .value = value};
+}
 
 std::optional<std::vector<Group>> pack_for_pipelines(Product& product, Tensors& tensors, Packing packing,
                                                      std::optional<int> only_side) {

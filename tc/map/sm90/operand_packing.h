@@ -12,6 +12,9 @@ enum class Packing : std::uint8_t {
   Eagerly,
 };
 
+/// Defines a copy of `value` over `axes`. The last `inner` of them make a row, and rows are aligned.
+Definition aligned_copy(const Expr& value, const std::vector<Expr>& axes, std::size_t inner, Tensors& tensors);
+
 /// Gives a route to each of the product's operands that has none, by having an earlier kernel write it, or the tensor
 /// that it reads through a window, in a layout that suits. Returns those kernels' groups, and adds their tensors; or
 /// nothing if that would take too much memory.

@@ -78,6 +78,21 @@ Pipeline::Pipeline(Emitter& emitter, const Product& product, const PipelineShape
                                  static_cast<int>(shape.readers * shape_.cluster) * kWarpgroupSize / kWarpSize);
 }
 
+Pipeline::Pipeline(const Pipeline& owner, const Product& product, const PipelineShape& shape,
+                   const std::map<std::size_t, std::size_t>& originals)
+    : emitter_(owner.emitter_),
+      builder_(owner.builder_),
+      product_(product),
+      tensors_(owner.tensors_),
+      shape_(shape),
+      full_(owner.full_),
+      empty_(owner.empty_) {
+  for (const auto& [own, original] : originals) {
+    const Loader& loader = owner.loader_of(original);
+    loaders_.emplace_back(OperandStages(loader.stages, product, product.operands[own]), loader.route);
+  }
+}
+
 bool Pipeline::has_copies() const {
   return std::ranges::any_of(loaders_, [](const Loader& loader) { return !loader.route.tma_tile; });
 }

@@ -48,6 +48,11 @@ class Pipeline {
   Pipeline(Emitter& emitter, const Product& product, const PipelineShape& shape, const Tensors& tensors,
            std::optional<int> side = {});
 
+  /// The stages of `owner` as the second product of a chain sees them, whose B operands are those of the first at the
+  /// positions `originals`. Nothing fills it but through the owner.
+  Pipeline(const Pipeline& owner, const Product& product, const PipelineShape& shape,
+           const std::map<std::size_t, std::size_t>& originals);
+
   /// Returns whether the whole warpgroup has to fill the pipeline, and not just one thread.
   bool has_copies() const;
   const PipelineShape& shape() const { return shape_; }

@@ -3,11 +3,6 @@
 #include "tc/group/expressions.h"
 
 namespace tc::map {
-namespace {
-
-constexpr std::int64_t kFragments = 4;
-
-}  // namespace
 
 PipelineMultiplier::PipelineMultiplier(Emitter& emitter, const Product& product, Expr first_row,
                                        std::int64_t accumulator_tiles, std::int64_t columns)
@@ -26,7 +21,7 @@ PipelineMultiplier::PipelineMultiplier(Emitter& emitter, const Product& product,
 
 void PipelineMultiplier::add_products(kernel::StartProducts& batch, const Pipeline& b, const Expr& k_tile,
                                       const Supplier& supply) const {
-  for (std::int64_t k = 0; k < k_in_tile(b); k += wgmma_k()) {
+  for (std::int64_t k = 0; k < k_in_tile(b); k += atom().k()) {
     for (std::int64_t tile = 0; tile < std::ssize(sums_); ++tile) {
       for (std::size_t r = 0; r < sums_[tile].size(); ++r) {
         const auto [left, right] = product_.factors_of(r);
@@ -50,11 +45,11 @@ void PipelineMultiplier::start_afresh(const Pipeline& a, const Expr& a_k_tile, c
 void PipelineMultiplier::start_with(const std::map<std::size_t, std::vector<Expr>>& fragments, const Pipeline& b,
                                     const Expr& k_tile) {
   kernel::StartProducts batch{product_.factor_type(), {}};
-  const std::int64_t in_set = b.shape().tile_k / wgmma_k() * kFragments;
+  const std::int64_t in_set = b.shape().tile_k / atom().k() * MmaAtom::kRegistersOfA;
   for (std::int64_t set = 0; set < std::ssize(fragments.begin()->second); set += in_set) {
     add_products(batch, b, k_tile, [&](auto& product, std::size_t operand, std::int64_t /*tile*/, std::int64_t k) {
-      const auto first = fragments.at(operand).begin() + set + k / wgmma_k() * kFragments;
-      product.a_fragments = {first, first + kFragments};
+      const auto first = fragments.at(operand).begin() + set + k / atom().k() * MmaAtom::kRegistersOfA;
+      product.a_fragments = {first, first + MmaAtom::kRegistersOfA};
     });
   }
   builder_.append({std::move(batch)});
@@ -71,12 +66,12 @@ void PipelineMultiplier::await(int pending) {
 /// Returns the points that the thread's fragments of a K tile hold, by accumulator tile and then along K.
 std::vector<Point> PipelineMultiplier::fragment_points(const Pipeline& pipeline, const KTileOrigin& origin) const {
   const Expr lane = builder_.thread_number() % kWarpSize;
-  const Expr row =
-      origin.sides[0] + first_row_ + builder_.thread_number() / kWarpSize % kWarpsInGroup * kAccumulatorTileRows;
+  const Expr row = origin.sides[0] + first_row_ + builder_.thread_number() / kWarpSize % kWarpsInGroup * MmaAtom::kM;
   std::vector<Point> points;
   for (std::int64_t tile = 0; tile < std::ssize(sums_); ++tile) {
     const AccumulatorTile rows{{{product_.batch, origin.batch}}, {row + tile * kWgmmaM, origin.k}};
-    for (Point& point : rows.points({product_.sides[0], product_.k}, lane, 0, round_up(k_in_tile(pipeline), wgmma_k())))
+    for (Point& point :
+         rows.points({product_.sides[0], product_.k}, lane, 0, round_up(k_in_tile(pipeline), atom().k()), atom().a()))
       points.push_back(std::move(point));
   }
   return points;
@@ -97,14 +92,12 @@ std::vector<Expr> PipelineMultiplier::transformed(const Pipeline& pipeline, std:
   const Expr own = make_read(staged.placeholder->id, staged.read->type, {product_.sides[0], product_.k});
   for (std::size_t p = 0; p < points.size(); ++p) emitter_.assume(Rewriter(points[p].axes)(own), raw[p]);
   const Expr transform = Rewriter(ExprMap<Expr>{{staged.read, own}})(staged.transform);
-  const std::vector<Expr> values = emitter_.evaluate({&transform, 1}, points)[0];
-  const auto padded = [&](std::size_t p) {
-    return select(less(points[p].axes.at(product_.k), extent_of(product_.k)), values[p],
-                  identity_for(ReduceOp::Sum, values[p]->type));
-  };
-  std::vector<Expr> fragments;
-  for (std::size_t p = 0; p < points.size(); p += 2) fragments.push_back(builder_.pack({padded(p), padded(p + 1)}));
-  return fragments;
+  std::vector<Expr> values = emitter_.evaluate({&transform, 1}, points)[0];
+  for (std::size_t p = 0; p < points.size(); ++p) {
+    values[p] = select(less(points[p].axes.at(product_.k), extent_of(product_.k)), values[p],
+                       identity_for(ReduceOp::Sum, values[p]->type));
+  }
+  return atom().packed(builder_, values);
 }
 
 void PipelineMultiplier::start_k_tile(Pipeline& pipeline, const Expr& k_tile, const KTileOrigin& origin) {
@@ -125,9 +118,9 @@ void PipelineMultiplier::start_k_tile(Pipeline& pipeline, const Expr& k_tile, co
       product.a = pipeline.matrix(operand, k_tile, first_row_ + tile * kWgmmaM, k);
       return;
     }
-    const auto first =
-        fragments[operand].begin() + (tile * ceil_div(k_in_tile(pipeline), wgmma_k()) + k / wgmma_k()) * kFragments;
-    product.a_fragments = {first, first + kFragments};
+    const auto first = fragments[operand].begin() +
+                       (tile * ceil_div(k_in_tile(pipeline), atom().k()) + k / atom().k()) * MmaAtom::kRegistersOfA;
+    product.a_fragments = {first, first + MmaAtom::kRegistersOfA};
   });
   builder_.append({std::move(batch)});
 }

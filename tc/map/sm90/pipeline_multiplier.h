@@ -35,7 +35,7 @@ class PipelineMultiplier {
   /// A supplier gives a `wgmma` its A, from the numbers of an operand and an accumulator tile, and an offset along K.
   using Supplier = std::function<void(kernel::WarpgroupProduct&, std::size_t, std::int64_t, std::int64_t)>;
 
-  std::int64_t wgmma_k() const { return kWgmmaKBytes / size_of(product_.factor_type()); }
+  MmaAtom atom() const { return {product_.factor_type()}; }
   std::int64_t k_in_tile(const Pipeline& pipeline) const {
     return std::min(pipeline.shape().tile_k, extent_of(product_.k).bound());
   }

@@ -58,17 +58,4 @@ void OrderedBarrier::finish() {
   if (members_ > 1) builder_.when(less(own_, 1), [&] { take(); });
 }
 
-std::vector<Point> AccumulatorTile::points(const std::array<Expr, 2>& sides, const Expr& lane, std::int64_t first,
-                                           std::int64_t count) const {
-  std::vector<Point> points;
-  for (std::int64_t i = 0; i < count / 2; ++i) {
-    const Expr row = origin[0] + lane / 4 + i / 2 % 2 * 8;
-    const Expr column = origin[1] + lane % 4 * 2 + (first + i / 4 * 8 + i % 2);
-    Point& point = points.emplace_back(others, both(less(row, extent_of(sides[0])), less(column, extent_of(sides[1]))));
-    point.axes.emplace(sides[0], row);
-    point.axes.emplace(sides[1], column);
-  }
-  return points;
-}
-
 }  // namespace tc::map

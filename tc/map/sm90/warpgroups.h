@@ -1,17 +1,13 @@
 #pragma once
 
-#include "tc/map/emit/emitter.h"
+#include "tc/map/product/mma_atom.h"
 
 // The kernels of sm_90 are warp-specialised: warpgroup 0 of a block is the *producer*, which fills pipelines, and the
 // others are *consumers*, which multiply what is in them.
 namespace tc::map {
 
-/// A `wgmma` has M = 64. Each of its four warps holds 16 of those rows, its *accumulator tile*.
-constexpr std::int64_t kWgmmaM = 64;
-constexpr std::int64_t kAccumulatorTileRows = 16;
 constexpr std::int64_t kWarpsInGroup = 4;
-/// One `wgmma` takes this many bytes along K.
-constexpr std::int64_t kWgmmaKBytes = 32;
+constexpr std::int64_t kWgmmaM = kWarpsInGroup * MmaAtom::kM;
 
 struct WarpRoles {
   std::int64_t consumers = 1;
@@ -46,19 +42,6 @@ class OrderedBarrier {
   kernel::Builder& builder_;
   std::int64_t members_;
   Expr own_;
-};
-
-/// An accumulator tile is the part of the result that a warp's accumulators hold: 16 rows of `columns` from `origin`
-/// on.
-struct AccumulatorTile {
-  /// This binds the loops other than M and N.
-  ExprMap<Expr> others;
-  std::array<Expr, 2> origin;
-  std::int64_t columns = 0;
-
-  /// Returns the points of the accumulators that hold `count` columns from `first` on, in their order.
-  std::vector<Point> points(const std::array<Expr, 2>& sides, const Expr& lane, std::int64_t first,
-                            std::int64_t count) const;
 };
 
 }  // namespace tc::map

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "tc/map/product/operand_stages.h"
 #include "tc/map/product/tile_mask.h"
-#include "tc/map/warp/product_tiling.h"
+#include "tc/map/warp/operand_copier.h"
 
 namespace tc::map {
 
@@ -11,8 +10,7 @@ struct KTile {
   Expr number, stage;
 };
 
-/// Brings a product's operands from global memory into a multistage pipeline of K tiles in shared memory: by `cp.async`
-/// where they are plain, and else through registers, where they are computed. What lies beyond the end of K is 0.
+/// Brings a product's operands from global memory into a multistage pipeline of K tiles in shared memory.
 class OperandStream {
  public:
   OperandStream(Emitter& emitter, const Product& product, const ProductTiling& tiling, const BlockTile& tile,
@@ -32,25 +30,17 @@ class OperandStream {
   /// Waits for what was fetched beyond the last K tile, where there may be fewer of them than stages.
   void drain();
 
-  const OperandStages& stages(std::size_t operand) const { return stages_[operand]; }
+  const OperandStages& stages(std::size_t operand) const { return copiers_[operand].stages(); }
 
  private:
-  std::vector<OperandStages::Copy> copies(std::size_t number, const Expr& first_k, const Expr& stage,
-                                          std::int64_t lanes, bool each_lane) const;
-  std::vector<Write> load_and_transform(std::size_t number, const KTile& k_tile);
-
-  Emitter& emitter_;
   kernel::Builder& builder_;
-  const Product& product_;
   const ProductTiling& tiling_;
   const BlockTile& tile_;
   /// Null if all K tiles are live.
   const LiveTiles* live_;
   Extent k_tiles_;
   std::int64_t depth_;
-  std::vector<OperandStages> stages_;
-  /// Each asynchronous copy of an operand moves this many elements; 0 means that it goes through registers.
-  std::vector<std::int64_t> copy_lanes_;
+  std::vector<OperandCopier> copiers_;
   bool waits_ = false;
 };
 

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "tc/map/warp/warp_product.h"
+
 namespace tc::map {
 namespace {
 
@@ -57,32 +59,33 @@ class RegisterMultiplier final : public Multiplier {
   }
 };
 
-/// Multiplies by `mma.sync`, with M = 16, N = 8 and 32 bytes of K at a time. Operands are loaded in blocks of 16 rows
-/// or columns by 32 bytes of K.
+/// Multiplies by `mma.sync`.
 class MmaMultiplier final : public Multiplier {
  public:
   using Multiplier::Multiplier;
 
   Side side(int number, const Expr& origin, bool /*stores_vectors*/) const override {
     Side side{.origin = origin};
+    const FragmentLayout layout = MmaAtom::c();
     for (std::int64_t i = 0; i < tiling_.points[number]; ++i) {
-      side.positions.push_back(warp_start(number) +
-                               (number == 0 ? lane() / 4 + i * 8 : lane() % 4 * 2 + (i / 2 * 8 + i % 2)));
+      const std::int64_t offset = number == 0 ? i * 8 : FragmentLayout{8, 0, layout.run}.offset_of(i)[1];
+      side.positions.push_back(warp_start(number) + layout.origin_of(lane())[number] + offset);
     }
     if (number == 1)
       std::tie(side.unit, side.inner, side.outer) = std::tuple(2, 4, tiling_.neighbouring_columns(product_) / 2);
     return side;
   }
 
-  int column_lane_bits() const override { return 3; }
+  int column_lane_bits() const override { return FragmentLayout::kRowLaneBits; }
 
   Fragments load(const OperandStream& stream, const BlockTile& /*tile*/, const Expr& stage, const Expr& k) override {
     Fragments fragments(product_.operands.size());
     for (std::size_t i = 0; i < fragments.size(); ++i) {
       const int side = product_.operands[i].side;
-      for (std::int64_t first = 0; first < tiling_.instruction_k(); first += 2 * matrix_k()) {
+      for (std::int64_t first = 0; first < tiling_.instruction_k(); first += atom().k()) {
         for (std::int64_t block = 0; block < tiling_.lanes()[side] * tiling_.points[side]; block += 16)
-          fragments[i] = joined(fragments[i], load_block(stream, i, stage, k + first, warp_start(side) + block));
+          fragments[i] = joined(fragments[i], load_fragments(emitter_.builder(), stream.stages(i), stage, k + first,
+                                                             warp_start(side) + block));
       }
     }
     return fragments;
@@ -91,7 +94,7 @@ class MmaMultiplier final : public Multiplier {
   void multiply(Accumulators& accumulators, const BlockTile& /*tile*/, const Fragments& fragments,
                 const Point& /*k*/) override {
     const auto [rows, columns] = tiling_.points;
-    for (std::int64_t k_block = 0; k_block < tiling_.instruction_k() / (2 * matrix_k()); ++k_block) {
+    for (std::int64_t k_block = 0; k_block < tiling_.instruction_k() / atom().k(); ++k_block) {
       for (std::size_t r = 0; r < product_.stage.reductions.size(); ++r) {
         const auto [left, right] = product_.factors_of(r);
         const std::vector<Expr> running = accumulators.running(r);
@@ -102,7 +105,7 @@ class MmaMultiplier final : public Multiplier {
             const auto a = fragments[left].begin() + 2 * (k_block * rows + row);
             const auto b = fragments[right].begin() + k_block * columns + column;
             emitter_.builder().multiply_matrices(
-                type(), {running[upper], running[upper + 1], running[lower], running[lower - 1]}, {a, a + 4},
+                atom().type, {running[upper], running[upper + 1], running[lower], running[lower - 1]}, {a, a + 4},
                 {b, b + 2});
           }
         }
@@ -111,32 +114,7 @@ class MmaMultiplier final : public Multiplier {
   }
 
  private:
-  Type type() const { return product_.factor_type(); }
-  std::int64_t matrix_k() const { return kVectorBytes / size_of(type()); }
-
-  /// Loads the four matrices of an `ldmatrix.x4`. Those of A go along M first, and those of B along K first.
-  std::vector<Expr> load_block(const OperandStream& stream, std::size_t number, const Expr& stage, const Expr& k,
-                               const Expr& position) {
-    const Operand& operand = product_.operands[number];
-    const auto index_in = [&](const Expr& matrix, const Expr& along_k, const Expr& along_side) {
-      const std::array half{matrix % 2, matrix / 2};
-      return stream.stages(number).index_of(stage, k + half[1 - operand.side] * matrix_k() + along_k,
-                                            position + half[operand.side] * 8 + along_side);
-    };
-    kernel::Builder& builder = emitter_.builder();
-    if (tiling_.is_staged_k_major(operand))
-      return builder.load_matrices(stream.stages(number).array().buffer,
-                                   index_in(lane() / 8, make_index(0), lane() % 8), 4, false);
-    if (type() != Type::Float)
-      return builder.load_matrices(stream.stages(number).array().buffer,
-                                   index_in(lane() / 8, lane() % 8, make_index(0)), 4, true);
-    std::vector<Expr> fragments(4);
-    for (int matrix = 0; matrix < 4; ++matrix) {
-      const Expr index = index_in(make_index(matrix), lane() % 4, lane() / 4);
-      fragments[matrix] = builder.pack(builder.load(stream.stages(number).array().buffer, index, 1, make_bool(true)));
-    }
-    return fragments;
-  }
+  MmaAtom atom() const { return {product_.factor_type()}; }
 };
 
 }  // namespace

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from ._compile import Function, QuietFunction
-from ._fake import entry_of, infer, instance_name, is_floating, unknowns
+from ._fake import entry_of, infer, instance_name, is_floating, typical_size, unknowns
 from ._frameworks import Torch
-from ._native import Error, Executor, Outline
+from ._native import Error, Executor, Outline, Recomputation
 
 Inputs = tuple[Any, ...]
 Positions = tuple[int, ...]
@@ -82,7 +83,7 @@ class Differentiable:
         self.outline = Outline(function._tc, name)
         self.inputs, self.outputs = self.outline.inputs, self.outline.outputs
         self.floating_outputs = tuple(i for i, (_, kind, _) in enumerate(self.outputs) if is_floating(kind))
-        self._passes: dict[tuple[Positions, Positions, bool], Passes] = {}
+        self._passes: dict[tuple[Positions, Positions, bool, Positions], Passes] = {}
         self._higher: dict[tuple[Positions, Positions], Differentiable] = {}
 
     def apply(self, inputs: Inputs) -> Sequence[Any]:
@@ -99,18 +100,30 @@ class Differentiable:
         outputs: Sequence[Any] = Def.apply(self, wanted, *inputs)
         return outputs
 
-    def passes(self, wanted: Positions, given: Positions, save: bool = True) -> Passes:
-        if (wanted, given, save) not in self._passes:
+    @cached_property
+    def _recomputation(self) -> Recomputation | None:
+        recomputation = self.outline.recomputation()
+        return recomputation if recomputation.depends_on_shapes else None
+
+    def recomputed_for(self, inputs: Inputs) -> Positions:
+        """The contractions that cost less to compute again than to save, at these shapes."""
+        if self._recomputation is None:
+            return ()
+        return tuple(self._recomputation.at([list(map(typical_size, getattr(x, "shape", ()))) for x in inputs]))
+
+    def passes(self, wanted: Positions, given: Positions, save: bool = True, recomputed: Positions = ()) -> Passes:
+        key = wanted, given, save, recomputed
+        if key not in self._passes:
             source, forward_name, backward_name, saved, read_inouts = self.outline.differentiate(
-                [self.inputs[i][0] for i in wanted], [self.outputs[i][0] for i in given], save
+                [self.inputs[i][0] for i in wanted], [self.outputs[i][0] for i in given], save, recomputed
             )
             forward = self.function
             if forward_name:
                 forward = self._derived(source, forward_name)
                 forward.original = self.outline
             backward = self._derived(source, backward_name)
-            self._passes[wanted, given, save] = Passes(forward, backward, saved, read_inouts)
-        return self._passes[wanted, given, save]
+            self._passes[key] = Passes(forward, backward, saved, read_inouts)
+        return self._passes[key]
 
     def _derived(self, source: str, name: str) -> Derived:
         """Its own sizes, such as those of an output's gradient, follow from the dynamic ones."""
@@ -135,7 +148,8 @@ class Def(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, owner: Differentiable, wanted: Positions, *inputs: Any) -> tuple[Any, ...]:
-        passes = owner.passes(wanted, owner.floating_outputs)
+        context.recomputed = owner.recomputed_for(inputs)
+        passes = owner.passes(wanted, owner.floating_outputs, True, context.recomputed)
         results = run(passes.forward, inputs)
         context.owner, context.wanted = owner, wanted
         context.numbers = [None if isinstance(value, torch.Tensor) else _number_in(value) for value in inputs]
@@ -158,6 +172,7 @@ class Def(torch.autograd.Function):  # type: ignore[misc]
         if given and torch.is_grad_enabled():
             results = owner.higher(wanted, given).apply(inputs + seeds)
         elif given:
-            results = run(owner.passes(wanted, given).backward, inputs + tensors[len(inputs) :] + seeds)
+            passes = owner.passes(wanted, given, True, context.recomputed)
+            results = run(passes.backward, inputs + tensors[len(inputs) :] + seeds)
         found = dict(zip(wanted, results))
         return None, None, *(found.get(i) for i in range(len(inputs)))

@@ -26,7 +26,7 @@ def gradient(tc: str, entry_point: str = "", *, wrt: Names = None, of: Names = N
     compute again. If the def does not give them all, the source has a `<entry_point>_forward` that does.
     A generic def is named with its types and ranks, as in "f<T=float,...=2>".
     """
-    return Outline(as_source(tc), entry_point).differentiate(_as_names(wrt, "wrt"), _as_names(of, "of"), save)[0]
+    return Outline(as_source(tc), entry_point).differentiate(_as_names(wrt, "wrt"), _as_names(of, "of"), save, ())[0]
 
 
 def make_autograd(forward_fun: Callable[..., Any], backward_fun: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,79 @@
+#include "tc/map/chain/tensor_cores.h"
+
+#include "tc/group/division.h"
+#include "tc/group/expressions.h"
+
+namespace tc::map {
+namespace {
+
+/// Whether the language lets the weights be rounded: the products have operands of 16 bits, and so do the results.
+bool is_16_bit(const Chain& chain, const Context& context) {
+  const auto is_wide_result = [&](const Definition& definition) {
+    return chain.online.has_columns(definition) && chain.online.stored.contains(definition.tensor) &&
+           !is_16_bit_float(definition.value->type);
+  };
+  return !context.settings.exact_math.value_or(false) && is_16_bit_float(chain.scores.factor_type()) &&
+         std::ranges::none_of(chain.online.finishing, is_wide_result);
+}
+
+/// Rounds the computed operands to the type of the scores' operands, if the others have that too.
+void round_weights(Chain& chain) {
+  const Type type = chain.scores.factor_type();
+  const auto suits = [&](const Operand& operand) {
+    return operand.value->type == Type::Float && (operand.side == 0 || narrowed(operand.value, type));
+  };
+  // The range of a half has no room below the weights.
+  if (!std::ranges::all_of(chain.output.operands, suits) || (type == Type::Half && chain.online.headroom > 0)) return;
+  Rewriter by_reciprocals({}, [&](const Expr& node) {
+    const bool is_shared = is_shared_division(node) && !(mentions(node[1], chain.row) && mentions(node[1], chain.key));
+    if (!is_shared) return node;
+    return node[0] * (node[1]->op == Op::Constant ? floating(Type::Float, 1) / node[1]
+                                                  : make_call(Builtin::FastReciprocal, {node[1]}));
+  });
+  for (const std::size_t i : chain.computed_operands()) {
+    Operand& operand = chain.output.operands[i];
+    const Expr value = by_reciprocals(operand.value);
+    operand.set_value(narrowed(value, type) ? value : cast(Type::Float, cast(type, value)));
+  }
+}
+
+/// Cuts the computed operands into several values of 16 bits that add up to them.
+std::optional<Chain> in_pieces_of_16_bits(Chain chain, const Context& context) {
+  // Three bfloat16 have all the bits of a float, and two more than any 16-bit result shows.
+  const auto is_narrow = [&](int tensor) { return is_16_bit_float(context.tensors[tensor].layout.type); };
+  chain.pieces = std::ranges::all_of(chain.online.stored, is_narrow) ? 2 : 3;
+  for (const Type type : {Type::BFloat16, Type::Half}) {
+    const auto suits = [&](const Operand& operand) {
+      if (operand.value->type != Type::Float) return false;
+      if (operand.side == 1) return static_cast<bool>(narrowed(operand.value, type));
+      // The range of a half holds only a weight, and that only to 2^-25 of the largest.
+      return type == Type::BFloat16 ||
+             (chain.pieces == 2 && chain.online.headroom == 0 &&
+              std::ranges::count(chain.weights, operand.value, &OnlineReduction::Weight::element) > 0);
+    };
+    if (!std::ranges::all_of(chain.output.operands, suits)) continue;
+    for (Operand& operand : chain.output.operands) {
+      if (operand.side == 1) operand.set_value(narrowed(operand.value, type));
+    }
+    return chain;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Chain> for_tensor_cores(Chain chain, const Context& context, bool in_pieces) {
+  std::optional<Product> scores =
+      chain.scores.operands.empty() ? std::nullopt : for_tensor_cores(chain.scores, context.settings);
+  if (!scores) return std::nullopt;
+  chain.scores = std::move(*scores);
+  if (is_16_bit(chain, context)) round_weights(chain);
+  if (std::optional<Product> output = for_tensor_cores(chain.output, in_pieces ? Settings{} : context.settings)) {
+    chain.output = std::move(*output);
+    return chain;
+  }
+  if (!in_pieces || context.settings.exact_math.value_or(false)) return std::nullopt;
+  return in_pieces_of_16_bits(std::move(chain), context);
+}
+
+}  // namespace tc::map

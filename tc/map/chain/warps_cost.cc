@@ -1,0 +1,102 @@
+#include "tc/map/chain/warps.h"
+#include "tc/map/product/mma_atom.h"
+
+namespace tc::map {
+namespace {
+
+/// The registers that a thread needs beside its accumulators and what it loads, and the most that it can have.
+constexpr double kOtherRegisters = 40, kMostRegisters = 255;
+constexpr double kSlotsPerMma = 6.5;
+/// An `ldmatrix.x4` takes four passes.
+constexpr double kPassesPerFragment = 4;
+
+double bytes_of_side(const Product& product, int side, const ProductTiling& tiling) {
+  std::int64_t bytes = 0;
+  for (const Operand& operand : product.operands)
+    bytes += operand.side == side ? tiling.stage_layout(operand).size() * size_of(operand.value->type) : 0;
+  return real(bytes);
+}
+
+/// The bytes that a block fetches for a tile of keys.
+double tile_bytes(const ChainModel& model, const ChainTiling& tiling) {
+  const Chain& chain = model.chain;
+  return bytes_of_side(chain.scores, 1, tiling.scores) +
+         (model.common_operands.empty() ? bytes_of_side(chain.output, 1, output_tiling_in_warps(chain, tiling)) : 0);
+}
+
+double shared_bytes(const ChainModel& model, const ChainTiling& tiling) {
+  return bytes_of_side(model.chain.scores, 0, tiling.scores) +
+         real(key_stages_in_warps(model)) * tile_bytes(model, tiling);
+}
+
+double registers_of(const ChainModel& model, const ChainTiling& tiling) {
+  const Chain& chain = model.chain;
+  const auto [rows, keys] = tiling.scores.points;
+  // A piece of an operand takes half the registers of the scores that it replaces.
+  const std::int64_t halves =
+      std::max(2 * std::ssize(chain.scores.stage.reductions), chain.pieces * std::ssize(chain.computed_operands()));
+  return kOtherRegisters + model.loaded_registers(tiling.scores.points) +
+         real(rows *
+              (keys * halves / 2 + output_tiling_in_warps(chain, tiling).points[1] * std::ssize(chain.output_totals) +
+               std::ssize(chain.totals) + 2 * chain.places()));
+}
+
+}  // namespace
+
+ProductTiling output_tiling_in_warps(const Chain& chain, const ChainTiling& tiling) {
+  ProductTiling second = tiling.scores;
+  second.points[1] = round_up(extent_of(chain.column).bound(), 2 * MmaAtom::kN) / second.threads[1];
+  second.tile_k = tiling.keys();
+  return second;
+}
+
+std::int64_t key_stages_in_warps(const ChainModel& model) {
+  return model.chain.output_totals.empty() || !model.common_operands.empty() ? 2 : 1;
+}
+
+bool runs_in_warps(const ChainModel& model, const ChainTiling& tiling, const Target& target) {
+  const Chain& chain = model.chain;
+  const ProductTiling& scores = tiling.scores;
+  if (scores.operation != TileOperation::Mma || scores.tile_k < extent_of(chain.scores.k).bound() ||
+      !is_16_bit_float(chain.scores.factor_type()) ||
+      (!chain.output_totals.empty() && !MmaAtom{chain.output.factor_type()}.takes_accumulators()))
+    return false;
+  const double most = std::min(kMostRegisters, kRegisters / real(scores.thread_count()));
+  return registers_of(model, tiling) <= most && shared_bytes(model, tiling) <= real(target.max_shared_per_block);
+}
+
+Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling) {
+  const Chain& chain = model.chain;
+  const double tiles = model.mean_tiles(tiling), threads = real(tiling.scores.thread_count());
+  const double rows = real(tiling.scores.points[0]), keys = real(tiling.keys());
+  const double columns = real(output_tiling_in_warps(chain, tiling).tile(1) * std::ssize(chain.output_totals));
+  const double k = real(round_up(extent_of(chain.scores.k).likely(), 16) * std::ssize(chain.scores.stage.reductions));
+  // These are for one warp and one tile of keys.
+  const double products = rows / 2 * keys * (k + columns * real(chain.pieces)) / (16 * MmaAtom::kN);
+  const double fragments = (keys * (k + columns) + 8 * rows * k) / (16 * 16);
+  const double loads = model.loaded_registers(tiling.scores.points), bytes = tile_bytes(model, tiling);
+  const double update = rows * keys / 4 * model.work + model.insertions(tiling) + loads + 16 * rows + 40;
+  const double others = update + fragments + 3 * bytes / kVectorBytes / threads;
+  const double multiplying = products * kSlotsPerMma;
+  // A load has the time of one product to arrive, or of two if it has two stages.
+  const double waits = real(3 - key_stages_in_warps(model));
+  const double waiting = waits * std::max(kBarrierLatency, kMemoryLatency - (multiplying + others) / waits);
+  Demand demand{
+      .blocks = model.work_tiles(tiling),
+      .threads = threads,
+      .registers = registers_of(model, tiling),
+      .shared_bytes = shared_bytes(model, tiling),
+      .instructions = tiles * (multiplying + others) + 60 * rows + rows * columns,
+      .wavefronts = tiles * (loads + fragments * kPassesPerFragment + bytes / kLineBytes * kWarpSize / threads),
+      .waiting = 2 * kMemoryLatency + tiles * waiting,
+      .cache_bytes = tiles * bytes,
+      .rounds = tiles,
+      .memory_bytes = model.memory_bytes,
+      .code = products + others + 60 * rows};
+  // Uneven work ends with the longest block.
+  if (chain.mask->has_reads)
+    demand.serial += waiting * real(ceil_div(tiling.key_tiles(chain).likely(), tiling.slices)) / 2;
+  return demand;
+}
+
+}  // namespace tc::map
