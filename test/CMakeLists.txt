@@ -41,7 +41,7 @@ target_link_libraries(random_program_parts PUBLIC tc_autotuner)
 target_precompile_headers(random_program_parts REUSE_FROM tc_standard_headers)
 add_executable(random_programs map/random/main.cc)
 target_link_libraries(random_programs PRIVATE random_program_parts gflags)
-tc_layer_test(map random_program_parts)
+tc_layer_test(map random_program_parts tc_gradient)
 add_dependencies(map_test random_programs)
 
 # What every back end promises; each one's program runs it.

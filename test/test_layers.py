@@ -13,7 +13,7 @@ LAYERS = "base lang gradient program poly specialise options group kernel map pl
 SUBFOLDERS = {
     "base": ["", "system"],
     "lang": ["syntax", ""],
-    "gradient": ["source", ""],
+    "gradient": ["source", "forward", ""],
     "group": ["", "reductions"],
     "map": [
         "common",

@@ -1,11 +1,14 @@
 #include "tc/gradient/backward.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "tc/gradient/adjoints.h"
 #include "tc/gradient/choices.h"
 #include "tc/gradient/contraction.h"
 #include "tc/gradient/invariance.h"
+#include "tc/gradient/masks.h"
 #include "tc/gradient/reversed_loop.h"
 
 namespace tc::gradient {
@@ -32,10 +35,10 @@ class Differentiator {
     for (const int position : selection.outputs) outputs.push_back(forward_.outputs[position]);
     for (const int input : selection.inputs) {
       sources_.varied[input] = true;
-      backward_.wanted.push_back(listing_.add_like(input, "d" + name_of(input), type_of(input)));
+      backward_.wanted.push_back(listing_.add_like(input, gradient_name(input), type_of(input)));
       listing_.tensors.back().declared = true;
     }
-    for (const int output : outputs) backward_.given.push_back(listing_.add_array_like(output, "d" + name_of(output)));
+    for (const int output : outputs) backward_.given.push_back(listing_.add_array_like(output, gradient_name(output)));
     backward_.stabilisers = stabilisers_of(forward_, outputs);
     backward_.weights = Weights(forward_, backward_.stabilisers, selection.recomputed);
     for (const Step& step : forward_.steps) {
@@ -44,11 +47,11 @@ class Differentiator {
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (sources_.varied[outputs[i]])
-        adjoints_.add_whole(outputs[i], listing_.aligned(backward_.given[i], outputs[i]), selection.zeros);
+        add_whole(outputs[i], listing_.aligned(backward_.given[i], outputs[i]), selection.zeros);
     }
     for (auto step = forward_.steps.rbegin(); step != forward_.steps.rend(); ++step) {
       if (std::ranges::none_of(step->line.targets(), [&](int target) { return adjoints_.has(target); })) continue;
-      step->tape ? reverse_loop(*step->tape) : step->callee ? reverse_call(*step) : reverse_statement(*step);
+      step->tape ? reverse_loop(*step) : step->callee ? reverse_call(*step) : reverse_statement(*step);
     }
     for (std::size_t i = 0; i < selection.inputs.size(); ++i)
       adjoints_.write_total(selection.inputs[i], backward_.wanted[i]);
@@ -57,6 +60,7 @@ class Differentiator {
 
  private:
   std::string name_of(int tensor) const { return listing_.tensors[tensor].name; }
+  std::string gradient_name(int tensor) const { return fmt::format("d{}", name_of(tensor)); }
   Type type_of(int tensor) const { return listing_.tensors[tensor].type; }
 
   void mark_varied(const Step& step) {
@@ -82,18 +86,25 @@ class Differentiator {
     const bool may_overflow = sources_.overflowing[statement.target];
     // A test around each term would keep the backward products off tensor cores.
     const bool is_product = statement.reducer == ReduceOp::Sum && is_outer_product(statement.value);
-    const Zeros heeded = is_product ? Zeros{} : Zeros{zeros.unused, zeros.saturated && may_overflow};
-    add_shares(statement, pull_back(statement.value, seed, sources_, result, heeded), zeros, condition);
+    const Zeros heeded{zeros.unused && !masks_.explain_zeros(statement.target), zeros.saturated && may_overflow};
+    add_shares(statement, pull_back(statement.value, seed, sources_, result, is_product ? Zeros{} : heeded), zeros,
+               !loop_ && !is_product, condition);
   }
 
-  void add_shares(const Statement& statement, std::vector<Share> shares, Zeros zeros, const Formula& condition = {}) {
-    const Formula mask = loop_ ? Formula() : backward_.weights.mask_of_exponential(statement.value);
+  /// A mask stays in the first factor of a product, and so `may_guard` is false for one.
+  void add_shares(const Statement& statement, std::vector<Share> shares, Zeros zeros, bool may_guard,
+                  const Formula& condition = {}) {
     for (Share& share : shares) {
-      share.value = only_if(mask, share.value);
       share.condition = both(condition, share.condition);
       share.zeros = {zeros.unused, zeros.saturated || share.zeros.saturated};
+      may_guard ? masks_.pass_on(statement, share) : masks_.forget(share.read->tensor());
       loop_ ? loop_->add(std::move(share), statement) : adjoints_.add(share, statement.indices, statement.conditions);
     }
+  }
+
+  void add_whole(int tensor, int gradient, Zeros zeros) {
+    masks_.forget(tensor);
+    adjoints_.add_whole(tensor, gradient, zeros);
   }
 
   /// A test for zeros would keep the gradient of a linear recurrence from being one.
@@ -140,7 +151,7 @@ class Differentiator {
     Factors seed{{gradient.term}};
     if (gradient.is_named) {
       std::erase_if(side.indices, [&](const Index& index) { return !side.value->indices.contains(index.name); });
-      const int sum = listing_.add_tensor({listing_.new_name("d" + name_of(statement.target) + "Factor"),
+      const int sum = listing_.add_tensor({listing_.new_name(gradient_name(statement.target) + "Factor"),
                                            arithmetic_type(gradient.term->type()), side.indices});
       listing_.start({sum,
                       subscripts_of(side.indices),
@@ -154,7 +165,9 @@ class Differentiator {
     }
     seed.insert(seed.end(), gradient.scales.begin(), gradient.scales.end());
     const Formula product = product_of(seed, arithmetic_type(gradient.term->type()));
-    add_shares(side, pull_back(side.value, product, sources_), zeros_of(step));
+    // The side has none of the result's masks, and passes on its own only if it has a sum of its own.
+    side.target = -1;
+    add_shares(side, pull_back(side.value, product, sources_), zeros_of(step), gradient.is_named);
   }
 
   void reverse_statement(const Step& step) {
@@ -186,7 +199,7 @@ class Differentiator {
     const bool overwrites = statement.reducer != ReduceOp::Sum;
     Zeros zeros = adjoints_.zeros_of(target);
     zeros.unused = zeros.unused || overwrites;
-    adjoints_.add_whole(step.previous, overwrites ? without_written(statement, gradient) : gradient, zeros);
+    add_whole(step.previous, overwrites ? without_written(statement, gradient) : gradient, zeros);
   }
 
   /// How many points of a scatter name the element that each one does. They are counted once for a whole row.
@@ -317,9 +330,10 @@ class Differentiator {
       const Tensor& parameter = callee.listing.tensors[i];
       if (pull_back(argument, real(1), sources_).empty()) continue;
       selection.inputs.push_back(i);
-      call.results.push_back(!parameter.dimensions.empty()
-                                 ? listing_.add_array_like(argument->tensor(), "d" + name_of(argument->tensor()))
-                                 : listing_.add_tensor({listing_.new_name("d" + parameter.name), parameter.type}));
+      call.results.push_back(
+          !parameter.dimensions.empty()
+              ? listing_.add_array_like(argument->tensor(), gradient_name(argument->tensor()))
+              : listing_.add_tensor({listing_.new_name(fmt::format("d{}", parameter.name)), parameter.type}));
     }
     if (selection.inputs.empty() || selection.outputs.empty()) return;
     call.callee = backward_of_(callee, selection);
@@ -343,10 +357,12 @@ class Differentiator {
       gradients.push_back(adjoints_.has(result) ? total_of_own_type(result) : -1);
     }
     call_backward(step.line, *step.callee, gradients, all,
-                  [&](int tensor, int gradient) { adjoints_.add_whole(tensor, gradient, kAnyZeros); });
+                  [&](int tensor, int gradient) { add_whole(tensor, gradient, kAnyZeros); });
   }
 
-  void reverse_loop(const Tape& tape) {
+  void reverse_loop(const Step& step) {
+    const Tape& tape = *step.tape;
+    for (const int source : step.sources()) masks_.forget(source);
     loop_.emplace(listing_, adjoints_, tape, sources_);
     for (const Tape::Entry& entry : tape.entries) {
       if (const int gradient = loop_->prepare(entry); gradient >= 0) distribute_all(entry.unrolled, gradient);
@@ -358,7 +374,7 @@ class Differentiator {
   int total_of_own_type(int tensor) {
     const int total = adjoints_.total(tensor, type_of(tensor));
     if (type_of(total) == type_of(tensor)) return total;
-    const int widened = listing_.add_like(total, "d" + name_of(tensor), type_of(tensor));
+    const int widened = listing_.add_like(total, gradient_name(tensor), type_of(tensor));
     listing_.start(listing_.for_all(widened, listing_.element_of(total)));
     return widened;
   }
@@ -368,6 +384,7 @@ class Differentiator {
   Backward backward_;
   Listing& listing_ = backward_.listing;
   Adjoints adjoints_{listing_};
+  GradientMasks masks_{listing_, backward_.weights};
   /// Of the tensors of the forward listing.
   Sources sources_;
   std::map<int, Type> narrow_;

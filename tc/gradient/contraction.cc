@@ -30,6 +30,18 @@ bool repeats_elements(const Formula& formula) {
   return has_window && !is_covered;
 }
 
+/// The indices over which the gradient of a factor is no sum. That of `K(h / 4, j, d)` is one over `h`.
+std::set<std::string> kept_indices(const Formula& factor) {
+  if (!repeats_elements(factor)) return factor->indices;
+  std::set<std::string> bare;
+  for_each_read({factor}, [&](const Formula& read, bool) {
+    for (const Formula& subscript : read->operands) {
+      if (subscript->kind == Kind::Index) bare.insert(subscript->name);
+    }
+  });
+  return bare;
+}
+
 }  // namespace
 
 ReversedContraction::ReversedContraction(const Statement& statement, std::array<Factors, 2> sides,
@@ -86,7 +98,8 @@ Formula ReversedContraction::operand_of(Factors factors) const {
 SideGradient ReversedContraction::gradient_of(const Factors& side, const Factors& other, const Factors& seed) const {
   Factors rest(seed.begin() + 1, seed.end());
   rest.insert(rest.end(), other.begin() + 1, other.end());
-  const auto is_common = [&](const Factor& factor) { return has_indices_of(side[0].value, factor.value); };
+  const std::set<std::string> kept = kept_indices(side[0].value);
+  const auto is_common = [&](const Factor& factor) { return std::ranges::includes(kept, factor.value->indices); };
   // The planner moves common factors out of a sum of 16-bit products by itself.
   const auto needs_moving = [&](const Factor& factor) { return is_common(factor) && !factor.value->indices.empty(); };
   SideGradient gradient{.side = product_of(side, type_),
@@ -101,7 +114,7 @@ SideGradient ReversedContraction::gradient_of(const Factors& side, const Factors
   const bool other_first = !weights_.contains(statement_.target);
   for (const Factor& factor : rest) {
     const auto fits = [&](bool second) { return has_indices_of(operands[second ? 1 : 0][0].value, factor.value); };
-    const bool stays_out = is_common(factor) && (gradient.is_named || narrow_ || !(fits(false) || fits(true)));
+    const bool stays_out = !(fits(false) || fits(true)) || (is_common(factor) && (gradient.is_named || narrow_));
     (stays_out ? gradient.scales : operands[fits(other_first) == other_first ? 1 : 0]).push_back(factor);
   }
   const Formula first = operand_of(operands[0]), second = operand_of(operands[1]);

@@ -128,8 +128,12 @@ class Analysis {
   }
 
   Change change_of(const Step& step) const {
-    if (!step.is_statement() || step.previous >= 0 || !listing_.covers(step.line.statement)) return unknown();
     const Statement& statement = step.line.statement;
+    const auto is_own_index = [&](const Formula& subscript) {
+      return subscript->kind == Kind::Index && std::ranges::count(statement.subscripts, subscript) == 1;
+    };
+    if (!step.is_statement() || step.previous >= 0 || !std::ranges::all_of(statement.subscripts, is_own_index))
+      return unknown();
     std::map<Formula, Change> changes;
     for (const Formula& node : nodes_of(step.line.formulas())) {
       std::vector<Change> operands;
@@ -142,7 +146,7 @@ class Analysis {
     }
     if (change.form == Form::None) return change;
     // An element that no point writes is 0, 1 or infinite.
-    if (!statement.conditions.empty() && !step.is_extreme() &&
+    if ((!statement.conditions.empty() || !listing_.covers(statement)) && !step.is_extreme() &&
         (change.form != Form::Scale || statement.reducer == ReduceOp::Product))
       return unknown();
     if (step.is_reduction() && !step.is_extreme() &&
@@ -183,9 +187,17 @@ class Analysis {
   std::map<int, Change> changes_;
 };
 
+/// The change of each element by an amount of its own.
+Change change_in(const Listing& listing, int tensor, Form form) {
+  Change change;
+  change.form = form;
+  change.element = listing.element_of(tensor)->operands;
+  return change;
+}
+
 bool cancels_out(const Forward& forward, int tensor, const std::vector<int>& outputs) {
   if (!is_floating(forward.listing.tensors[tensor].type)) return false;
-  Analysis analysis(forward.listing, tensor, {Form::Shift, {}, forward.listing.element_of(tensor)->operands});
+  Analysis analysis(forward.listing, tensor, change_in(forward.listing, tensor, Form::Shift));
   for (const Step& step : forward.steps) {
     if (step.line.targets()[0] > tensor) analysis.follow(step);
   }
@@ -253,8 +265,7 @@ std::vector<Proportion> proportions_of(const Forward& forward, const Weights& we
     const auto is_usable = [&](const auto& end) {
       return form == Form::Shift || (end.second.rate.number < 0 && end.second.rate.powers.empty());
     };
-    if (!paths.follow(step, source, {form, {}, listing.element_of(source)->operands}) ||
-        !std::ranges::all_of(paths.ends, is_usable))
+    if (!paths.follow(step, source, change_in(listing, source, form)) || !std::ranges::all_of(paths.ends, is_usable))
       continue;
     std::vector<Proportion> proportions;
     for (const auto& [sum, change] : paths.ends) {

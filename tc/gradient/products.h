@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "tc/gradient/forward.h"
+#include "tc/gradient/forward/forward.h"
 
 namespace tc::gradient {
 

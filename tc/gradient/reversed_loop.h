@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tc/gradient/adjoints.h"
-#include "tc/gradient/tape.h"
+#include "tc/gradient/forward/tape.h"
 
 namespace tc::gradient {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "tc/gradient/forward.h"
+#include "tc/gradient/forward/forward.h"
 
 namespace tc::gradient {
 

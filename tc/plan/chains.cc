@@ -1,3 +1,4 @@
+#include "tc/group/expressions.h"
 #include "tc/plan/passes.h"
 
 namespace tc {
@@ -38,21 +39,28 @@ class Closure {
     add_those_between();
   }
 
+  /// Whether the intermediate is far larger than all else that the links touch.
+  bool dwarfs_the_rest() const {
+    double largest_other = 0;
+    for (const std::size_t i : links_) {
+      for (const Expr& access : joined(units_[i].reads, std::array{units_[i].first().element()})) {
+        if (!large_.contains(access->id)) largest_other = std::max(largest_other, elements_of(tensors_[access->id]));
+      }
+    }
+    return points_ >= 2 * largest_other;
+  }
+
   bool is_chain(bool whatever_the_size) const {
     int totals = 0;
-    double largest_other = 0;
     for (const std::size_t i : links_) {
       const Definition& link = units_[i].first();
       if (units_[i].definitions.size() > 1 || link.scatter || link.pinned) return false;
       if (large_.contains(link.tensor) && tensors_[link.tensor].role != Role::Temporary) return false;
       totals += link.is_reduction() && !large_.contains(link.tensor) ? 1 : 0;
-      for (const Expr& access : joined(units_[i].reads, std::array{link.element()})) {
-        if (!large_.contains(access->id)) largest_other = std::max(largest_other, elements_of(tensors_[access->id]));
-      }
     }
     const bool saves_passes = totals > 1 && units_[0].first().is_reduction();
     return totals > 0 && links_.size() <= kMostLinks &&
-           (whatever_the_size || (points_ >= kLeastPoints && (saves_passes || points_ >= 2 * largest_other)));
+           (whatever_the_size || (points_ >= kLeastPoints && (saves_passes || dwarfs_the_rest())));
   }
 
   std::vector<Definition> definitions() const {
@@ -75,12 +83,13 @@ class Closure {
   std::size_t length() const { return *links_.rbegin() + 1; }
 
  private:
-  /// Whether a link reads the tensor at the very subscripts at which it reads a large one.
+  /// Whether a link reads the tensor at the very subscripts at which it reads or writes a large one.
   bool is_read_alike(int tensor) const {
     return std::ranges::any_of(links_, [&](std::size_t i) {
       const std::vector<Expr>& reads = units_[i].reads;
+      const std::vector<Expr> accesses = joined(reads, std::array{units_[i].first().element()});
       return std::ranges::any_of(reads, [&](const Expr& read) {
-        return read->id == tensor && std::ranges::any_of(reads, [&](const Expr& other) {
+        return read->id == tensor && std::ranges::any_of(accesses, [&](const Expr& other) {
                  return large_.contains(other->id) && std::ranges::is_permutation(other->operands, read->operands);
                });
       });
@@ -170,9 +179,15 @@ std::vector<std::set<int>> large_intermediates(const Dataflow& flow, bool whatev
   std::vector<std::set<int>> all;
   std::set<int> taken;
   for (std::size_t first = 0; first < units.size(); ++first) {
-    if (taken.contains(units[first].first().tensor)) continue;
+    const Definition& seed = units[first].first();
+    const auto has_all_axes = [&](const Expr& read) {
+      return std::ranges::all_of(seed.axes, [&](const Expr& axis) { return mentions(read, axis); });
+    };
+    if (taken.contains(seed.tensor) || std::ranges::any_of(units[first].reads, has_all_axes)) continue;
     const std::optional<Closure> closure = chain_from(std::span(units).subspan(first), flow.tensors, whatever_the_size);
-    if (!closure || std::ranges::any_of(closure->large(), [&](int tensor) { return taken.contains(tensor); })) continue;
+    if (!closure || !(whatever_the_size || closure->dwarfs_the_rest()) ||
+        std::ranges::any_of(closure->large(), [&](int tensor) { return taken.contains(tensor); }))
+      continue;
     all.push_back(closure->large());
     taken.insert(all.back().begin(), all.back().end());
   }

@@ -121,7 +121,7 @@ class Fuser {
       std::optional<std::size_t> position = nodes_.size() - 1;
       while (position && strategy_ != FusionStrategy::Min) position = merge_with_any(*position);
     }
-    for (std::size_t later = 1; chaining == Chaining::WhereFaster && !flow_.is_part && later < nodes_.size(); ++later) {
+    for (std::size_t later = 1; chaining != Chaining::Never && !flow_.is_part && later < nodes_.size(); ++later) {
       for (std::size_t earlier = later; earlier-- > 0 && later - earlier <= kMostSiblings;) {
         if (!merge_across_rows(earlier, later)) continue;
         --later;
@@ -349,7 +349,8 @@ class Fuser {
     Node merged = make_node(group->definitions());
     group->stored = merged.group.stored;
     merged.group = std::move(*group);
-    if (time_of(merged) > kClearGain * (time_of(first) + time_of(second))) return false;
+    if (strategy_ != FusionStrategy::Max && time_of(merged) > kClearGain * (time_of(first) + time_of(second)))
+      return false;
     nodes_[moves_up ? earlier : later] = std::move(merged);
     nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(moves_up ? later : earlier));
     return true;

@@ -38,7 +38,10 @@ void pack_operands(Dataflow& flow) {
     std::erase_if(reads, [&](const Expr& read) {
       const double uses = points_of(definition.axes) * points_of(definition.reduced);
       const auto elements = elements_of(flow.tensors[read->id]);
-      return !contiguous_step(read, definition, flow.tensors) || uses < kLeastReuse * elements;
+      // A read with one reduced axis stays in the cache while another one runs.
+      const auto is_in_read = [&](const Expr& axis) { return contains(read->operands, axis); };
+      return !contiguous_step(read, definition, flow.tensors) || uses < kLeastReuse * elements ||
+             std::ranges::count_if(definition.reduced, is_in_read) < 2;
     });
     const auto disagrees = [&](const Expr& read) {
       return contiguous_step(read, definition, flow.tensors) != contiguous_step(reads[0], definition, flow.tensors);

@@ -1,3 +1,5 @@
+#include <ranges>
+
 #include "tc/group/expressions.h"
 #include "tc/group/reductions/online_reduction.h"
 #include "tc/plan/passes.h"
@@ -18,7 +20,9 @@ struct Pass {
   ExprMap<Definition> scores;
   std::vector<Definition> reductions;
   std::set<int> results;
-  /// What depends on the results and is not among them. That cannot be had during the pass.
+  /// What follows from the results element by element, like the reciprocal of a sum, and so can share their kernel.
+  std::vector<Definition> finishing;
+  /// What else depends on them. That cannot be had during the pass.
   std::set<int> later;
 };
 
@@ -34,7 +38,8 @@ std::vector<Expr> axes_in(const Expr& read, const std::vector<Expr>& all) {
   return axes;
 }
 
-/// Rewrites the definitions around one large intermediate. Its *scores* are the reductions among its tensors.
+/// Rewrites the definitions around one large intermediate. Its *scores* are those of its tensors that read none of the
+/// others.
 class Splitter {
  public:
   Splitter(Recomputed& result, const std::set<int>& large)
@@ -73,11 +78,11 @@ class Splitter {
     return definition;
   }
 
-  /// In the order of their tensors.
+  /// Those of reductions come first.
   std::vector<Expr> score_reads(const Definition& definition) const {
     std::vector<Expr> reads = definition.reads();
     std::erase_if(reads, [&](const Expr& read) { return !scores_.contains(read->id); });
-    std::ranges::stable_sort(reads, {}, [](const Expr& read) { return read->id; });
+    std::ranges::stable_sort(reads, {}, [&](const Expr& read) { return !scores_.at(read->id).is_reduction(); });
     return reads;
   }
 
@@ -101,7 +106,7 @@ class Splitter {
       return false;
     const Definition whole = expanded(definition);
     if (!is_large) return whole.is_reduction() && add_reduction(whole);
-    if (!whole.is_reduction()) {
+    if (!whole.is_reduction() && is_reader) {
       pointwise_.push_back(whole);
       return true;
     }
@@ -111,8 +116,14 @@ class Splitter {
 
   void append(const Definition& definition, const Pass* own = nullptr) {
     for (Pass& pass : passes_) {
-      if (&pass != own && (reads_any(definition, pass.results) || reads_any(definition, pass.later)))
+      const auto is_read = [&](const Definition& other) { return reads_any(definition, {other.tensor}); };
+      const bool follows = reads_any(definition, pass.results) || std::ranges::any_of(pass.finishing, is_read);
+      const bool is_pointwise = !definition.is_reduction() && !definition.scatter && !definition.pinned;
+      if (&pass != own && (reads_any(definition, pass.later) || (follows && !is_pointwise))) {
         pass.later.insert(definition.tensor);
+      } else if (&pass != own && follows) {
+        pass.finishing.push_back(definition);
+      }
     }
     if (definition.reducer > ReduceOp::Sum || (!definition.is_reduction() && reads_any(definition, extremes_)))
       extremes_.insert(definition.tensor);
@@ -167,10 +178,7 @@ class Splitter {
 
   bool add_reduction(Definition reduction) {
     const std::vector<Expr> reads = score_reads(reduction);
-    if (reads.empty()) {
-      append(reduction);
-      return true;
-    }
+    if (reads.empty()) return false;
     const std::vector<Expr> axes = axes_in(reads[0], joined(reduction.axes, reduction.reduced));
     if (compares_with_extreme(reduction) ||
         !std::ranges::all_of(reads, [&](const Expr& read) { return covers(read, axes, reduction); }))
@@ -225,7 +233,8 @@ class Splitter {
     std::vector<Definition> all = scores_of(pass);
     double columns = 0;
     for (const Definition& reduction : pass.reductions) {
-      all.push_back(reduction);
+      Expr& term = all.emplace_back(reduction).value;
+      for (const Definition& other : std::views::reverse(pass.finishing)) term = inline_reads(term, other);
       const double own = points_of(reduction.axes) * points_of(pass.keys) / points_of(pass.axes);
       columns += own > 1 ? own : 0;
     }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tc/base/error.h"
+#include "test/attention_variants.h"
 #include "test/gradient/differences.h"
 
 namespace tc::test {
@@ -212,6 +213,20 @@ TEST(RandomPrograms, HaveTheFirstAndSecondDerivativesOfFiniteDifferences) {
     Writer writer(seed);
     const Text source = writer.write();
     const Text fault = fault_in_gradients(source, writer.inputs, seed % 3 == 0 ? 2 : 1);
+    EXPECT_TRUE(fault.empty()) << "TC_TEST_SEED=" << seed << "\n" << fault;
+  }
+}
+
+TEST(RandomChains, HaveTheDerivativesOfFiniteDifferences) {
+  const Seeds seeds = chosen_seeds(60);
+  for (std::int64_t seed = seeds.first; seed < seeds.first + seeds.count; ++seed) {
+    Random random(seed);
+    const AttentionVariant variant(random, "double", "double");
+    Arrays inputs;
+    for (const auto& shape : variant.shapes(1, 3, 4, 2, 2)) inputs.push_back(random_array(random, shape));
+    inputs[5].values = {0, 1, 1};
+    inputs[6].values = {0, 1, 1, 0};
+    const Text fault = fault_in_gradients(variant.source(), inputs, seed % 4 == 0 ? 2 : 1);
     EXPECT_TRUE(fault.empty()) << "TC_TEST_SEED=" << seed << "\n" << fault;
   }
 }

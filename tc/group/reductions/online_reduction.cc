@@ -99,6 +99,18 @@ class OnlineReductionFinder {
     return definition.rewritten(std::ref(rename));
   }
 
+  /// Returns the axes that all scores are to reduce. Where each has one, as Q K^T and dO V^T do, that is the longest.
+  std::vector<Expr> inner_axes(const Definition& first) {
+    if (first.reduced.size() > 1) return first.reduced;
+    Extent longest = extent_of(first.reduced[0]);
+    for (const int tensor : scores_) {
+      const std::vector<Expr>& reduced = expanded_.at(tensor).reduced;
+      if (reduced.size() == 1 && extent_of(reduced[0]) != longest) longest = max(longest, extent_of(reduced[0]));
+    }
+    if (longest == extent_of(first.reduced[0])) return first.reduced;
+    return {make_axis(next_axis_++, first.reduced[0]->name, longest)};
+  }
+
   /// Adds the score that a term reads. Returns false unless the read is at the term's own key.
   bool add_score(const Expr& read) {
     const Definition& score = expanded_.at(read->id);
@@ -114,12 +126,14 @@ class OnlineReductionFinder {
       if (contains(free_axes(score), score.subscripts[d]))
         names.emplace(score.subscripts[d], keys.emplace_back(read[d]));
     }
-    if (!online_.scores.empty()) {
-      if (extents_of(score.reduced) != extents_of(online_.scores[0].reduced)) return false;
-      names.merge(pair_up(score.reduced, online_.scores[0].reduced));
-    }
+    const std::vector<Expr> inner = online_.scores.empty() ? inner_axes(score) : online_.scores[0].reduced;
+    const bool is_shorter = extents_of(score.reduced) != extents_of(inner);
+    if (is_shorter && (inner.size() > 1 || score.reduced.size() > 1)) return false;
+    names.merge(pair_up(score.reduced, inner));
     Rewriter rename(std::move(names));
-    online_.scores.push_back(score.rewritten(std::ref(rename)));
+    Expr& term = online_.scores.emplace_back(score.rewritten(std::ref(rename))).value;
+    if (is_shorter)
+      term = select(less(inner[0], extent_of(score.reduced[0])), term, identity_for(score.reducer, term->type));
     return std::ranges::is_permutation(keys, online_.keys) && online_.scores.back().element() == read;
   }
 

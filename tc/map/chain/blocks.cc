@@ -85,6 +85,7 @@ class BlockChainEmitter {
         make_index(0),
         {rows_, output_multiplier_->side(1, make_index(0), stores_vectors(written, kernel_.context.tensors))}};
     output_points_ = results_in(output_tile_, output_);
+    for (Point& point : output_points_) point.axes.emplace(chain_.batch, work_.batch);
     output_accumulators_.emplace(emitter_, output_.stage.reductions, output_points_, 1);
   }
 

@@ -5,6 +5,7 @@
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/group/reductions/packed_keys.h"
+#include "tc/map/common/replacement.h"
 #include "tc/program/parameters.h"
 
 namespace tc::map {
@@ -95,6 +96,7 @@ std::optional<Factors> factors_of(const Expr& term, const Chain& chain, const Te
   const Guarded guarded(term, ReduceOp::Sum);
   if (guarded.core->op != Op::Multiply) return std::nullopt;
   const bool is_swapped = mentions(guarded.core[0], chain.column);
+  if (mentions(guarded.core[is_swapped ? 1 : 0], chain.column)) return std::nullopt;
   std::array<std::vector<Expr>, 2> by_row;
   for (const Expr& condition : guarded.conditions) {
     if ((!is_affine(condition) && !can_mask(condition)) || mentions(condition, chain.column)) return std::nullopt;
@@ -106,18 +108,19 @@ std::optional<Factors> factors_of(const Expr& term, const Chain& chain, const Te
                  select(all_of(by_row[0]), streamed, guarded.identity), all_of(by_row[1])};
 }
 
-/// Finds the chain's mask, and returns the totals with columns. Only their first factors can be masked.
+/// Finds the chain's mask, and returns the totals with columns. Only their first factors can be masked. A term that has
+/// no two such factors is masked as a whole.
 std::optional<Stage> mask_and_output(Chain& chain, const Tensors& tensors) {
   std::vector<Expr> streamed;
   for (std::size_t i = 0; i < chain.totals.size(); ++i) {
     Definition& total = chain.totals[i].definition;
     if (!chain.online.has_columns(total) || total.sorts()) continue;
-    const std::optional<Factors> factors = factors_of(total.value, chain, tensors);
-    if (!factors || total.reducer != ReduceOp::Sum) return std::nullopt;
+    if (total.reducer != ReduceOp::Sum) return std::nullopt;
+    const Factors factors = factors_of(total.value, chain, tensors).value_or(Factors{total.value, {}, make_bool(true)});
     chain.output_totals.push_back(i);
-    total.value = factors->computed;
-    streamed.push_back(factors->streamed);
-    chain.row_guards.push_back(factors->row_guard);
+    total.value = factors.computed;
+    streamed.push_back(factors.streamed);
+    chain.row_guards.push_back(factors.row_guard);
   }
   std::set<int> on_chip;
   for (const Definition& definition : chain.online.outline().definitions()) on_chip.insert(definition.tensor);
@@ -125,10 +128,26 @@ std::optional<Stage> mask_and_output(Chain& chain, const Tensors& tensors) {
   Stage output;
   for (std::size_t m = 0; m < streamed.size(); ++m) {
     Definition& total = chain.totals[chain.output_totals[m]].definition;
-    total.value = total.value * streamed[m];
+    if (streamed[m]) total.value = total.value * streamed[m];
     output.reductions.push_back(total);
   }
   return output;
+}
+
+/// Makes a second product fit for any terms, such as `w(i,j) * (X(i,c) - Y(j,c))` in the gradient of a distance. Zeros
+/// do not silence those, so one more computed operand tells which keys count. Returns false if the rest of a term
+/// depends on the key.
+bool guard_terms(Product& output, const Chain& chain) {
+  const int number = kFirstPlaceholder + static_cast<int>(output.operands.size());
+  const Expr counts = make_read(number, Type::Float, {chain.row});
+  output.operands.push_back({.side = 0, .value = floating(Type::Float, 1), .placeholder = counts});
+  const Expr layer = make_axis(axis_ids::kChain + 6, "layer", chain.layers);
+  for (Definition& sum : output.stage.reductions) {
+    const Expr in_layer = at(sum.value, chain.batch, chain.batch / chain.layers * chain.layers + layer);
+    if (mentions(sum.value, chain.key) || mentions(in_layer, layer) || has_checks(sum.value)) return false;
+    sum.value = select(less(floating(Type::Float, 0), counts), sum.value, identity_for(ReduceOp::Sum, sum.value->type));
+  }
+  return true;
 }
 
 Expr clamped(const Expr& index, std::int64_t low, std::int64_t high) {
@@ -238,20 +257,22 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
   std::optional<Product> first =
       product(k, chain.key, Stage{.reductions = online->scores}.rewritten(Rewriter(with_k)), inner, keys);
   std::optional<Product> second = product(chain.key, chain.column, std::move(*output), keys, online->columns);
-  if (!first || !second || !second->pads_with_zeros || mentions(chain.mask, chain.column)) return std::nullopt;
+  if (!first || !second || mentions(chain.mask, chain.column)) return std::nullopt;
+  const auto is_on_chip = [&](const Expr& read) {
+    return std::ranges::count(chain.weights, read, &OnlineReduction::Weight::element) > 0 ||
+           std::ranges::count(online->scores, read->id, &Definition::tensor) > 0;
+  };
+  for (const Operand& operand : second->operands) {
+    if (operand.side == 1 && std::ranges::any_of(reads_in(operand.value), is_on_chip)) return std::nullopt;
+  }
   for (std::size_t r = 0; r < chain.output_totals.size(); ++r) {
     const auto [left, right] = second->factors_of(r);
     const std::optional<std::size_t> weight = chain.totals[chain.output_totals[r]].weight;
-    const Operand& streamed = second->operands[right];
-    const auto is_on_chip = [&](const Expr& read) {
-      return std::ranges::count(chain.weights, read, &OnlineReduction::Weight::element) > 0 ||
-             std::ranges::count(online->scores, read->id, &Definition::tensor) > 0;
-    };
-    if (second->operands[left].side != 0 || streamed.side != 1 || (weight && chain.weights[*weight].rate == 0) ||
-        std::ranges::any_of(reads_in(streamed.value), is_on_chip)) {
-      return std::nullopt;
-    }
+    if (weight && chain.weights[*weight].rate == 0) return std::nullopt;
+    second->pads_with_zeros =
+        second->pads_with_zeros && second->operands[left].side == 0 && second->operands[right].side == 1;
   }
+  if (!second->pads_with_zeros && !guard_terms(*second, chain)) return std::nullopt;
   std::tie(chain.scores, chain.output) = std::tie(*first, *second);
   return chain;
 }

@@ -60,7 +60,8 @@ std::vector<Form> forms_of(const Group& group, const Context& context) {
 Demand demand_of(const Choice& choice, const Target& target) {
   const ChainModel& model = choice.form->model;
   if (choice.form->operation == TileOperation::Wgmma) return demand_in_warpgroups(model, choice.tiling, target);
-  return (runs_in_warps(model, choice.tiling, target) ? demand_in_warps : demand_in_blocks)(model, choice.tiling);
+  return runs_in_warps(model, choice.tiling, target) ? demand_in_warps(model, choice.tiling, target)
+                                                     : demand_in_blocks(model, choice.tiling);
 }
 
 double kernel_microseconds(const Choice& choice, const Target& target) {

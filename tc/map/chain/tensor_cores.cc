@@ -63,8 +63,8 @@ std::optional<Chain> in_pieces_of_16_bits(Chain chain, const Context& context) {
 }  // namespace
 
 std::optional<Chain> for_tensor_cores(Chain chain, const Context& context, bool in_pieces) {
-  std::optional<Product> scores =
-      chain.scores.operands.empty() ? std::nullopt : for_tensor_cores(chain.scores, context.settings);
+  if (chain.scores.operands.empty() || !chain.output.pads_with_zeros) return std::nullopt;
+  std::optional<Product> scores = for_tensor_cores(chain.scores, context.settings);
   if (!scores) return std::nullopt;
   chain.scores = std::move(*scores);
   if (is_16_bit(chain, context)) round_weights(chain);

@@ -15,7 +15,7 @@ ProductTiling output_tiling_in_warps(const Chain& chain, const ChainTiling& tili
 /// The first product's operands with keys have two stages, unless they take turns with those of the second.
 std::int64_t key_stages_in_warps(const ChainModel& model);
 
-Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling);
+Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling, const Target& target);
 
 kernel::Kernel emit_chain_in_warps(const ChainKernel& kernel, const ChainModel& model, int min_blocks);
 

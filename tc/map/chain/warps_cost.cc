@@ -65,7 +65,7 @@ bool runs_in_warps(const ChainModel& model, const ChainTiling& tiling, const Tar
   return registers_of(model, tiling) <= most && shared_bytes(model, tiling) <= real(target.max_shared_per_block);
 }
 
-Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling) {
+Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling, const Target& target) {
   const Chain& chain = model.chain;
   const double tiles = model.mean_tiles(tiling), threads = real(tiling.scores.thread_count());
   const double rows = real(tiling.scores.points[0]), keys = real(tiling.keys());
@@ -94,8 +94,10 @@ Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling) {
       .memory_bytes = model.memory_bytes,
       .code = products + others + 60 * rows};
   // Uneven work ends with the longest block.
+  const double blocks_per_processor = std::ceil(demand.blocks / target.processors);
   if (chain.mask->has_reads)
-    demand.serial += waiting * real(ceil_div(tiling.key_tiles(chain).likely(), tiling.slices)) / 2;
+    demand.serial += (waiting + (multiplying + others) * std::ceil(threads / 128)) *
+                     real(ceil_div(tiling.key_tiles(chain).likely(), tiling.slices)) / blocks_per_processor;
   return demand;
 }
 

@@ -5,6 +5,7 @@
 
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
+#include "tc/map/common/replacement.h"
 
 namespace tc::map {
 namespace {
@@ -24,15 +25,17 @@ Route route_of(const Operand& operand, const Product& product, const Tensors& te
     return {};
   if (const std::int64_t per_element = operand.k_per_element; per_element > 1) {
     const Expr element = make_axis(axis_ids::kElement, "element", ceil_div(extent_of(product.k), per_element));
-    const auto at = [&](const Expr& k) {
-      return Rewriter(ExprMap<Expr>{{product.k, element * per_element + k}})(operand.read);
-    };
-    if (at(make_axis(axis_ids::kElement + 1, "within", per_element)) != at(make_index(0))) return {};
-    return {as_tma_tile(at(make_index(0)), element, product.outer_loop(operand), tensors)};
+    const auto within = [&](const Expr& k) { return at(operand.read, product.k, element * per_element + k); };
+    if (within(make_axis(axis_ids::kElement + 1, "within", per_element)) != within(make_index(0))) return {};
+    return {as_tma_tile(within(make_index(0)), element, product.outer_loop(operand), tensors)};
   }
   const Expr& inner = product.inner_loop(operand);
-  if (is_true(operand.guard)) {
-    if (std::optional<TmaTile> tma_tile = as_tma_tile(operand.read, inner, product.outer_loop(operand), tensors))
+  // TMA gives zeros beyond the end of a line.
+  const std::int64_t end =
+      operand.guard->op == Op::Less && operand.guard[0] == inner ? integer_value(operand.guard[1]).value_or(0) : 0;
+  if (is_true(operand.guard) || end > 1) {
+    const Expr along = end > 1 ? make_axis(axis_ids::kElement, "element", end) : inner;
+    if (auto tma_tile = as_tma_tile(at(operand.read, inner, along), along, product.outer_loop(operand), tensors))
       return {tma_tile};
   }
   return {.lanes = widest_vector(operand, product, kShortestVector, tensors)};

@@ -36,6 +36,7 @@ class ChainWriter {
       (this->*random_.pick({&ChainWriter::add_softmax, &ChainWriter::add_softmax, &ChainWriter::add_softmax,
                             &ChainWriter::add_ties, &ChainWriter::add_second_product, &ChainWriter::add_total}))();
     }
+    if (random_.one_in(3)) add_sums_both_ways();
   }
 
  private:
@@ -81,10 +82,9 @@ class ChainWriter {
 
   std::string first_score() {
     if (random_.one_in(12)) return fmt::format("float({} * {})", finite_input(type_, rows_), of_keys({}, {}));
-    const std::string query = narrow_factor(draft_, type_, concatenated(rows_, steps_)).text;
-    const std::string key = random_.one_in(4)
-                                ? narrow_factor(draft_, type_, concatenated(heads_, concatenated(keys_, steps_))).text
-                                : of_keys(steps_, {});
+    query_ = narrow_factor(draft_, type_, concatenated(rows_, steps_)).text;
+    key_ = random_.one_in(4) ? narrow_factor(draft_, type_, concatenated(heads_, concatenated(keys_, steps_))).text
+                             : of_keys(steps_, {});
     const auto [type, assign, form] = random_.one_in(5)
                                           ? random_.pick<std::tuple<Type, std::string_view, std::string_view>>(
                                                 {{Type::Float, "+=!", "fabs(float({}) - {})"},
@@ -94,7 +94,8 @@ class ChainWriter {
                                           : std::tuple(Type::Float, "+=!", "float({}) * {}");
     Array& dot = draft_.add_tensor(type, random_.one_in(8) ? random_.shuffled(scope_) : scope_);
     dot.is_open = false;
-    draft_.write(dot, dot.element(), assign, fmt::format(fmt::runtime(form), query, key), concatenated(scope_, steps_));
+    draft_.write(dot, dot.element(), assign, fmt::format(fmt::runtime(form), query_, key_),
+                 concatenated(scope_, steps_));
     dot.is_read = dot.stays_inside = true;
     return fmt::format("float({})", dot.element());
   }
@@ -166,6 +167,24 @@ class ChainWriter {
     result(type_, axes, "=", fmt::format("{} + {}", sum, finite_input(type_, draft_.some_of(axes))));
   }
 
+  /// Exact sums over the rows and over the keys, which may stream the scores' own factors, as in a backward def.
+  void add_sums_both_ways() {
+    const Axes own_rows = without(rows_, random_.one_in(3) ? Axes{} : heads_);
+    const std::string shift = finite_input(Type::Float, rows_), scale = finite_input(Type::Float, rows_);
+    const std::string weight =
+        perhaps_masked(fmt::format("float({}(({} + {}) % 7 * {}))", name_of(type_), score_, shift, scale), "0");
+    for (int count = random_.pick({1, 2, 3}); count > 0; --count) {
+      const bool keeps_keys = count != 2;
+      const Axes kept = keeps_keys ? without(scope_, own_rows) : rows_;
+      if (query_.empty() || random_.one_in(4)) {
+        result(Type::Float, kept, "+=!", weight);
+      } else {
+        result(Type::Float, concatenated(kept, steps_), "+=!",
+               fmt::format("{} * {}", weight, keeps_keys ? query_ : key_));
+      }
+    }
+  }
+
   void add_ties() {
     const bool largest = random_.one_in(2);
     const Type type = random_.pick({Type::Float, Type::Float, Type::Float, type_, Type::Int32});
@@ -233,6 +252,8 @@ class ChainWriter {
   Type type_;
   Axes heads_, steps_, columns_, rows_, keys_, scope_;
   std::string score_;
+  /// The factors of the scores, if those are a reduction.
+  std::string query_, key_;
   /// What the latest statement wrote.
   Array* last_ = nullptr;
 };

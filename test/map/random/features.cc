@@ -162,6 +162,7 @@ std::set<std::string> features_of(const Lowered& lowered, const Trace& trace) {
     features.note(line.starts_with("mapper "), line.substr(0, line.find(", on one thread")));
     features.note(number_after(line, " split ") > 1, "kernel of a split");
     features.note(line.find("scatters into a copy") != std::string::npos, "kernel with a copy to scatter into");
+    features.note(line.find("across the rows too") != std::string::npos, "kernel that reduces both ways");
     features.note(line.find("runs in the launch of") != std::string::npos, "kernel that shares a launch");
     const std::int64_t tile_k = number_after(line, "reduced in K tiles of ");
     features.note(tile_k > 0 && tile_k < number_after(line, " in 0:"), "kernel with K tiles");

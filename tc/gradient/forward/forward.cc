@@ -1,10 +1,10 @@
-#include "tc/gradient/forward.h"
+#include "tc/gradient/forward/forward.h"
 
 #include <algorithm>
 
+#include "tc/gradient/forward/tape.h"
 #include "tc/gradient/source/inference.h"
 #include "tc/gradient/source/translation.h"
-#include "tc/gradient/tape.h"
 
 namespace tc::gradient {
 namespace {

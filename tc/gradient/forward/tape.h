@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tc/gradient/forward.h"
+#include "tc/gradient/forward/forward.h"
 
 namespace tc::gradient {
 

@@ -1,4 +1,4 @@
-#include "tc/gradient/tape.h"
+#include "tc/gradient/forward/tape.h"
 
 #include <algorithm>
 
