@@ -9,6 +9,8 @@ namespace tc::map {
 namespace {
 
 constexpr std::int64_t kSamples = 4;
+constexpr double kSlotsPerSpecialFunction = 8;
+constexpr double kSlotsPerLoadedRegister = 24;
 /// A mask that reads data is taken to leave this share of the keys, or the smaller one if it differs from row to row.
 constexpr double kShareLeftByData = 0.4, kShareLeftToRow = 0.12;
 
@@ -61,11 +63,20 @@ double ChainModel::live_tiles(const ChainTiling& tiling, std::int64_t row_tile) 
   return entry->second;
 }
 
-double ChainModel::mean_tiles(const ChainTiling& tiling) const {
-  const std::int64_t last = tiling.row_tiles(chain).likely() - 1;
-  const bool by_row = std::ranges::any_of(conjuncts_of(chain.mask), [&](const Expr& condition) {
+bool ChainModel::has_data_by_row() const {
+  return std::ranges::any_of(conjuncts_of(chain.mask), [&](const Expr& condition) {
     return condition->has_reads && mentions(condition, chain.row);
   });
+}
+
+double ChainModel::most_tiles(const ChainTiling& tiling) const {
+  const double most = std::max(live_tiles(tiling, 0), live_tiles(tiling, tiling.row_tiles(chain).likely() - 1));
+  return std::ceil(most * (has_data_by_row() ? 2 * kShareLeftToRow : 1) / real(tiling.slices));
+}
+
+double ChainModel::mean_tiles(const ChainTiling& tiling) const {
+  const std::int64_t last = tiling.row_tiles(chain).likely() - 1;
+  const bool by_row = has_data_by_row();
   const double share = by_row ? kShareLeftToRow : kShareLeftByData;
   const double edges = by_row ? 1.5 + real(tiling.rows()) / real(tiling.keys()) / 2 : 0.5;
   double sum = 0;
@@ -77,6 +88,14 @@ double ChainModel::mean_tiles(const ChainTiling& tiling) const {
                                    : std::max(1.0, std::ceil(live_tiles(tiling, tile) / real(tiling.slices)));
   }
   return sum / (2 * kSamples);
+}
+
+double ChainModel::slots_per_point() const {
+  return soft_maximum({work, kSlotsPerSpecialFunction * special_functions}, 2);
+}
+
+double ChainModel::slots_for_loads(const ChainTiling& tiling) const {
+  return kSlotsPerLoadedRegister * loaded_registers(tiling.scores.points);
 }
 
 double ChainModel::insertions(const ChainTiling& tiling) const {

@@ -14,8 +14,13 @@ struct ChainModel {
   /// The number of live tiles of keys for one tile of rows, in all layers, and its mean over the work tiles.
   double live_tiles(const ChainTiling& tiling, std::int64_t row_tile) const;
   double mean_tiles(const ChainTiling& tiling) const;
+  /// Those of the longest work tile.
+  double most_tiles(const ChainTiling& tiling) const;
   /// Returns the registers that the terms load for a thread with these numbers of rows and keys.
   double loaded_registers(const std::array<std::int64_t, 2>& points) const;
+  /// The issue slots that a thread beside tensor cores takes for one row and key, and for the loads of a tile's terms.
+  double slots_per_point() const;
+  double slots_for_loads(const ChainTiling& tiling) const;
   /// The instructions with which a thread inserts a tile's terms into its lists.
   double insertions(const ChainTiling& tiling) const;
   /// Whether TMA cannot fetch some operand that a pipeline would.
@@ -36,6 +41,8 @@ struct ChainModel {
   std::vector<Access> key_reads;
 
  private:
+  bool has_data_by_row() const;
+
   mutable std::map<std::array<std::int64_t, 3>, double> live_;
   mutable std::optional<bool> needs_copies_;
 };

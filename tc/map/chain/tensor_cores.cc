@@ -24,11 +24,15 @@ void round_weights(Chain& chain) {
   };
   // The range of a half has no room below the weights.
   if (!std::ranges::all_of(chain.output.operands, suits) || (type == Type::Half && chain.online.headroom > 0)) return;
+  ExprSet quotients;
   Rewriter by_reciprocals({}, [&](const Expr& node) {
+    for (std::size_t i = 0; node->op == Op::Add && i < 2; ++i) {
+      if (quotients.contains(node[i]) && node[i]->op == Op::Multiply) return fma(node[i][0], node[i][1], node[1 - i]);
+    }
     const bool is_shared = is_shared_division(node) && !(mentions(node[1], chain.row) && mentions(node[1], chain.key));
     if (!is_shared) return node;
-    return node[0] * (node[1]->op == Op::Constant ? floating(Type::Float, 1) / node[1]
-                                                  : make_call(Builtin::FastReciprocal, {node[1]}));
+    if (node[1]->op == Op::Constant) return node[0] * (floating(Type::Float, 1) / node[1]);
+    return *quotients.insert(node[0] * make_call(Builtin::FastReciprocal, {node[1]})).first;
   });
   for (const std::size_t i : chain.computed_operands()) {
     Operand& operand = chain.output.operands[i];

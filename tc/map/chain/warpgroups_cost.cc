@@ -10,8 +10,6 @@ constexpr double kCyclesToStart = 1000;
 constexpr double kCyclesPerWorkTile = 1500;
 /// Three times as many, where a mask's data has to be looked at.
 constexpr double kInstructionsPerTile = 150;
-constexpr double kSlotsPerSpecialFunction = 8;
-constexpr double kSlotsPerLoadedRegister = 24;
 /// A tile of this many keys leaves the update of the totals no registers to work in.
 constexpr std::int64_t kTooManyKeys = 256;
 
@@ -39,19 +37,15 @@ Demand demand_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, 
   const std::int64_t k = extent_of(chain.scores.k).likely();
   const double work_tiles =
       waves_of(plan.units, std::min<std::int64_t>(plan.blocks.bound(), target.processors)) * (plan.pairs ? 2 : 1);
-  const double most =
-      std::max(model.live_tiles(tiling, 0), model.live_tiles(tiling, tiling.row_tiles(chain).likely() - 1));
-  const double longest = std::ceil(most / real(tiling.slices));
+  const double longest = model.most_tiles(tiling);
   // Uneven work ends with some block's longest work tile.
   const double tiles =
       std::max(work_tiles * model.mean_tiles(tiling) + (chain.mask->has_reads ? longest : 0), longest) *
       (1 + 0.02 / real(plan.keys.depth - 1)) * (tiling.keys() >= kTooManyKeys ? 1.15 : 1);
   const double columns = columns_of(chain.scores, k, tiling.keys(), false) +
                          real(chain.pieces) * columns_of(chain.output, tiling.keys(), plan.values.tile[1], true);
-  const double update =
-      kInstructionsPerTile * (chain.mask->has_reads ? 3 : 1) + model.insertions(tiling) +
-      kSlotsPerLoadedRegister * model.loaded_registers(tiling.scores.points) +
-      real(tiling.keys()) / 2 * soft_maximum({model.work, kSlotsPerSpecialFunction * model.special_functions}, 2);
+  const double update = kInstructionsPerTile * (chain.mask->has_reads ? 3 : 1) + model.insertions(tiling) +
+                        model.slots_for_loads(tiling) + real(tiling.keys()) / 2 * model.slots_per_point();
   const double loaded = real(plan.keys.stage_bytes(chain.scores, plan.keeps_rows ? std::optional(1) : std::nullopt) *
                                  ceil_div(k, plan.keys.tile_k) +
                              (plan.shares_stages ? 0 : plan.values.stage_bytes(chain.output, 1)));

@@ -7,6 +7,8 @@ namespace {
 /// The registers that a thread needs beside its accumulators and what it loads, and the most that it can have.
 constexpr double kOtherRegisters = 40, kMostRegisters = 255;
 constexpr double kSlotsPerMma = 6.5;
+/// A warp takes turns at multiplying and at its totals, and few others are there to fill the gaps.
+constexpr double kStalls = 0.3;
 /// An `ldmatrix.x4` takes four passes.
 constexpr double kPassesPerFragment = 4;
 
@@ -75,7 +77,8 @@ Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling, const
   const double products = rows / 2 * keys * (k + columns * real(chain.pieces)) / (16 * MmaAtom::kN);
   const double fragments = (keys * (k + columns) + 8 * rows * k) / (16 * 16);
   const double loads = model.loaded_registers(tiling.scores.points), bytes = tile_bytes(model, tiling);
-  const double update = rows * keys / 4 * model.work + model.insertions(tiling) + loads + 16 * rows + 40;
+  const double update = rows * keys / 4 * model.slots_per_point() + model.insertions(tiling) +
+                        model.slots_for_loads(tiling) + 16 * rows + 40;
   const double others = update + fragments + 3 * bytes / kVectorBytes / threads;
   const double multiplying = products * kSlotsPerMma;
   // A load has the time of one product to arrive, or of two if it has two stages.
@@ -84,7 +87,7 @@ Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling, const
   Demand demand{
       .blocks = model.work_tiles(tiling),
       .threads = threads,
-      .registers = registers_of(model, tiling),
+      .registers = std::min(registers_of(model, tiling), kMostRegisters / 1.1),
       .shared_bytes = shared_bytes(model, tiling),
       .instructions = tiles * (multiplying + others) + 60 * rows + rows * columns,
       .wavefronts = tiles * (loads + fragments * kPassesPerFragment + bytes / kLineBytes * kWarpSize / threads),
@@ -92,12 +95,13 @@ Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling, const
       .cache_bytes = tiles * bytes,
       .rounds = tiles,
       .memory_bytes = model.memory_bytes,
-      .code = products + others + 60 * rows};
+      .code = products + others + 60 * rows,
+      .stalls = kStalls};
   // Uneven work ends with the longest block.
   const double blocks_per_processor = std::ceil(demand.blocks / target.processors);
   if (chain.mask->has_reads)
-    demand.serial += (waiting + (multiplying + others) * std::ceil(threads / 128)) *
-                     real(ceil_div(tiling.key_tiles(chain).likely(), tiling.slices)) / blocks_per_processor;
+    demand.serial +=
+        (waiting + (multiplying + others) * std::ceil(threads / 128)) * model.most_tiles(tiling) / blocks_per_processor;
   return demand;
 }
 
