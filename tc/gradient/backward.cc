@@ -40,7 +40,7 @@ class Differentiator {
     }
     for (const int output : outputs) backward_.given.push_back(listing_.add_array_like(output, gradient_name(output)));
     backward_.stabilisers = stabilisers_of(forward_, outputs);
-    backward_.weights = Weights(forward_, backward_.stabilisers, selection.recomputed);
+    backward_.weights = Weights(forward_, backward_.stabilisers, selection.overruled);
     for (const Step& step : forward_.steps) {
       mark_varied(step);
       mark_overflowing(step);

@@ -14,7 +14,7 @@ struct Selection {
   /// Those of the given gradients.
   Zeros zeros;
   /// As in `Request`.
-  std::vector<int> recomputed;
+  std::vector<int> overruled;
 
   auto operator<=>(const Selection&) const = default;  // NOLINT(modernize-use-nullptr)
 };

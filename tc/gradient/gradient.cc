@@ -44,7 +44,7 @@ std::vector<int> inputs_of(const Forward& forward) {
 /// The defs of the program that is being written.
 class Library {
  public:
-  explicit Library(const lang::CheckedDef& def) {
+  explicit Library(const lang::CheckedDef& def, std::span<const int> overruled = {}) {
     note_names(*def.body);
     Frozen frozen;
     for (int i = 0; i < std::ssize(def.inputs); ++i) {
@@ -52,6 +52,7 @@ class Library {
     }
     entry_ = translated(*def.body, frozen);
     entry_.name = def.name;
+    name_exponentials(entry_, overruled);
   }
 
   const Forward& entry() const { return entry_; }
@@ -166,8 +167,8 @@ class Library {
 Gradient write_program(const lang::CheckedDef& def, const Request& request) {
   const Selection selection{.inputs = positions_of(request.inputs, def, def.inputs, "input"),
                             .outputs = positions_of(request.outputs, def, def.outputs, "output"),
-                            .recomputed = request.recomputed};
-  Library library(def);
+                            .overruled = request.overruled};
+  Library library(def, request.overruled);
   const Forward& forward = library.entry();
   Gradient gradient;
   std::map<int, Type> saved;

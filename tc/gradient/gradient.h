@@ -16,8 +16,9 @@ struct Request {
   std::vector<std::string> inputs, outputs;
   /// Whether the backward def may take results of a forward def, instead of computing all that it needs.
   bool save = false;
-  /// The contractions that are not to be saved, beside the scores of a softmax. `Recomputation` gives their numbers.
-  std::vector<int> recomputed;
+  /// A contraction is saved unless it gives the scores of a softmax. For these, cost overrules that: the former is
+  /// computed again, and of the latter the exponentials are saved. `Recomputation` gives their numbers.
+  std::vector<int> overruled;
 };
 
 struct Gradient {

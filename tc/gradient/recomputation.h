@@ -9,14 +9,14 @@ namespace tc::gradient {
 
 struct Forward;
 
-/// Tells by a call's shapes which contractions cost less to compute again than to save: the short sums whose results
-/// are far larger than all that is made of them, like the scores of attention without a softmax.
+/// Weighs saving a large contraction against computing it again, by a call's shapes. A short sum is computed again, as
+/// in attention without a softmax. A long one is not even for a softmax, as in a wide linear layer into a loss.
 class Recomputation {
  public:
   explicit Recomputation(const Forward& forward);
 
   bool depends_on_shapes() const { return !candidates_.empty(); }
-  /// Returns `Request::recomputed` for inputs of these shapes.
+  /// Returns `Request::overruled` for inputs of these shapes.
   std::vector<int> at(std::span<const std::vector<std::int64_t>> shapes) const;
 
  private:
@@ -25,6 +25,8 @@ class Recomputation {
 
   struct Candidate {
     int tensor = 0;
+    /// Whether it gives the scores of a softmax.
+    bool is_score = false;
     Count elements, terms;
     /// The elements of its operands, and of the reductions of what follows from it.
     std::vector<Count> others;
@@ -32,5 +34,8 @@ class Recomputation {
 
   std::vector<Candidate> candidates_;
 };
+
+/// Gives a tensor of their own to the exponentials of the overruled scores, and lists it in `Forward::exponentials`.
+void name_exponentials(Forward& forward, std::span<const int> overruled);
 
 }  // namespace tc::gradient

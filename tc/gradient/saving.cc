@@ -47,7 +47,15 @@ class Chooser {
       : forward_(forward), backward_(backward), narrow_(narrow_products(forward)) {}
 
   std::map<int, Type> run() {
-    std::set<int> needed(backward_.wanted.begin(), backward_.wanted.end());
+    // Exponentials are no use if their scores are needed all the same.
+    std::map<int, Type> saved = choose();
+    const auto is_needed = [&](const auto& entry) { return needed_.contains(entry.second); };
+    return std::erase_if(exponentials_, is_needed) > 0 ? choose() : saved;
+  }
+
+ private:
+  std::map<int, Type> choose() {
+    std::set<int>& needed = needed_ = {backward_.wanted.begin(), backward_.wanted.end()};
     const std::vector<Line>& lines = backward_.listing.lines;
     for (std::size_t i = lines.size(); i-- > forward_.listing.lines.size();) {
       if (!contains_any(needed, lines[i].targets())) continue;
@@ -57,7 +65,9 @@ class Chooser {
     for (auto step = forward_.steps.rbegin(); step != forward_.steps.rend(); ++step) {
       const std::vector<int> targets = step->line.targets();
       if (!contains_any(needed, targets) && !step->tape) continue;
-      if (targets.size() == 1 && is_worth_saving(*step, targets[0])) {
+      if (exponentials_.contains(targets[0]) && starts_at_zero(targets[0])) {
+        saved.emplace(targets[0], Type::BFloat16);
+      } else if (targets.size() == 1 && is_worth_saving(*step, targets[0])) {
         saved.emplace(targets[0], may_round(targets[0]) ? narrow_.at(targets[0]) : tensor(targets[0]).type);
       } else {
         needed.merge(step->sources());
@@ -66,7 +76,6 @@ class Chooser {
     return saved;
   }
 
- private:
   static bool contains_any(const std::set<int>& set, const std::vector<int>& tensors) {
     return std::ranges::any_of(tensors, [&](int id) { return set.contains(id); });
   }
@@ -74,9 +83,13 @@ class Chooser {
   const Tensor& tensor(int id) const { return forward_.listing.tensors[id]; }
   bool is_output(int id) const { return std::ranges::count(forward_.outputs, id) > 0; }
 
+  bool starts_at_zero(int id) const {
+    return std::ranges::all_of(tensor(id).dimensions,
+                               [&](const Index& index) { return forward_.listing.start_of(index.range) == 0; });
+  }
+
   bool is_worth_saving(const Step& step, int id) const {
-    const auto starts_at_zero = [&](const Index& index) { return forward_.listing.start_of(index.range) == 0; };
-    if (!std::ranges::all_of(tensor(id).dimensions, starts_at_zero)) return false;
+    if (!starts_at_zero(id)) return false;
     const Statement& statement = step.line.statement;
     // Among values that differ only by rounding, another kernel might choose otherwise.
     if (!is_floating(tensor(id).type))
@@ -110,6 +123,8 @@ class Chooser {
   const Forward& forward_;
   const Backward& backward_;
   std::map<int, Type> narrow_;
+  std::map<int, int> exponentials_ = forward_.exponentials;
+  std::set<int> needed_;
 };
 
 }  // namespace

@@ -61,9 +61,9 @@ std::set<int> with_pointwise_readers(const Forward& forward, int tensor) {
   return tensors;
 }
 
-Weights::Weights(const Forward& forward, const std::set<int>& stabilisers, std::span<const int> recomputed) {
+Weights::Weights(const Forward& forward, const std::set<int>& stabilisers, std::span<const int> overruled) {
   std::set<int> scores = scores_of(forward, stabilisers);
-  scores.insert(recomputed.begin(), recomputed.end());
+  scores.insert(overruled.begin(), overruled.end());
   const auto has_weights = [&](const Factor& factor) { return are_in(factor.value); };
   for (const Step& step : forward.steps) {
     if (!step.is_statement()) continue;

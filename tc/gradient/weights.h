@@ -12,9 +12,9 @@ namespace tc::gradient {
 class Weights {
  public:
   Weights() = default;
-  /// They start at the contractions that are `recomputed` or lead to one of the `stabilisers`, and at any other
+  /// They start at the contractions that are `overruled` or lead to one of the `stabilisers`, and at any other
   /// statement that pairs each element of one tensor with each of another.
-  Weights(const Forward& forward, const std::set<int>& stabilisers, std::span<const int> recomputed);
+  Weights(const Forward& forward, const std::set<int>& stabilisers, std::span<const int> overruled);
 
   bool contains(int tensor) const { return weights_.contains(tensor); }
   bool are_in(const Formula& formula) const;

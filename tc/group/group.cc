@@ -79,8 +79,7 @@ bool reads_memory_of(std::span<const Definition> definitions, int written, const
   const auto is_earlier_view = [&](const Expr& read) {
     return tensors.owner_of(read->id) == owner && (read->id != written || tensors[written].inout);
   };
-  return (tensors[owner].inout || tensors[owner].accumulator != ReduceOp::None) &&
-         std::ranges::any_of(definitions, [&](const Definition& definition) {
+  return tensors[owner].is_result() && std::ranges::any_of(definitions, [&](const Definition& definition) {
            return std::ranges::any_of(definition.reads(), is_earlier_view);
          });
 }

@@ -55,7 +55,9 @@ class Closure {
     for (const std::size_t i : links_) {
       const Definition& link = units_[i].first();
       if (units_[i].definitions.size() > 1 || link.scatter || link.pinned) return false;
-      if (large_.contains(link.tensor) && tensors_[link.tensor].role != Role::Temporary) return false;
+      // A chain can store weights as it goes.
+      const bool may_be_weight = !link.is_reduction() && link.value->type == Type::BFloat16;
+      if (large_.contains(link.tensor) && tensors_[link.tensor].role != Role::Temporary && !may_be_weight) return false;
       totals += link.is_reduction() && !large_.contains(link.tensor) ? 1 : 0;
     }
     const bool saves_passes = totals > 1 && units_[0].first().is_reduction();

@@ -17,6 +17,7 @@ constexpr double kCostOfCpuLaunch = 2e3;
 constexpr int kMostNodes = 600;
 constexpr double kShortReduction = 8;
 constexpr double kCheapOperand = 8;
+constexpr double kHugeOperand = 0x1p28;
 
 /// A short sum whose result is far larger than its operands, such as a distance in space, is cheaper to recompute
 /// than to store. It is written out, which makes it pointwise.
@@ -39,16 +40,18 @@ void write_out_if_short(Definition& definition, const Tensors& tensors) {
   definition.reducer = ReduceOp::None;
 }
 
-/// Whether a cheap producer widens what it reads into the factor of a 16-bit product, as dequantising does. The
-/// contraction mapper computes that once for a tile, and stores it after all where that is faster.
-bool widens_into_product(const Definition& producer, const Definition& reader, const Tensors& tensors) {
+/// Whether a cheap producer widens what it reads into the factor of a 16-bit product, as dequantising does. The same
+/// goes for one that would only double what a huge operand takes. The contraction mapper computes that once for a tile,
+/// and stores it after all where that is faster.
+bool widens_into_product(const Definition& producer, const Definition& reader, std::span<const double> bytes_behind) {
   if (!reader.is_reduction() || reader.reducer != ReduceOp::Sum || reader.value->op != Op::Multiply ||
       instructions_in(producer.value) > kCheapOperand) {
     return false;
   }
   double bytes = 0;
-  for (const Expr& read : producer.reads()) bytes += bytes_of(tensors[read->id]);
-  return bytes < bytes_of(tensors[producer.tensor]) &&
+  for (const Expr& read : producer.reads()) bytes += bytes_behind[read->id];
+  const double own = points_of(producer.axes) * size_of(producer.value->type);
+  return bytes < own * (own > kHugeOperand ? 1.1 : 1) &&
          factors_of(inline_reads(reader.value, producer), reader.reduced).are_narrow();
 }
 
@@ -60,8 +63,12 @@ class Inliner {
         readers_(flow.tensors.size()),
         after_reduction_(flow.tensors.size()),
         scattered_(flow.tensors.size()) {
+    for (std::size_t tensor = 0; tensor < flow.tensors.size(); ++tensor) bytes_behind_.push_back(bytes_of(flow.tensors[tensor]));
     for (Definition& definition : flow.definitions) {
       write_out_if_short(definition, flow.tensors);
+      const Expr source = without_casts(definition.value);
+      if (double& own = bytes_behind_[definition.tensor]; source->op == Op::Read && can_inline(definition))
+        own = std::min(own, bytes_behind_[source->id]);
       if (definition.scatter) scattered_[definition.tensor] = true;
       after_reduction_[definition.tensor] = definition.is_reduction();
       for (const Expr& read : definition.reads()) {
@@ -117,7 +124,7 @@ class Inliner {
     const auto reads = static_cast<double>(producer.reads().size());
     if (work <= 1 && reads <= 1 && !is_epilogue) return true;
     const auto takes_as_operand = [&](const Definition* reader) {
-      return widens_into_product(producer, *reader, flow_.tensors);
+      return widens_into_product(producer, *reader, bytes_behind_);
     };
     if (target_.has_mma() && !is_epilogue && std::ranges::all_of(readers_[producer.tensor], takes_as_operand))
       return true;
@@ -157,6 +164,8 @@ class Inliner {
   const Target& target_;
   std::vector<std::set<Definition*>> readers_;
   std::vector<bool> after_reduction_, scattered_;
+  /// The bytes of each tensor, or of the narrower one that it only converts.
+  std::vector<double> bytes_behind_;
   /// For an inout, the first scatter into it that comes after the producer at hand.
   std::map<int, const Definition*> next_update_;
 };

@@ -101,8 +101,8 @@ class Splitter {
       return true;
     }
     const auto is_checked = [&](const Expr& read) { return large_.contains(read->id) && read->checked != 0; };
-    if (has_met_update_ || definition.scatter || definition.pinned ||
-        std::ranges::any_of(definition.reads(), is_checked))
+    if (has_met_update_ || (is_large && tensors_[definition.tensor].role != Role::Temporary) || definition.scatter ||
+        definition.pinned || std::ranges::any_of(definition.reads(), is_checked))
       return false;
     const Definition whole = expanded(definition);
     if (!is_large) return whole.is_reduction() && add_reduction(whole);

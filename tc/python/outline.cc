@@ -121,9 +121,9 @@ auto size_formulas(const Outline& self, const std::vector<Shape>& shapes, const 
   return std::tuple(places, nodes, formulas.guard, formulas.results);
 }
 
-auto differentiate(const Outline& self, Names wrt, Names of, bool save, std::vector<int> recomputed) {
+auto differentiate(const Outline& self, Names wrt, Names of, bool save, std::vector<int> overruled) {
   gradient::Gradient result =
-      gradient::differentiate(*self.def, {std::move(wrt), std::move(of), save, std::move(recomputed)});
+      gradient::differentiate(*self.def, {std::move(wrt), std::move(of), save, std::move(overruled)});
   return std::tuple(result.source, result.forward, result.backward, result.saved, result.read_inouts);
 }
 

@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "tc/base/error.h"
 #include "tc/core/devices.h"
 #include "tc/cuda/device.h"
@@ -28,7 +30,7 @@ Signature signature_of(const lang::CheckedDef& def, const Shapes& shapes) {
 Example backward_of(const std::string& source, Shapes shapes, bool save) {
   const auto def = def_of(source);
   const gradient::Gradient gradient =
-      gradient::differentiate(*def, {.save = save, .recomputed = gradient::recomputation_of(*def).at(shapes)});
+      gradient::differentiate(*def, {.save = save, .overruled = gradient::recomputation_of(*def).at(shapes)});
   const auto module = lang::parse(gradient.source, "gradient");
   const auto forward = gradient.forward.empty() ? def : lang::check(module, gradient.forward);
   const Program program = specialise_def(*forward, signature_of(*forward, shapes));
@@ -146,6 +148,46 @@ TEST(ChainGradients, AreNotRecomputedWhereScoresAreComparedWithAnExtreme) {
         program_of(fmt::format("def f(float(M,D) X, float(N,D) Y) -> (O) {{ S(m,n) +=! X(m,d) * Y(n,d)  {} }}", rest),
                    {{16384, 32}, {16384, 32}});
     EXPECT_GE(lower_for_h100(program).list.workspace_bytes, 4 * 16384 * 16384) << rest;
+  }
+}
+
+constexpr std::string_view kLoss = R"(def f(bfloat16(M,K) X, bfloat16(V,K) W, int64(M) Label) -> (Loss) {
+  Logit(m,v) +=! float(X(m,k)) * W(v,k)  Top(m) max=! Logit(m,v)  Z(m) +=! exp(Logit(m,v) - Top(m))
+  Loss(m) = log(Z(m)) + Top(m) - Logit(m,Label(m)) })";
+
+TEST(SavedExponentials, AreAllThatAWideLayerIntoALossStores) {
+  const Shapes shapes{{4096, 2048}, {128256, 2048}, {4096}};
+  const Example backward = backward_of(std::string(kLoss), shapes, true);
+  const auto forward = lang::check(lang::parse(backward.source, "gradient"), "f_forward");
+  EXPECT_THAT(backward.source, HasSubstr("bfloat16(M, V) ExponentialSaved"));
+  for (const Program& program : {specialise_def(*forward, signature_of(*forward, shapes)), Trial(backward).program()}) {
+    for (const char* target : {"sm_90", "sm_80"})
+      EXPECT_LT(lower(program, {}, target_named(target)).list.workspace_bytes, 4096 * 128256 / 4)
+          << program.name << target;
+  }
+}
+
+TEST(SavedExponentials, AreRescaledToWhatTheSourceGives) {
+  for (const char* result : {"E(m,v)", "E(m,v) / Z(m)"}) {
+    Example example = example_of(
+        fmt::format("def f(bfloat16(M,K) X, bfloat16(V,K) W, float(M,V) Bias) -> (P, Z) {{\n"
+                    "  Dot(m,v) +=! float(X(m,k)) * W(v,k)  S(m,v) = Dot(m,v) * 0.25 + Bias(m,v) + v / 32\n"
+                    "  Top(m) max=! S(m,v)  E(m,v) = exp(S(m,v) - Top(m))  Z(m) +=! E(m,v)  P(m,v) = bfloat16({}) }}",
+                    result),
+        {{70, 80}, {150, 80}, {70, 150}});
+    example.contents[2].outliers = {INFINITY, -INFINITY, NAN};
+    example.tolerances = {{0x1p-6, 0}, {2e-5, 1}};
+    Trial trial(example);
+    Random random(0);
+    for (const TileOperation operation : {TileOperation::Wgmma, TileOperation::Mma, TileOperation::Registers}) {
+      for (int round = 0; round < 2; ++round) {
+        const auto device = round == 1 && cuda::device_count() > 0 ? open_device("cuda") : small_emulator();
+        Trace trace;
+        EXPECT_EQ(trial.difference_on(device, chains_by(operation, trial.program(), device->target(), random), &trace),
+                  "");
+        EXPECT_THAT(trace.schedule, HasSubstr("it stores weights"));
+      }
+    }
   }
 }
 

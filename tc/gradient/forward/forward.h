@@ -45,6 +45,8 @@ struct Forward {
   std::map<int, std::string> overwritten;
   /// For some extremes, the tensor that `record_choices` has added.
   std::map<int, int> choices;
+  /// The exponentials that may be saved in 16 bits, each with the contraction that this would spare.
+  std::map<int, int> exponentials;
 
   /// An input and a dimension of it that has this range.
   std::optional<std::pair<int, int>> input_with(const Range& range) const;

@@ -37,7 +37,7 @@ class OnlineReductionFinder {
     }
   }
 
-  std::optional<OnlineReduction> run() && {
+  std::optional<OnlineReduction> run(bool stores_weights) && {
     if (std::ranges::any_of(all_, &Definition::scatter)) return std::nullopt;
     for (const Definition& definition : all_) {
       const Definition& whole = expanded_[definition.tensor] = definition.rewritten(std::ref(expand_));
@@ -48,6 +48,9 @@ class OnlineReductionFinder {
         return std::nullopt;
     }
     if (online_.keys.empty()) return std::nullopt;
+    for (const int tensor : std::set(online_.stored)) {
+      if (stores_weights && !exact_math_ && store_weight(expanded_.at(tensor))) online_.stored.erase(tensor);
+    }
     for (const int tensor : online_.stored) {
       if (!finish(tensor)) return std::nullopt;
     }
@@ -137,13 +140,33 @@ class OnlineReductionFinder {
     return std::ranges::is_permutation(keys, online_.keys) && online_.scores.back().element() == read;
   }
 
+  /// Whether the term reads only the scores of its own key, and the results of its own row.
+  bool reads_in_place(const Definition& reduction) {
+    return std::ranges::all_of(reduction.reads(), [&](const Expr& read) {
+      return !by_tensor_.contains(read->id) || (scores_.contains(read->id) ? add_score(read) : is_own_element(read));
+    });
+  }
+
+  /// Adds an expanded definition to the stored weights, if it is one.
+  bool store_weight(Definition definition) {
+    const Tensor& tensor = tensors_[definition.tensor];
+    const auto is_score = [&](const Expr& read) { return scores_.contains(read->id); };
+    if (definition.is_reduction() || tensor.role != Role::Output || definition.value->type != Type::BFloat16 ||
+        std::ranges::none_of(definition.reads(), is_score) || has_checks(definition.value))
+      return false;
+    definition.reduced = free_axes(definition);
+    definition.axes = online_.shared;
+    std::optional<Definition> term = definition.reduced.empty() ? std::nullopt : aligned(definition);
+    if (!term || !reads_in_place(*term) || !totals_.add_stored_weight(*term)) return false;
+    for (const Expr& read : reads_in(online_.stored_weights.back().factor)) {
+      if (by_tensor_.contains(read->id)) online_.stored.insert(read->id);
+    }
+    return true;
+  }
+
   /// Returns the result of an aligned and expanded reduction in terms of totals, or null if there is no such form.
   Expr result_of(const Definition& reduction) {
-    for (const Expr& read : reduction.reads()) {
-      if (!by_tensor_.contains(read->id)) continue;
-      const bool is_right = scores_.contains(read->id) ? add_score(read) : is_own_element(read);
-      if (!is_right) return {};
-    }
+    if (!reads_in_place(reduction)) return {};
     if (!online_.has_columns(reduction)) return totals_.add(reduction);
     columns_are_reduced_ = true;
     if (reduction.sorts()) {
@@ -265,13 +288,14 @@ Group OnlineReduction::outline() const {
   return {shared, {std::move(stage)}, stored};
 }
 
-std::optional<OnlineReduction> as_online_reduction(const Group& group, Tensors& tensors, bool exact_math) {
+std::optional<OnlineReduction> as_online_reduction(const Group& group, Tensors& tensors, bool exact_math,
+                                                   bool stores_weights) {
   // All lanes of a row finish it, and would read what one of them overwrites.
   if (reads_what_it_writes(group, tensors)) return std::nullopt;
   double points = 0;
   for (const Definition& definition : group.definitions())
     points = std::max(points, most_points_of(group.shared) * most_points_of(definition.reduced));
-  return points > 0x1p50 ? std::nullopt : OnlineReductionFinder(group, tensors, exact_math).run();
+  return points > 0x1p50 ? std::nullopt : OnlineReductionFinder(group, tensors, exact_math).run(stores_weights);
 }
 
 }  // namespace tc

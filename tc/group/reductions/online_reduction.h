@@ -30,6 +30,16 @@ struct OnlineReduction {
     std::optional<std::size_t> weight;
   };
 
+  /// An output with an element for each key, such as a softmax: a weight, times a factor for its row. The pass stores
+  /// the weight, and a later kernel rescales that in place.
+  struct StoredWeight {
+    /// Its value is the rounded weight.
+    Definition definition;
+    std::size_t weight = 0;
+    /// In terms of the results, and of the running maximum that the weight is relative to.
+    Expr factor;
+  };
+
   /// Unless `exact_math` is set, rescaling may be put off until a weight would be 2 to this power.
   static constexpr int kLag = 8;
 
@@ -44,6 +54,7 @@ struct OnlineReduction {
   /// most, so a total cannot overflow where the source, which normalises them first, does not.
   int headroom = 0;
   std::vector<Total> totals;
+  std::vector<StoredWeight> stored_weights;
   /// These pointwise definitions, in their order, compute the group's results from the totals.
   std::vector<Definition> finishing;
   /// Expressions of the shared axes whose run-time checks nothing else makes.
@@ -56,6 +67,8 @@ struct OnlineReduction {
 };
 
 /// Returns nothing if the group needs more than one pass. Temporaries that never reach memory are added to `tensors`.
-std::optional<OnlineReduction> as_online_reduction(const Group& group, Tensors& tensors, bool exact_math);
+/// Weights are stored only if the caller `stores_weights`, and only as `bfloat16`, which may be rounded twice.
+std::optional<OnlineReduction> as_online_reduction(const Group& group, Tensors& tensors, bool exact_math,
+                                                   bool stores_weights = false);
 
 }  // namespace tc

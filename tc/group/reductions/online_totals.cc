@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "tc/group/division.h"
 #include "tc/group/expressions.h"
@@ -268,6 +269,20 @@ Expr TotalFinder::weighted_sum(const Expr& term) {
   if (!factors || !factors->guard) return {};
   const Expr sum = result_of(ReduceOp::Sum, factors->varying, weight_) * factors->constant;
   return sum * cast(sum->type, headroom_);
+}
+
+bool TotalFinder::add_stored_weight(const Definition& definition) {
+  present_ = definition;
+  weight_.reset();
+  const std::optional<Factors> factors = factors_of(definition.value, make_bool(true));
+  if (!factors || !factors->guard || !is_true(factors->guard) ||
+      without_casts(factors->varying) != online_.weights[*weight_].element)
+    return false;
+  Definition stored = definition;
+  stored.axes = joined(std::move(stored.axes), std::exchange(stored.reduced, {}));
+  stored.value = cast(definition.value->type, factors->varying);
+  online_.stored_weights.push_back({std::move(stored), *weight_, factors->constant});
+  return true;
 }
 
 bool TotalFinder::leave_headroom(bool exact_math) {

@@ -14,6 +14,10 @@ class TotalFinder {
   /// needs a pass of its own. Its term may read those results, and nothing else of the group's but scores.
   Expr add(const Definition& reduction);
 
+  /// Adds to the stored weights a definition that has the keys as its reduced axes, if its value is a weight times a
+  /// factor.
+  bool add_stored_weight(const Definition& definition);
+
   bool reads_results(const Expr& expr) const;
 
   /// Chooses `OnlineReduction::headroom`, once all definitions have been added. It returns false if a total needs some,

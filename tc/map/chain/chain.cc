@@ -75,7 +75,7 @@ struct SortedAxes {
 std::vector<Expr> layers_of(const OnlineReduction& online) {
   const std::vector<Expr> outer(online.keys.begin(), online.keys.end() - 1);
   bool suits = extent_of(online.keys.back()).likely() >= kLongKey && product_of(extents_of(outer)).is_fixed() &&
-               !online.scores.empty();
+               !online.scores.empty() && online.stored_weights.empty();
   for (const OnlineReduction::Total& total : online.totals) {
     suits = suits && !total.definition.sorts();
     for_each_node(total.definition.value, [&](const Expr& node) {
@@ -215,7 +215,7 @@ Stage Chain::finishing(const OnlineReduction& form, bool columns) const {
 
 std::optional<Chain> as_chain(const Group& group, const Context& context) {
   std::optional<OnlineReduction> online =
-      as_online_reduction(group, context.tensors, context.settings.exact_math.value_or(false));
+      as_online_reduction(group, context.tensors, context.settings.exact_math.value_or(false), true);
   if (!online || most_points_of(online->shared) > 0x1p30 || most_points_of(online->keys) > 0x1p30) return std::nullopt;
   const SortedAxes sorted(*online);
   const std::vector<Expr> inner = online->scores.empty() ? std::vector<Expr>{} : online->scores[0].reduced;
@@ -242,6 +242,8 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
     return total.definition.sorts() && (!chain.output_totals.empty() || !chain.ranked_by(total.definition).score);
   };
   if (!output || std::ranges::any_of(chain.totals, cannot_sort)) return std::nullopt;
+  // Nothing would be stored for the tiles that a mask rules out.
+  if (!online->stored_weights.empty() && (!is_true(chain.mask) || !chain.output_totals.empty())) return std::nullopt;
 
   const auto product = [&](const Expr& reduced, const Expr& columns, Stage stage, std::span<const Expr> k_axes,
                            std::span<const Expr> column_axes) {
@@ -273,6 +275,9 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
         second->pads_with_zeros && second->operands[left].side == 0 && second->operands[right].side == 1;
   }
   if (!second->pads_with_zeros && !guard_terms(*second, chain)) return std::nullopt;
+  // Only what comes from 16-bit operands may be rounded twice.
+  if (!online->stored_weights.empty() && (first->operands.empty() || !for_tensor_cores(*first, {})))
+    return std::nullopt;
   std::tie(chain.scores, chain.output) = std::tie(*first, *second);
   return chain;
 }

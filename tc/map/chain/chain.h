@@ -83,12 +83,15 @@ struct ChainTiling {
   TileMask tile_mask(const Chain& chain, Tensors& tensors) const;
 };
 
+class StoredWeights;
+
 /// What a kernel for a chain is made from. `online` is the chain's own, or its split-K form with the axis `slice`.
 struct ChainKernel {
   std::string name;
   const Chain& chain;
   const ChainTiling& tiling;
   const TileMask& mask;
+  const StoredWeights& stored_weights;
   const OnlineReduction& online;
   Expr slice;
   const Context& context;

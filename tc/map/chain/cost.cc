@@ -9,6 +9,8 @@ namespace tc::map {
 namespace {
 
 constexpr std::int64_t kSamples = 4;
+/// A thread stores only pairs of neighbours.
+constexpr double kSlotsPerStoredWeight = 6;
 constexpr double kSlotsPerSpecialFunction = 8;
 constexpr double kSlotsPerLoadedRegister = 24;
 /// A mask that reads data is taken to leave this share of the keys, or the smaller one if it differs from row to row.
@@ -38,6 +40,10 @@ ChainModel::ChainModel(Chain own_chain, Tensors own_tensors, std::vector<Group> 
     for (const Expr& read : definition.reads()) {
       if (!on_chip.contains(read->id)) moved.insert(read->id);
     }
+  }
+  for (const OnlineReduction::StoredWeight& stored : chain.online.stored_weights) {
+    moved.insert(stored.definition.tensor);
+    work += kSlotsPerStoredWeight;
   }
   memory_bytes =
       bytes_of(moved, tensors) * (chain.mask->has_reads && !mentions(chain.mask, chain.row) ? kShareLeftByData : 1);

@@ -8,6 +8,7 @@
 #include "tc/group/axis_ids.h"
 #include "tc/group/reductions/split_k.h"
 #include "tc/map/chain/blocks.h"
+#include "tc/map/chain/stored_weights.h"
 #include "tc/map/chain/tensor_cores.h"
 #include "tc/map/chain/warpgroups.h"
 #include "tc/map/chain/warps.h"
@@ -218,6 +219,8 @@ class ChainMapping final : public Mapping {
     mask_ = choice_.tiling.tile_mask(model().chain, context.tensors);
     slice_ = make_axis(axis_ids::kSlice, "slice", choice_.tiling.slices);
     if (choice_.tiling.slices > 1) completion_.push_back(split_online_reduction(online_, slice_, context.tensors));
+    stored_weights_ = StoredWeights(model().chain, choice_.tiling.keys(), context.tensors);
+    std::ranges::copy(stored_weights_.rescaling(), std::back_inserter(completion_));
   }
 
   Demand demand() const override { return demand_of(choice_, context_.target); }
@@ -267,6 +270,7 @@ class ChainMapping final : public Mapping {
         chain.online.scores.size(), extent_of(chain.scores.k).likely(), chain.totals.size(), chain.output_totals.size(),
         extent_of(chain.column).likely(), tiling.rows(), tiling.scores.threads[0], tiling.scores.points[0],
         tiling.keys(), tiling.ping_pong ? ", its warpgroups in turn" : "", tiling.scores.depth, tiling.scores.tile_k);
+    if (!chain.online.stored_weights.empty()) text += "  it stores weights, which a later kernel rescales\n";
     if (is_true(chain.mask)) return text;
     if (chain.mask->has_reads) return text + mask_.value().describe(context_.tensors);
     return text + fmt::format("  a mask leaves a work tile {:.1f} of {} tiles of keys: {}\n",
@@ -274,7 +278,7 @@ class ChainMapping final : public Mapping {
   }
 
   kernel::Kernel emit(std::string name) const override {
-    const ChainKernel kernel{std::move(name), model().chain, choice_.tiling, mask_.value(),
+    const ChainKernel kernel{std::move(name), model().chain, choice_.tiling, mask_.value(), stored_weights_,
                              online_,         slice_,        context_,       settings_};
     if (choice_.form->operation == TileOperation::Wgmma)
       return emit_chain_in_warpgroups(kernel, {model(), choice_.tiling, context_.target});
@@ -291,6 +295,7 @@ class ChainMapping final : public Mapping {
   KernelSettings settings_;
   Choice choice_;
   std::optional<TileMask> mask_;
+  StoredWeights stored_weights_;
   OnlineReduction online_;
   Expr slice_;
   std::vector<Group> completion_;

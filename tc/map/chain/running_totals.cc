@@ -6,6 +6,7 @@
 
 #include "tc/group/expressions.h"
 #include "tc/group/reductions/rescale.h"
+#include "tc/map/chain/stored_weights.h"
 #include "tc/map/emit/accumulators.h"
 #include "tc/map/emit/combining.h"
 
@@ -65,6 +66,9 @@ RunningTotals::RunningTotals(Emitter& emitter, const ChainKernel& kernel, std::v
     if (const auto weight = chain_.totals[total].weight)
       states_[chain_.weights[*weight].running_max].is_row_wide = true;
   }
+  for (const OnlineReduction::StoredWeight& stored : chain_.online.stored_weights)
+    states_[chain_.weights[stored.weight].running_max].is_row_wide = true;
+  kernel.stored_weights.prepare(emitter);
   for (std::size_t t = 0; t < states_.size(); ++t) {
     State& state = states_[t];
     const Definition& total = chain_.totals[t].definition;
@@ -72,7 +76,9 @@ RunningTotals::RunningTotals(Emitter& emitter, const ChainKernel& kernel, std::v
     const auto ties = [&](const OnlineReduction::Weight& weight) {
       return weight.running_max == t && weight.rate == 0;
     };
-    state.lags = state.is_row_wide && !is_exact_ && std::ranges::none_of(chain_.weights, ties);
+    // The largest weight that is stored should be 1, which is exact.
+    state.lags = state.is_row_wide && !is_exact_ && chain_.online.stored_weights.empty() &&
+                 std::ranges::none_of(chain_.weights, ties);
     for (std::size_t r = 0; r < rows_.size() && !chain_.online.has_columns(total); ++r) {
       const Expr identity = identity_for(total.reducer, total.value->type);
       state.running.push_back(builder_.assignable(state.is_running_max ? "running_max" : "running", identity));
@@ -261,6 +267,10 @@ std::vector<std::vector<Expr>> RunningTotals::add(const KeyTile& tile, std::span
     raise_running_max(t, folded(t, values[t], tile));
     supply_weights(t, values[t], tile);
   }
+  for (std::size_t n = 0; n < chain_.online.stored_weights.size(); ++n) {
+    const State& state = states_[chain_.weights[chain_.online.stored_weights[n].weight].running_max];
+    kernel_.stored_weights.store(emitter_, chain_, n, tile, owned_rows(), state.reference);
+  }
   evaluate(others, tile);
   for (std::size_t t = 0; t < states_.size(); ++t) {
     if (states_[t].is_running_max || states_[t].running.empty()) continue;
@@ -336,6 +346,15 @@ void RunningTotals::redo_if_spoilt(const WorkTile& work, std::span<const std::ve
   });
 }
 
+std::vector<Point> RunningTotals::owned_rows() const {
+  std::vector<Point> owned = rows_;
+  for (int bit = 1; bit < kWarpSize; bit *= 2) {
+    for (Point& point : owned)
+      point.valid = both(point.valid, less(builder_.thread_number() / bit % 2, (lane_bits_ & bit) != 0 ? 1 : 2));
+  }
+  return owned;
+}
+
 void RunningTotals::finish() {
   std::vector<std::vector<Expr>> results(states_.size());
   for (std::size_t t = 0; t < states_.size(); ++t) {
@@ -354,11 +373,7 @@ void RunningTotals::finish() {
     }
   }
   for (RunningList& list : lists_) list.finish(rows_);
-  std::vector<Point> owned = rows_;
-  for (int bit = 1; bit < kWarpSize; bit *= 2) {
-    for (Point& point : owned)
-      point.valid = both(point.valid, less(builder_.thread_number() / bit % 2, (lane_bits_ & bit) != 0 ? 1 : 2));
-  }
+  const std::vector<Point> owned = owned_rows();
   emitter_.check(Rewriter(chain_.coordinates)(kernel_.online.checks), owned);
   emitter_.finish(chain_.finishing(kernel_.online, false), owned);
   if (!chain_.output_totals.empty() || chain_.online.columns.empty()) return;

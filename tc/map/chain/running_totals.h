@@ -48,6 +48,8 @@ class RunningTotals {
 
   void evaluate(std::span<const TileTerm> tile_terms, const KeyTile& tile);
   std::vector<Expr> folded(std::size_t total, std::span<const Expr> values, const KeyTile& tile) const;
+  /// Returns the rows, each valid in just one of its lanes.
+  std::vector<Point> owned_rows() const;
   Expr across_lanes(ReduceOp reducer, const Expr& value);
   void raise_running_max(std::size_t total, std::span<const Expr> tile_maxima);
   void supply(const Expr& element, const std::string& name, std::span<const Expr> values, const KeyTile& tile);

@@ -105,17 +105,17 @@ class Differentiable:
         recomputation = self.outline.recomputation()
         return recomputation if recomputation.depends_on_shapes else None
 
-    def recomputed_for(self, inputs: Inputs) -> Positions:
-        """The contractions that cost less to compute again than to save, at these shapes."""
+    def overruled_for(self, inputs: Inputs) -> Positions:
+        """The contractions for which these shapes overrule what is usually saved."""
         if self._recomputation is None:
             return ()
         return tuple(self._recomputation.at([list(map(typical_size, getattr(x, "shape", ()))) for x in inputs]))
 
-    def passes(self, wanted: Positions, given: Positions, save: bool = True, recomputed: Positions = ()) -> Passes:
-        key = wanted, given, save, recomputed
+    def passes(self, wanted: Positions, given: Positions, save: bool = True, overruled: Positions = ()) -> Passes:
+        key = wanted, given, save, overruled
         if key not in self._passes:
             source, forward_name, backward_name, saved, read_inouts = self.outline.differentiate(
-                [self.inputs[i][0] for i in wanted], [self.outputs[i][0] for i in given], save, recomputed
+                [self.inputs[i][0] for i in wanted], [self.outputs[i][0] for i in given], save, overruled
             )
             forward = self.function
             if forward_name:
@@ -148,8 +148,8 @@ class Def(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, owner: Differentiable, wanted: Positions, *inputs: Any) -> tuple[Any, ...]:
-        context.recomputed = owner.recomputed_for(inputs)
-        passes = owner.passes(wanted, owner.floating_outputs, True, context.recomputed)
+        context.overruled = owner.overruled_for(inputs)
+        passes = owner.passes(wanted, owner.floating_outputs, True, context.overruled)
         results = run(passes.forward, inputs)
         context.owner, context.wanted = owner, wanted
         context.numbers = [None if isinstance(value, torch.Tensor) else _number_in(value) for value in inputs]
@@ -172,7 +172,7 @@ class Def(torch.autograd.Function):  # type: ignore[misc]
         if given and torch.is_grad_enabled():
             results = owner.higher(wanted, given).apply(inputs + seeds)
         elif given:
-            passes = owner.passes(wanted, given, True, context.recomputed)
+            passes = owner.passes(wanted, given, True, context.overruled)
             results = run(passes.backward, inputs + tensors[len(inputs) :] + seeds)
         found = dict(zip(wanted, results))
         return None, None, *(found.get(i) for i in range(len(inputs)))

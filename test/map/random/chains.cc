@@ -223,7 +223,11 @@ class ChainWriter {
     const Axes axes = concatenated(rows_, random_.one_in(8) ? Axes{} : columns_);
     const std::string streamed = of_keys(without(axes, rows_), {});
     const std::string_view narrow = random_.one_in(4) ? "float" : name_of(type_);
-    switch (random_.between(0, 6)) {
+    switch (random_.between(0, 7)) {
+      case 7:
+        result(Type::BFloat16, scope_, "=", random_.one_in(2) ? power : fmt::format("{} / {}", power, total),
+               {0x1p-6, 1e-30});
+        break;
       case 0: result(Type::Float, rows_, "=", fmt::format("{} + log({})", top, total), close); break;
       case 1:
         result(Type::Float, rows_, "=",

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "tc/map/chain/running_list.h"
+
+namespace tc::map {
+
+/// The weights that a chain stores are relative to the running maximum as it is in their tile of keys. So the kernel
+/// stores that too, for the one that rescales them.
+class StoredWeights {
+ public:
+  StoredWeights() = default;
+  StoredWeights(const Chain& chain, std::int64_t keys_in_tile, Tensors& tensors);
+
+  const std::vector<Group>& rescaling() const { return rescaling_; }
+
+  /// Announces the writes, before anything is emitted.
+  void prepare(Emitter& emitter) const;
+  /// Stores a tile of the nth weight, once that is known to the emitter. `rows` are the thread's, and are valid in one
+  /// of their lanes.
+  void store(Emitter& emitter, const Chain& chain, std::size_t n, const KeyTile& tile, std::vector<Point> rows,
+             std::span<const Expr> running_maxima) const;
+
+ private:
+  std::int64_t keys_in_tile_ = 1;
+  Expr tile_;
+  /// For each stored weight, in terms of the chain's loops and `tile_`.
+  std::vector<Definition> weights_, maxima_;
+  std::vector<Group> rescaling_;
+};
+
+}  // namespace tc::map
