@@ -212,8 +212,13 @@ class Differentiator {
     for (std::size_t d = 0; d < statement.subscripts.size(); ++d) {
       const Formula& subscript = statement.subscripts[d];
       const auto shares_index = [&](const Formula& other) { return other->indices.contains(subscript->name); };
-      if (subscript->kind == Kind::Index && std::ranges::count_if(statement.subscripts, shares_index) == 1 &&
+      const Range* range = range_of(subscript, statement.indices);
+      const Formula size = range != nullptr ? listing_.size_of(*range) : Formula();
+      if (size && std::ranges::count_if(statement.subscripts, shares_index) == 1 &&
           std::ranges::none_of(statement.conditions, shares_index)) {
+        // An empty row is not written, wherever it is said to lie.
+        if (!(number_in(size) > 0))
+          count.conditions.insert(count.conditions.begin(), operation(Op::Less, {integer(0), size}, true));
         std::erase_if(count.indices, [&](const Index& index) { return index.name == subscript->name; });
       } else {
         count.subscripts.push_back(subscript);

@@ -111,12 +111,15 @@ class Fuser {
     }
   }
 
-  std::vector<Group> run(Chaining chaining) {
+  /// A CPU has no chains. It keeps `on_chip` there by taking a tile of rows through all their links.
+  std::vector<Group> run(Chaining chaining, const std::set<int>& on_chip = {}) {
+    on_chip_ = on_chip;
     const auto accept = [&](std::vector<Definition>& links) {
+      if (!target_.is_gpu()) return on_chip.contains(links[0].tensor) && join_as_chain(links, Chaining::Always);
       return chaining != Chaining::Never && join_as_chain(links, chaining);
     };
     for (std::vector<Definition>& unit : find_chains(flow_, chaining == Chaining::Always, accept)) {
-      const bool is_chain = unit.size() > 1;
+      const bool is_chain = unit.size() > 1 && target_.is_gpu();
       nodes_.push_back(make_node(std::move(unit), is_chain));
       std::optional<std::size_t> position = nodes_.size() - 1;
       while (position && strategy_ != FusionStrategy::Min) position = merge_with_any(*position);
@@ -231,7 +234,7 @@ class Fuser {
 
   /// The links of a chain are judged all at once, since no part of them need pay by itself.
   bool join_as_chain(std::vector<Definition>& links, Chaining chaining) {
-    Node chain = make_node({links[0]}, true);
+    Node chain = make_node({links[0]}, target_.is_gpu());
     for (std::size_t i = 1; i < links.size(); ++i) chain = joined_nodes(chain, make_node({links[i]}));
     const double time = time_of(chain);
     if (!std::isfinite(time) || !is_legal(chain, 0)) {
@@ -365,6 +368,10 @@ class Fuser {
   }
 
   bool is_wanted(Node& merged, Node& first, Node& second) {
+    for (const Node* node : {&first, &second}) {
+      if (intersect(node->writes, on_chip_) && merged.group.shared.size() < node->group.shared.size())
+        return refuse(first, second, "one kernel would have to store the scores");
+    }
     if (merged.group.is_chain || (merged.group.sorts() && !(strategy_ && std::isfinite(time_of(merged)))))
       return is_faster(merged, first, second);
     const std::size_t parallel = merged.group.shared.size();
@@ -409,6 +416,7 @@ class Fuser {
   /// For each tensor, how many definitions read it.
   std::vector<int> reader_counts_;
   std::vector<Node> nodes_;
+  std::set<int> on_chip_;
   poly::TimeBudget isl_time_;
 };
 
@@ -425,7 +433,7 @@ std::vector<Group> fuse(Dataflow& flow, const Settings& settings, const Target& 
 
   std::vector<Separation> own_separations;
   Fuser recomputing(recomputed->flow, settings, target, separations != nullptr ? &own_separations : nullptr);
-  std::vector<Group> groups = recomputing.run(chaining);
+  std::vector<Group> groups = recomputing.run(chaining, recomputed->copies);
   if (std::ranges::any_of(groups, [&](const Group& group) { return intersect(group.stored, recomputed->copies); }))
     return storing.run(chaining);
   const double time = recomputing.microseconds() / price_of_workspace(recomputed->bytes);

@@ -301,6 +301,15 @@ TEST(Chains, NeverMultiplyWhatAGuardExcludes) {
   }
 }
 
+TEST(Chains, KeepNansOutOfRowsThatHaveNoKeys) {
+  Example example = example_of(
+      "def f(float(M,D) X, float(N,D) Y, float(N,C) V) -> (O) {\n"
+      "  S(m,n) +=! X(m,d) * Y(n,d)  O(m,c) +=! m == n ? S(m,n) * V(n,c) : 0 }",
+      {{200, 9}, {20, 9}, {20, 9}});
+  example.contents[2].outliers = {NAN, NAN, NAN};
+  EXPECT_EQ(Trial(example).difference_on(small_emulator(), {.kernel = {.mapper = MapperKind::Chain}}), "");
+}
+
 TEST(Chains, LeaveAloneWhatTakesTwoPasses) {
   const char* rests[] = {
       "Mean(m) +=! S(m,n) / N  O(m) +=! fabs(S(m,n) - Mean(m))",

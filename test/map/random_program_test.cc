@@ -130,7 +130,7 @@ TEST(RandomPrograms, ReachEveryMapperAndAgreeWithTheEvaluatorOnTheEmulator) {
                  {"mapper contraction on tensor cores, by warpgroups", 2},
                  {"mapper contraction on tensor cores, by warpgroups, transposed", 0.5},
                  {"mapper chain", 4},
-                 {"mapper chain on tensor cores", 1},
+                 {"mapper chain on tensor cores, with the scores in registers", 1},
                  {"mapper chain on tensor cores, by warpgroups", 1},
                  {"mapper loop", 3},
                  {"mapper selection", 3},

@@ -132,13 +132,12 @@ def test_so_is_that_of_the_chains_in_the_emulator(root, tmp_path, target):
         np.save(tmp_path / name, array.numpy())
     (tmp_path / "f.tc").write_text(tc.gradient(SOURCE, "causal<T=half>", save=True))
     (tmp_path / "f.txt").write_text(str(tc.MappingOptions().scheduleFusionStrategy("Max")))
-    for entry, given, wanted in [("forward", "Q K V", "O Top Z"), ("backward", "Q K V Top Z O dO", "dQ dK dV")]:
+    for entry, given in [("forward", "Q K V"), ("backward", "Q K V Top Z O dO")]:
         words = ["f.tc", f"--entry=causal_{entry}", "--options=f.txt", f"--target={target}"]
         words += [f"{name}={name}.npy" for name in given.split()]
         command = [root / "build/bin/tensorc", "explain", *words]
         assert "chain on tensor cores" in subprocess.check_output(command, cwd=tmp_path, text=True)
-        outputs = [f"{name}={name}.npy" for name in wanted.split()]
-        subprocess.run([command[0], "run", *words, *outputs, "--device=emulator"], cwd=tmp_path, check=True)
+        subprocess.run([command[0], "run", *words, "--out=.", "--device=emulator"], cwd=tmp_path, check=True)
     exact = step(causal, doubled(inputs), seed)[0]
     ours = errors([torch.from_numpy(np.load(tmp_path / f"{name}.npy")) for name in ("O", "dQ", "dK", "dV")], exact)
     theirs = errors(step(flash, inputs, seed)[0], exact)

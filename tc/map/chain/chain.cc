@@ -109,8 +109,8 @@ std::optional<Factors> factors_of(const Expr& term, const Chain& chain, const Te
 }
 
 /// Finds the chain's mask, and returns the totals with columns. Only their first factors can be masked. A term that has
-/// no two such factors is masked as a whole.
-std::optional<Stage> mask_and_output(Chain& chain, const Tensors& tensors) {
+/// no two such factors is masked as a whole, and clears `has_factors`.
+std::optional<Stage> mask_and_output(Chain& chain, const Tensors& tensors, bool& has_factors) {
   std::vector<Expr> streamed;
   for (std::size_t i = 0; i < chain.totals.size(); ++i) {
     Definition& total = chain.totals[i].definition;
@@ -120,6 +120,7 @@ std::optional<Stage> mask_and_output(Chain& chain, const Tensors& tensors) {
     chain.output_totals.push_back(i);
     total.value = factors.computed;
     streamed.push_back(factors.streamed);
+    has_factors = has_factors && factors.streamed;
     chain.row_guards.push_back(factors.row_guard);
   }
   std::set<int> on_chip;
@@ -237,7 +238,8 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
     chain.totals.push_back({definition.rewritten(std::ref(in_loops)), weight});
   for (const auto& [element, running_max, rate] : online->weights)
     chain.weights.push_back({in_loops(element), running_max, rate});
-  std::optional<Stage> output = mask_and_output(chain, context.tensors);
+  bool has_factors = true;
+  std::optional<Stage> output = mask_and_output(chain, context.tensors, has_factors);
   const auto cannot_sort = [&](const OnlineReduction::Total& total) {
     return total.definition.sorts() && (!chain.output_totals.empty() || !chain.ranked_by(total.definition).score);
   };
@@ -274,6 +276,7 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
     second->pads_with_zeros =
         second->pads_with_zeros && second->operands[left].side == 0 && second->operands[right].side == 1;
   }
+  second->pads_with_zeros = second->pads_with_zeros && has_factors;
   if (!second->pads_with_zeros && !guard_terms(*second, chain)) return std::nullopt;
   // Only what comes from 16-bit operands may be rounded twice.
   if (!online->stored_weights.empty() && (first->operands.empty() || !for_tensor_cores(*first, {})))

@@ -330,9 +330,9 @@ void RunningTotals::redo_if_spoilt(const WorkTile& work, std::span<const std::ve
     sums = joined(std::move(sums), accumulators[m]);
   }
   for (const Expr& sum : sums) is_spoilt = either(is_spoilt, negation(equal(sum, sum)));
-  builder_.when(both(work.has_keys, is_spoilt), [&] {
+  builder_.when(is_spoilt, [&] {
     for (const Expr& sum : sums) builder_.assign(sum, identity_for(ReduceOp::Sum, sum->type));
-    builder_.loop("n", make_index(0), work.tiles, 1, [&](const Expr& n) {
+    builder_.loop("n", make_index(0), select(work.has_keys, work.tiles, make_index(0)), 1, [&](const Expr& n) {
       const Expr first = work.first_key(n);
       builder_.loop(
           "key", first, lower(first + kernel_.tiling.keys(), extent_of(chain_.key).expr()), 1, [&](const Expr& key) {

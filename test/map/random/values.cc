@@ -324,7 +324,11 @@ std::string ragged_condition(Draft& draft, const Axis& along, const Axes& others
     case 5:
     case 6: {
       const Array& document = add_offsets(draft, {{i, std::max(other.extent, along.extent)}}, random.pick({2, 5, 40}));
-      return fmt::format("{} {} {}", document.at({i}), random.pick({"==", "==", "<=", "!="}), document.at({j}));
+      // A bare index that is reduced has to have the very size of the dimension.
+      const auto at = [&](const Axis& axis) {
+        return document.at({axis.extent < document.axes[0].extent ? axis.name + " + 0" : axis.name});
+      };
+      return fmt::format("{} {} {}", at(other), random.pick({"==", "==", "<=", "!="}), at(along));
     }
     default: {
       const std::int64_t rows = random.pick({1, 16, 64}), columns = random.pick({16, 24, 64});
