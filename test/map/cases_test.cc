@@ -24,6 +24,12 @@ TEST(ReductionMapper, OnlyTheThreadThatStoresReadsAnAccumulator) {
   EXPECT_EQ(difference(spread, options), "");
 }
 
+TEST(ReductionMapper, OverwritesAnInoutOnlyOnceAllLanesHaveReadIt) {
+  const Example example{"def f(inout float(N) X, float(N,2) W) -> (S) { S min=! X(i) * W(i,k)  X(i) = W(i,0) * S }",
+                        {{floats({3}), floats({3, 2})}}};
+  EXPECT_EQ(difference(example, MappingOptions().mapper("reduction").threads(16, 2, 1).threadTile(1, 4, 1)), "");
+}
+
 TEST(Mappers, TakeAComparisonAsATermOfASubscript) {
   const Example skip{"def f(float(N) X) -> (S) { S +=! X(i + (i > 3)) where i in 0:N - 1 }", {{floats({32})}}};
   EXPECT_EQ(difference(skip), "");

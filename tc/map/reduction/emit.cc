@@ -163,6 +163,20 @@ class RowEmitter {
         });
   }
 
+  /// Whether an element that the stage reads is then written at another position, and so perhaps by another thread.
+  bool is_overwritten_by_others(const RowStage& stage) const {
+    for (const RowStage& later : rows_.stages) {
+      for (const Definition& write : later.stage.pointwise) {
+        for (const Access& access : stage.accesses) {
+          const bool is_its = context_.tensors.owner_of(access.tensor()) == context_.tensors.owner_of(write.tensor);
+          const auto is_elsewhere = [&](const Expr& read) { return read->operands != write.subscripts; };
+          if (is_its && std::ranges::any_of(access.sites, is_elsewhere)) return true;
+        }
+      }
+    }
+    return false;
+  }
+
   void reduce(const RowStage& stage) {
     std::vector<Definition> reductions = stage.stage.reductions;
     for (Definition& reduction : reductions) {
@@ -178,6 +192,8 @@ class RowEmitter {
     });
     std::vector<Partials> totals = accumulators.partials();
     combine_in_block(emitter_, totals, layout_.sharers());
+    // Shuffles do not order accesses to memory.
+    if (layout_.across > 1 && is_overwritten_by_others(stage)) builder_.barrier();
     if (layout_.cooperative_blocks > 1) {
       const Expr& row = points_[0].axes.at(rows_.row);
       const auto number = &stage - rows_.stages.data();

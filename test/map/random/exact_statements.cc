@@ -145,6 +145,21 @@ void add_reductions(Draft& draft) {
   assign(draft, target, target.element(), value, axes);
 }
 
+void add_reductions_both_ways(Draft& draft) {
+  Random& random = draft.random;
+  const Axes& scope = draft.axes();
+  const Axes rows = without(scope, {scope.back()});
+  const Type type = arithmetic_type_for(draft);
+  const Array& input = draft.add_input(draft.next_type(), scope);
+  const Value element = converted(random, {input.element(), input.bound}, input.type, type);
+  for (const Axes& kept : random.shuffled<Axes>({rows, {scope.back()}, random.one_in(2) ? rows : Axes{scope.back()}})) {
+    const Value term =
+        random.one_in(2) ? element
+                         : product_of(random, type, element, random_value(draft, random.pick({rows, scope}), type, 1));
+    reduce_into_new(draft, type, kept, random_reducer(random, type), term, scope);
+  }
+}
+
 void add_contraction(Draft& draft) {
   Random& random = draft.random;
   const Axes& scope = draft.axes();

@@ -25,8 +25,8 @@ constexpr Step kSteps[] = {
 };
 
 constexpr Step kStepsAlongRows[] = {
-    {6, add_reductions}, {2, add_position_of_extreme}, {4, add_sum_of_exponentials}, {3, add_normalisation},
-    {1, add_update},     {1, add_edge_arithmetic},
+    {6, add_reductions}, {2, add_position_of_extreme}, {4, add_sum_of_exponentials},  {3, add_normalisation},
+    {1, add_update},     {1, add_edge_arithmetic},     {4, add_reductions_both_ways},
 };
 
 constexpr Step kStepsInPlace[] = {{4, add_partial_write}, {4, add_update},       {3, add_scattered_write},

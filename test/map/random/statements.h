@@ -9,6 +9,8 @@ namespace tc::test {
 void add_pointwise(Draft& draft);
 /// One or several over the same axes, and perhaps a consumer along those axes.
 void add_reductions(Draft& draft);
+/// Reductions of one input along its rows and across them, as in the backward def of a norm.
+void add_reductions_both_ways(Draft& draft);
 void add_contraction(Draft& draft);
 void add_convolution(Draft& draft);
 void add_position_of_extreme(Draft& draft);
