@@ -218,7 +218,7 @@ class Differentiator {
           std::ranges::none_of(statement.conditions, shares_index)) {
         // An empty row is not written, wherever it is said to lie.
         if (!(number_in(size) > 0))
-          count.conditions.insert(count.conditions.begin(), operation(Op::Less, {integer(0), size}, true));
+          count.conditions.insert(count.conditions.begin(), operation(Op::Less, {integer(0), size}));
         std::erase_if(count.indices, [&](const Index& index) { return index.name == subscript->name; });
       } else {
         count.subscripts.push_back(subscript);

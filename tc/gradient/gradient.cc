@@ -7,6 +7,7 @@
 
 #include "tc/base/system/stack.h"
 #include "tc/gradient/choices.h"
+#include "tc/gradient/histories.h"
 #include "tc/gradient/saving.h"
 #include "tc/gradient/source/text.h"
 #include "tc/lang/resolver.h"
@@ -172,13 +173,20 @@ Gradient write_program(const lang::CheckedDef& def, const Request& request) {
   const Forward& forward = library.entry();
   Gradient gradient;
   std::map<int, Type> saved;
+  std::set<int> histories;
   if (request.save && !def.has_inouts()) {
     Selection all_given = selection;
     all_given.outputs = positions_of({}, def, def.outputs, "output");
-    saved = choose_saved(forward, library.backward_of(forward, all_given));
+    Backward whole = library.backward_of(forward, all_given);
+    histories = read_histories(forward, whole);
+    saved = choose_saved(forward, whole);
+    for (const int history : histories) saved.emplace(history, forward.listing.tensors[history].type);
     library.add_forward(forward, saved, gradient);
   }
   Backward backward = library.backward_of(forward, selection);
+  if (Backward shorter = backward;
+      !histories.empty() && std::ranges::includes(histories, read_histories(forward, shorter)))
+    backward = std::move(shorter);
   for (const int tensor : backward.listing.needed_for({backward.wanted.begin(), backward.wanted.end()})) {
     if (tensor < forward.inputs && def.inputs[tensor].inout) gradient.read_inouts.push_back(tensor);
   }

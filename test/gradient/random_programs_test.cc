@@ -217,6 +217,21 @@ TEST(RandomPrograms, HaveTheFirstAndSecondDerivativesOfFiniteDifferences) {
   }
 }
 
+TEST(Loops, TakeTheirStatesFromAnOutputThatHasThemAll) {
+  const char* bodies[] = {
+      "for t in 0:T { S(d) = sin(X(t,d)) * S(d) + X(t,d)  H(t,d) = S(d) }",
+      "for t in 0:T reversed { S(d) = sin(X(t,d)) * S(d) + X(t,d)  H(t,d) = S(d) }",
+      "for t in 0:T { S(d) = X(t,d) * S(d) + 1  H(d,t) = S(d) }",
+  };
+  for (const std::string_view body : bodies) {
+    const Text source = fmt::format("def f(double(T,D) X, double(D) First) -> (H) {{ S(d) = First(d)  {} }}", body);
+    Random random(0);
+    EXPECT_EQ(fault_in_gradients(source, {random_array(random, {4, 3}), random_array(random, {3})}), "");
+    const Text text = gradient::differentiate(*lang::check(lang::parse(source, "test")), {.save = true}).source;
+    EXPECT_EQ(text.find("  for "), text.rfind("  for ")) << text;
+  }
+}
+
 TEST(RandomChains, HaveTheDerivativesOfFiniteDifferences) {
   const Seeds seeds = chosen_seeds(60);
   for (std::int64_t seed = seeds.first; seed < seeds.first + seeds.count; ++seed) {

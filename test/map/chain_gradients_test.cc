@@ -191,6 +191,19 @@ TEST(SavedExponentials, AreRescaledToWhatTheSourceGives) {
   }
 }
 
+TEST(RecurrenceGradients, StoreNoHistoryOfTheirOwn) {
+  const std::string source = R"(def f(float(B,T,D) X, float(B,T,D) Gate) -> (H) {
+    State(b,d) = 0.0 where b in 0:B, d in 0:D
+    for t in 0:T { State(b,d) = Gate(b,t,d) * State(b,d) + X(b,t,d)  H(b,t,d) = State(b,d) } })";
+  const Program large = Trial(backward_of(source, {{4, 2048, 1024}, {4, 2048, 1024}}, true)).program();
+  EXPECT_LE(lower_for_h100(large).list.workspace_bytes, 4 * 1024 * 4 * 4);
+  Trial trial(backward_of(source, {{2, 70, 9}, {2, 70, 9}}, true));
+  Settings settings;
+  settings.outer_schedule.fusion_strategy = FusionStrategy::Max;
+  for (const char* device : {"emulator", "cpu", cuda::device_count() > 0 ? "cuda" : "cpu"})
+    EXPECT_EQ(trial.difference_on(open_device(device), settings), "") << device;
+}
+
 constexpr std::string_view kLayerNorm = R"(def f({0}(B,M,N) X, {0}(N) Gain, {0}(N) Shift) -> ({0}(B,M,N) Y) {{
   Mean(b,m) +=! float(X(b,m,n)) / N
   Variance(b,m) +=! (X(b,m,n) - Mean(b,m)) * (X(b,m,n) - Mean(b,m)) / N

@@ -15,6 +15,9 @@ void loop_over_prefixes(Block& block, Planning& planning);
 /// need nothing of a loop move before it.
 void parallelise(Block& block, const Live& after, Planning& planning, std::vector<Expr> outer = {});
 
+/// Where a loop stores a tensor only for pointwise statements that follow it, moves those into the loop.
+void fuse_epilogues(Block& block, Planning& planning);
+
 /// Returns perfectly nested loops as one over their wavefronts, if isl finds such.
 std::optional<Node> as_wavefront(const Node& nest, const Live& after, Planning& planning);
 

@@ -144,6 +144,8 @@ Plan plan_with_loops(const Program& program, const Settings& settings, const Tar
   parallelise(block, results, planning);
   loop_over_prefixes(block, planning);
   tidy();
+  fuse_epilogues(block, planning);
+  tidy();
   choose_forms(block, results, planning);
   tidy();
   crop_temporaries(block, planning);
