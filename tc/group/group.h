@@ -72,7 +72,7 @@ struct Stage {
 };
 
 /// A group is what one kernel computes. No dependence joins different points of the shared axes, so blocks can take
-/// those points independently.
+/// those points independently. Only a last stage may reduce across them, as `reductions/across_rows.h` says.
 ///
 /// Where stages are in loops, tensors are variables, and every stage is one statement: at most one reduction, and a
 /// scatter that reads no other element of its tensor than its own. A tensor that is not stored has the shared axes as

@@ -152,6 +152,15 @@ void write_recurrence(Draft& draft, Scale scale) {
           : loops.assign(result.element(), term, own);
   loops.say("}");
   loops.finish(result);
+  // Pointwise readers of what the loop has stored may move into it.
+  for (int count = reduces ? 0 : random.pick({0, 0, 1, 2}); count > 0; --count) {
+    Array& reader = draft.add_tensor(loops.type, random.one_in(4) ? random.shuffled(all) : all);
+    draft.write_verbatim(reader,
+                         fmt::format("{} = {}({} - {}){}", reader.element(), name_of(loops.type), result.element(),
+                                     loops.input(draft.some_of(all)).element(), loops.ranges(all)));
+    result.is_read = result.stays_inside = true;
+    result.is_declared = false;
+  }
 }
 
 void write_prefixes(Draft& draft, Scale scale) {
