@@ -153,7 +153,7 @@ void write_recurrence(Draft& draft, Scale scale) {
   loops.say("}");
   loops.finish(result);
   // Pointwise readers of what the loop has stored may move into it.
-  for (int count = reduces ? 0 : random.pick({0, 0, 1, 2}); count > 0; --count) {
+  for (int count = reduces || skipped > 0 ? 0 : random.pick({0, 0, 1, 2}); count > 0; --count) {
     Array& reader = draft.add_tensor(loops.type, random.one_in(4) ? random.shuffled(all) : all);
     draft.write_verbatim(reader,
                          fmt::format("{} = {}({} - {}){}", reader.element(), name_of(loops.type), result.element(),
