@@ -63,7 +63,8 @@ class Inliner {
         readers_(flow.tensors.size()),
         after_reduction_(flow.tensors.size()),
         scattered_(flow.tensors.size()) {
-    for (std::size_t tensor = 0; tensor < flow.tensors.size(); ++tensor) bytes_behind_.push_back(bytes_of(flow.tensors[tensor]));
+    for (std::size_t tensor = 0; tensor < flow.tensors.size(); ++tensor)
+      bytes_behind_.push_back(bytes_of(flow.tensors[tensor]));
     for (Definition& definition : flow.definitions) {
       write_out_if_short(definition, flow.tensors);
       const Expr source = without_casts(definition.value);
