@@ -301,6 +301,16 @@ TEST(Chains, NeverMultiplyWhatAGuardExcludes) {
   }
 }
 
+TEST(Chains, RoundNoWeightThatCouldOutgrowAHalf) {
+  Example example = example_of(
+      "def f(half(M,D) X, half(N,D) Y, half(N,C) V) -> (O) {\n"
+      "  S(m,n) +=! float(X(m,d)) * Y(n,d)  Z(m) +=! exp(S(m,n) / 2)  Mix(m,c) +=! exp(S(m,n) / 2) * V(n,c)\n"
+      "  O(m,c) = half(Mix(m,c) / Z(m)) }",
+      {{70, 16}, {150, 16}, {150, 16}});
+  example.tolerances = {kOf16Bits};
+  EXPECT_EQ(Trial(example).difference_on(small_emulator(), {.kernel = {.mapper = MapperKind::Chain}}), "");
+}
+
 TEST(Chains, KeepNansOutOfRowsThatHaveNoKeys) {
   Example example = example_of(
       "def f(float(M,D) X, float(N,D) Y, float(N,C) V) -> (O) {\n"

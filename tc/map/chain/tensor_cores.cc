@@ -16,11 +16,26 @@ bool is_16_bit(const Chain& chain, const Context& context) {
          std::ranges::none_of(chain.online.finishing, is_wide_result);
 }
 
+/// Whether the value has an exponential from which something is taken away for a whole row or key, as a maximum is.
+bool is_stabilised(const Expr& value, const Chain& chain) {
+  bool found = false;
+  for_each_node(value, [&](const Expr& node) {
+    const bool is_power = node->op == Op::Call && (node->builtin == Builtin::Exp || node->builtin == Builtin::Exp2);
+    found = found || std::ranges::count(chain.weights, node, &OnlineReduction::Weight::element) > 0 ||
+            (is_power && node[0]->op == Op::Subtract && node[0][1]->has_reads &&
+             !(mentions(node[0][1], chain.row) && mentions(node[0][1], chain.key)));
+  });
+  return found;
+}
+
 /// Rounds the computed operands to the type of the scores' operands, if the others have that too.
 void round_weights(Chain& chain) {
   const Type type = chain.scores.factor_type();
   const auto suits = [&](const Operand& operand) {
-    return operand.value->type == Type::Float && (operand.side == 0 || narrowed(operand.value, type));
+    if (operand.value->type != Type::Float) return false;
+    // Any other weight could well outgrow a half.
+    return narrowed(operand.value, type) ||
+           (operand.side == 0 && (type == Type::BFloat16 || is_stabilised(operand.value, chain)));
   };
   // The range of a half has no room below the weights.
   if (!std::ranges::all_of(chain.output.operands, suits) || (type == Type::Half && chain.online.headroom > 0)) return;
