@@ -137,7 +137,7 @@ std::vector<Workload> workloads() {
        "contraction on tensor cores, by warpgroups",
        by(Contraction, Wgmma)},
       {kAttention, heads, "chain\n", by(Chain, Registers)},
-      {kAttention, heads, "chain on tensor cores\n", by(Chain, Mma)},
+      {kAttention, heads, "chain on tensor cores, with the scores in registers", by(Chain, Mma)},
       {kAttention, heads, "chain on tensor cores, by warpgroups", by(Chain, Wgmma)},
   };
 }
