@@ -20,7 +20,7 @@ torch = pytest.importorskip("torch")
 
 LARGE, SMALL = 66_000, 80
 TYPES = {"int8": torch.int8, "int32": torch.int32, "half": torch.float16, "float": torch.float32}
-TITLES = {"registers": "\n", "mma": " on tensor cores\n", "wgmma": " on tensor cores, by warpgroups"}
+TITLES = {"registers": "\n", "mma": " on tensor cores(?!, by warpgroups)", "wgmma": " on tensor cores, by warpgroups"}
 needs_large_gpu = pytest.mark.skipif(
     not torch.cuda.is_available() or torch.cuda.get_device_properties(0).total_memory < 64 << 30,
     reason="there is no GPU with 64 GiB",
