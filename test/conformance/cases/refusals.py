@@ -79,8 +79,8 @@ TYPES = [
 RANGES = [
     body("index_without_a_range", "result(c,copy) = weight(c)", says=["copy"]),
     body("ambiguous_ranges", "result(start) +=! weight(start + tap)", says=["start", "tap"]),
-    body("range_depends_on_an_index", "result(last) +=! weight(c) where last in 0:Cols, c in 0:last", says=["last"]),
-    body("range_depends_on_data", "result(c) = weight(c) where c in 0:label(0)", says=["label"]),
+    body("range_depends_on_an_index", "result(last) +=! step where last in 0:Cols, step in 0:last", says=["step"]),
+    body("range_depends_on_data", "result(step) = 1 where step in 0:label(0)", says=["step"]),
     body("two_ranges_for_an_index", "result(col) = weight(col) where col in 0:3, col in 1:5", says=["col"]),
     signature("negative_declared_size", "result", outputs="float(Rows - Cols) result"),
 ]
