@@ -4,14 +4,13 @@
 
 #include <cmath>
 
-#include "tc/base/error.h"
 #include "tc/core/devices.h"
 #include "tc/cuda/device.h"
 #include "tc/gradient/gradient.h"
-#include "tc/map/selection.h"
 #include "tc/plan/plan.h"
 #include "test/attention_variants.h"
 #include "test/map/fixtures.h"
+#include "test/map/random/settings.h"
 #include "test/map/trial.h"
 
 namespace tc::test {
@@ -68,12 +67,7 @@ Settings chains_by(TileOperation operation, const Program& program, const Target
       kernel.thread_tile = {operation == TileOperation::Mma ? random.pick({2, 4}) : 2, random.pick({4, 8, 12})};
       kernel.pipeline_depth = random.pick({2, 3});
     }
-    try {
-      map::map_group(plan.groups[group], plan.tensors, target, settings, kernel, {});
-      settings.overrides[group] = kernel;
-    } catch (const OptionsError&) {
-      continue;
-    }
+    try_override(settings, plan, group, kernel, target);
   }
   return settings;
 }

@@ -91,14 +91,8 @@ Settings affine_mapper(Random& random, const Program&, const Target&) {
 /// A mapper that applies to few groups is asked for only where it is not refused.
 Settings where_possible(Settings settings, const KernelSettings& kernel, const Program& program, const Target& target) {
   const Plan plan = make_plan(program, settings, target);
-  for (int group = 0; group < std::min<std::int64_t>(3, std::ssize(plan.groups)); ++group) {
-    if (!settings.overrides.emplace(group, kernel).second) continue;
-    try {
-      map::map_group(plan.groups[group], plan.tensors, target, settings, settings.for_group(group), {});
-    } catch (const OptionsError&) {
-      settings.overrides.erase(group);
-    }
-  }
+  for (int group = 0; group < std::min<std::int64_t>(3, std::ssize(plan.groups)); ++group)
+    try_override(settings, plan, group, kernel, target);
   return settings;
 }
 
@@ -257,12 +251,7 @@ Settings loop_mappers(Random& random, const Program& program, const Target& targ
          ++attempt) {
       const KernelSettings kernel = loop_options(random, target);
       if (kernel.mapper == MapperKind::Loop && attempt > 1 && attempt < 50) continue;
-      try {
-        map::map_group(plan.groups[group], plan.tensors, target, settings, kernel, {});
-        settings.overrides[group] = kernel;
-      } catch (const OptionsError&) {
-        continue;
-      }
+      try_override(settings, plan, group, kernel, target);
     }
   }
   return settings;
@@ -376,6 +365,15 @@ constexpr std::span<const SettingsSource> kByAim[] = {kSources,   kForRows,  kFo
                                                       kForChains, kForLoops, kForSelections};
 
 }  // namespace
+
+void try_override(Settings& settings, const Plan& plan, int group, const KernelSettings& kernel, const Target& target) {
+  if (!settings.overrides.emplace(group, kernel).second) return;
+  try {
+    map::map_group(plan.groups[group], plan.tensors, target, settings, kernel, {});
+  } catch (const OptionsError&) {
+    settings.overrides.erase(group);
+  }
+}
 
 std::span<const SettingsSource> settings_sources(Aim aim, const Target& target) {
   return target.is_gpu() || aim == Aim::Loop ? kByAim[static_cast<int>(aim)] : kForCpus;

@@ -5,6 +5,7 @@
 
 #include "tc/options/settings.h"
 #include "tc/options/target.h"
+#include "tc/plan/plan.h"
 #include "tc/program/program.h"
 #include "test/random.h"
 
@@ -21,6 +22,9 @@ struct SettingsSource {
 
 /// The mapper that a def is shaped for.
 enum class Aim { Any, Reduction, Contraction, TensorCores, Chain, Loop, Selection };
+
+/// Gives a group these settings, unless it has its own already or they are refused.
+void try_override(Settings& settings, const Plan& plan, int group, const KernelSettings& kernel, const Target& target);
 
 std::span<const SettingsSource> settings_sources(Aim aim, const Target& target);
 /// The `most_refused` of the sources of that name.
