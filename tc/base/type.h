@@ -28,6 +28,7 @@ enum class Type : std::uint8_t {
 
 constexpr bool is_floating(Type type) { return type >= Type::Float8E4M3 && type <= Type::Double; }
 constexpr bool is_8_bit_float(Type type) { return type == Type::Float8E4M3 || type == Type::Float8E5M2; }
+constexpr bool is_8_bit_integer(Type type) { return type == Type::Int8 || type == Type::UInt8; }
 constexpr bool is_16_bit_float(Type type) { return type == Type::Half || type == Type::BFloat16; }
 /// These are only stored, cast and selected.
 constexpr bool is_narrow_float(Type type) { return is_8_bit_float(type) || is_16_bit_float(type); }

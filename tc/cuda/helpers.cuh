@@ -59,25 +59,29 @@ static __device__ __forceinline__ uint8 tc_to_float8(float x, uint32 digits, uin
   return x != x ? 0x7f : (__float_as_uint(x) >> 24 & 0x80) | (bits < (128 - bias) << 23 ? subnormal : normal);
 }
 
-static __device__ __forceinline__ uint8 tc_to_float8_e4m3(float x) {
+static __device__ __forceinline__ uint16 tc_to_float8_e4m3_pair(float low, float high) {
 #if __CUDA_ARCH__ >= 900
   uint16 pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
   return pair;
 #else
-  return tc_to_float8(x, 3, 7, 448);
+  return tc_to_float8(low, 3, 7, 448) | tc_to_float8(high, 3, 7, 448) << 8;
 #endif
 }
 
-static __device__ __forceinline__ uint8 tc_to_float8_e5m2(float x) {
+static __device__ __forceinline__ uint8 tc_to_float8_e4m3(float x) { return tc_to_float8_e4m3_pair(x, 0.0f); }
+
+static __device__ __forceinline__ uint16 tc_to_float8_e5m2_pair(float low, float high) {
 #if __CUDA_ARCH__ >= 900
   uint16 pair;
-  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
   return pair;
 #else
-  return tc_to_float8(x, 2, 15, 57344);
+  return tc_to_float8(low, 2, 15, 57344) | tc_to_float8(high, 2, 15, 57344) << 8;
 #endif
 }
+
+static __device__ __forceinline__ uint8 tc_to_float8_e5m2(float x) { return tc_to_float8_e5m2_pair(x, 0.0f); }
 
 static __device__ __forceinline__ uint32 tc_popcount_uint32(uint32 x) { return __popc(x); }
 
@@ -145,32 +149,61 @@ static __device__ __forceinline__ uint32 tc_mask_and_flip(uint32 x, uint32 mask,
   return x;
 }
 
+// Computes a * b + c for both halves of the words.
+static __device__ __forceinline__ uint32 tc_fma_half_pairs(uint32 a, uint32 b, uint32 c) {
+  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+
+static __device__ __forceinline__ uint32 tc_add_half_pairs(uint32 a, uint32 b) {
+  return tc_fma_half_pairs(a, 0x3c003c00, b);
+}
+
+static __device__ __forceinline__ uint32 tc_subtract_half_pairs(uint32 a, uint32 b) {
+  return tc_fma_half_pairs(b, 0xbc00bc00, a);
+}
+
+static __device__ __forceinline__ uint32 tc_multiply_half_pairs(uint32 a, uint32 b) {
+  return tc_fma_half_pairs(a, b, 0x80008000);
+}
+
+// Computes a * b + c for both halves of the words.
+static __device__ __forceinline__ uint32 tc_fma_bfloat16_pairs(uint32 a, uint32 b, uint32 c) {
+#if __CUDA_ARCH__ >= 800
+  asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+#else
+  return tc_to_bfloat16_pair(fmaf(tc_from_bfloat16(a), tc_from_bfloat16(b), tc_from_bfloat16(c)),
+                             fmaf(tc_from_bfloat16(a >> 16), tc_from_bfloat16(b >> 16), tc_from_bfloat16(c >> 16)));
+#endif
+}
+
+static __device__ __forceinline__ uint32 tc_add_bfloat16_pairs(uint32 a, uint32 b) {
+  return tc_fma_bfloat16_pairs(a, 0x3f803f80, b);
+}
+
+static __device__ __forceinline__ uint32 tc_subtract_bfloat16_pairs(uint32 a, uint32 b) {
+  return tc_fma_bfloat16_pairs(b, 0xbf80bf80, a);
+}
+
+static __device__ __forceinline__ uint32 tc_multiply_bfloat16_pairs(uint32 a, uint32 b) {
+  return tc_fma_bfloat16_pairs(a, b, 0x80008000);
+}
+
 // Converts bytes 0 and 2, which are of type Byte, without the slow conversion unit: as the low bits of 1024 a byte adds
 // its unsigned value, and flipping the sign bit makes that 128 more than its signed one.
 template <class Byte>
 static __device__ __forceinline__ uint32 tc_bytes_to_half_pair(uint32 bytes) {
-#if __CUDA_ARCH__ >= 800
   const uint32 bias = (Byte)-1 < 0 ? 0x6480 : 0x6400;
-  uint32 pair = tc_mask_and_flip(bytes, 0xff, bias);
-  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(bias * 0x10001));
-  return pair;
-#else
-  return tc_to_half_pair((Byte)bytes, (Byte)(bytes >> 16));
-#endif
+  return tc_subtract_half_pairs(tc_mask_and_flip(bytes, 0xff, bias), bias * 0x10001);
 }
 
 // Converts bytes 0 and 2 as the low bits of 128, where only seven fit. The eighth makes 256 of a second 128.
 template <class Byte>
 static __device__ __forceinline__ uint32 tc_bytes_to_bfloat16_pair(uint32 bytes) {
-#if __CUDA_ARCH__ >= 800
-  const uint32 minus_one = 0xbf80bf80, low = tc_mask_and_flip(bytes, 0x7f, 0x4300);
-  uint32 high = tc_mask_and_flip(bytes, 0x80, 0x4300), pair;
-  if ((Byte)-1 > 0) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(high) : "r"(minus_one), "r"(0x43804380));
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(high), "r"(minus_one), "r"(low));
-  return pair;
-#else
-  return tc_to_bfloat16_pair((Byte)bytes, (Byte)(bytes >> 16));
-#endif
+  uint32 high = tc_mask_and_flip(bytes, 0x80, 0x4300);
+  if ((Byte)-1 > 0) high = tc_subtract_bfloat16_pairs(0x43804380, high);
+  return tc_subtract_bfloat16_pairs(tc_mask_and_flip(bytes, 0x7f, 0x4300), high);
 }
 
 // For sm_90 the assembler joins two integer minima into one instruction, and loses the sign of a negated operand. This

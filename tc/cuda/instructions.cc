@@ -7,23 +7,12 @@
 #include "tc/base/arithmetic.h"
 
 namespace tc::cuda {
-namespace {
 
-/// Formats `pattern` for each of `count` numbers from `first` on, with commas between.
-std::string numbered(std::string_view pattern, int count, int first = 0) {
+std::string numbered(std::string_view pattern, int count, int first) {
   std::string text;
   for (int i = 0; i < count; ++i) text += (i == 0 ? "" : ", ") + fmt::format(fmt::runtime(pattern), first + i);
   return text;
 }
-
-std::string_view factor_name(Type type) {
-  return type == Type::Half ? "f16" : type == Type::BFloat16 ? "bf16" : "tf32";
-}
-
-/// One tensor-core instruction covers 32 bytes along K, which is this many elements.
-int instruction_k(Type type) { return 32 / size_of(type); }
-
-}  // namespace
 
 std::string AccessType::name() const {
   if (bytes < 4) return bytes == 1 ? "uint8" : "uint16";
@@ -92,18 +81,6 @@ std::string matrix_load(const std::string& name, const AccessType& access, bool 
       access.words + 1, fmt::join(outputs, ", "));
 }
 
-std::string matrix_product(const std::string& name, Type type) {
-  return fmt::format(
-      "{0} void {1}(\n"
-      "    float& c0, float& c1, float& c2, float& c3, uint32 a0, uint32 a1, uint32 a2, uint32 a3, uint32 b0, uint32 "
-      "b1) {{\n"
-      "  asm volatile(\"mma.sync.aligned.m16n8k{3}.row.col.f32.{2}.{2}.f32\"\n"
-      "               \" {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};\"\n"
-      "               : \"+f\"(c0), \"+f\"(c1), \"+f\"(c2), \"+f\"(c3)\n"
-      "               : \"r\"(a0), \"r\"(a1), \"r\"(a2), \"r\"(a3), \"r\"(b0), \"r\"(b1));\n}}",
-      kQualifiers, name, factor_name(type), instruction_k(type));
-}
-
 std::string tma_load(const std::string& name, int rank, std::int64_t blocks) {
   const bool multicast = blocks > 1;
   return fmt::format(
@@ -123,38 +100,6 @@ std::string tma_store(const std::string& name, int rank) {
       "               \" cp.async.bulk.commit_group;\"\n"
       "               :: \"r\"(from), \"l\"(&map), {5} : \"memory\");\n}}",
       kQualifiers, name, numbered("int x{}", rank), rank, numbered("%{}", rank, 2), numbered("\"r\"(x{})", rank));
-}
-
-std::string ProductShape::name() const {
-  return fmt::format("tc_{}_product_64x{}_{}_{}_{}", accumulates ? "add" : "set", n, name_of(type),
-                     a_in_registers ? "registers"
-                     : a_transposed ? "at"
-                                    : "a",
-                     b_transposed ? "bt" : "b");
-}
-
-std::string warpgroup_product(const ProductShape& shape) {
-  const int sums = shape.n / 2;
-  const bool held = shape.a_in_registers;
-  const std::string operands =
-      held ? fmt::format("{{{}}}, %{}", numbered("%{}", 4, sums), sums + 4) : numbered("%{}", 2, sums);
-  std::string transpositions;
-  if (shape.type != Type::Float) {
-    if (!held) transpositions = shape.a_transposed ? ", 1" : ", 0";
-    transpositions += shape.b_transposed ? ", 1" : ", 0";
-  }
-  return fmt::format(
-      "{0} void {1}(\n    {2}, uint64 b, {3}) {{\n"
-      "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, {4:d}, 0; "
-      "wgmma.mma_async.sync.aligned.m64n{5}k{6}.f32.{7}.{7}\"\n"
-      "               \" {{{8}}},\"\n"
-      "               \" {9}, p, 1, 1{10}; }}\"\n"
-      "               : {11}\n"
-      "               : {12}, \"l\"(b));\n}}",
-      kQualifiers, shape.name(), held ? numbered("uint32 a{}", 4) : "uint64 a", numbered("float& c{}", sums),
-      shape.accumulates, shape.n, instruction_k(shape.type), factor_name(shape.type), numbered("%{}", sums), operands,
-      transpositions, numbered(shape.accumulates ? "\"+f\"(c{})" : "\"=f\"(c{})", sums),
-      held ? numbered("\"r\"(a{})", 4) : "\"l\"(a)");
 }
 
 }  // namespace tc::cuda

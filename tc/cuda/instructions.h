@@ -40,9 +40,6 @@ std::string predicated_load(const std::string& name, const AccessType& access, b
 /// Loads matrices whose rows start at `buffer[index + kOffset]`.
 std::string matrix_load(const std::string& name, const AccessType& access, bool transposed);
 
-/// Adds a product of matrices of `type` to its first four parameters.
-std::string matrix_product(const std::string& name, Type type);
-
 /// Wraps a TMA load, which takes the destination, the mbarrier, the map and `rank` coordinates. The tile goes to all
 /// `blocks` of the cluster.
 std::string tma_load(const std::string& name, int rank, std::int64_t blocks);
@@ -50,16 +47,7 @@ std::string tma_load(const std::string& name, int rank, std::int64_t blocks);
 /// Wraps a TMA store, which takes the source, the map and `rank` coordinates.
 std::string tma_store(const std::string& name, int rank);
 
-struct ProductShape {
-  Type type = Type::Half;
-  int n = 8;
-  bool accumulates = true;
-  bool a_in_registers = false, a_transposed = false, b_transposed = false;
-
-  std::string name() const;
-};
-
-/// Wraps a `wgmma`, which takes A's descriptor or its four fragments, B's descriptor, and the accumulators.
-std::string warpgroup_product(const ProductShape& shape);
+/// Formats `pattern` for each of `count` numbers from `first` on, with commas between.
+std::string numbered(std::string_view pattern, int count, int first = 0);
 
 }  // namespace tc::cuda

@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include "tc/cuda/instructions.h"
+#include "tc/cuda/packing_printer.h"
 #include "tc/cuda/routines.h"
-#include "tc/cuda/warpgroup_printer.h"
+#include "tc/cuda/tensor_cores.h"
 #include "tc/kernel/walk.h"
 
 namespace tc::cuda {
@@ -19,9 +20,9 @@ constexpr std::string_view kHelpers =
 
 constexpr std::string_view kOutOfLine = "static __device__ __noinline__";
 
-class Printer final : public WarpgroupPrinter {
+class Printer final : public PackingPrinter {
  public:
-  explicit Printer(const kernel::Kernel& kernel) : WarpgroupPrinter(kernel), called_(routines_to_call(kernel)) {
+  explicit Printer(const kernel::Kernel& kernel) : PackingPrinter(kernel), called_(routines_to_call(kernel)) {
     helpers_.define_paragraphs(kHelpers);
     kernel::for_each_statement(kernel.body, [this](const kernel::Stmt& stmt) { note_assembly_operand(stmt); });
   }
@@ -45,12 +46,6 @@ class Printer final : public WarpgroupPrinter {
 
  private:
   using WarpgroupPrinter::print;
-
-  /// One of the four bytes of a 32-bit word.
-  struct Byte {
-    std::string word;
-    int position = 0;
-  };
 
   void note_assembly_operand(const kernel::Stmt& stmt) {
     const auto* load = std::get_if<kernel::Load>(&stmt.form);
@@ -93,66 +88,6 @@ class Printer final : public WarpgroupPrinter {
                     fmt::format("{0} {1} tc_{2}({1} {3}) {{ return {2}({4}); }}", kOutOfLine, type_name(type), name,
                                 fmt::join(letters, ", " + type_name(type) + ' '), fmt::join(letters, ", ")));
     return function_call("tc_" + name, operands, type);
-  }
-
-  /// The float of which `value` is the rounding to 16 bits, if it is one.
-  Expr unrounded(const Expr& value) const {
-    const Expr& cast = meaning(value);
-    return is_16_bit_float(value->type) && cast->op == Op::Cast && cast[0]->type == Type::Float ? cast[0] : Expr();
-  }
-
-  /// The 8-bit integer of which `value` is the conversion to a 16-bit float, if it is one.
-  Expr unconverted(const Expr& value) const {
-    const Expr whole = unrounded(value);
-    const Expr& cast = meaning(whole ? whole : value);
-    const bool converts = is_16_bit_float(value->type) && cast->op == Op::Cast;
-    return converts && (cast[0]->type == Type::Int8 || cast[0]->type == Type::UInt8) ? cast[0] : Expr();
-  }
-
-  Byte byte_of(const Expr& value) {
-    const auto found = value->op == Op::Variable ? loaded_bytes_.find(value->id) : loaded_bytes_.end();
-    return found != loaded_bytes_.end() ? found->second : Byte{code(value).text};
-  }
-
-  /// A conversion that `stays` is not moved across other assembly, such as a wait for products.
-  Code pack_word(std::span<const Expr> values, Type word, bool stays = false) {
-    if (values.size() == 1) return convert(code(values[0]), word);
-    const Type type = values[0]->type;
-    if (const Expr first = unconverted(values[0]), second = unconverted(values[1]);
-        first && second && first->type == second->type) {
-      const Byte low = byte_of(first);
-      const Byte high = byte_of(second);
-      const std::string bytes =
-          fmt::format("__byte_perm({}, {}, {:#x})", low.word, high.word, low.position | (4 + high.position) << 8);
-      return function_call(fmt::format("tc_bytes_to_{}_pair<{}>", type_name(type), type_name(first->type)), {{bytes}},
-                           word);
-    }
-    // A value that has a name is rounded anyway, and keeping the float beside it would take a register.
-    if (unrounded(values[0]) && unrounded(values[1]) && (stays || values[0]->op != Op::Variable)) {
-      return function_call(fmt::format("tc_to_{}_pair{}", type_name(type), stays ? "_here" : ""),
-                           {code(unrounded(values[0])), code(unrounded(values[1]))}, word);
-    }
-    return function_call(size_of(type) == 1 ? "tc_pack_bytes" : "tc_pack_pair", codes(values), word);
-  }
-
-  std::string pack(std::span<const Expr> values, const AccessType& access) {
-    const std::size_t each = values.size() / access.words;
-    std::vector<std::string> words;
-    for (std::size_t i = 0; i < values.size(); i += each)
-      words.push_back(pack_word(values.subspan(i, each), access.word).text);
-    return words.size() == 1 ? words[0] : fmt::format("{}{{{}}}", access.name(), fmt::join(words, ", "));
-  }
-
-  void unpack(const std::string& whole, const AccessType& access, const std::vector<Expr>& variables) {
-    const int each = static_cast<int>(variables.size()) / access.words;
-    for (int lane = 0; lane < std::ssize(variables); ++lane) {
-      const Type type = storage_type(variables[lane]->type);
-      Code word{access.member(whole, lane / each), kPrimary, access.word};
-      if (size_of(type) == 1) loaded_bytes_[variables[lane]->id] = {word.text, lane % each};
-      if (lane % each != 0)
-        word = {fmt::format("{} >> {}", word.text, lane % each * 8 * size_of(type)), kShift, word.type};
-      define(variables[lane], convert(word, type));
-    }
   }
 
   /// Returns code that loads all lanes in one instruction.
@@ -274,8 +209,9 @@ class Printer final : public WarpgroupPrinter {
   }
 
   void print(const kernel::Pack& pack) {
-    define(pack.variable, pack.values.size() == 1 ? function_call("__float_as_uint", codes(pack.values), Type::UInt32)
-                                                  : pack_word(pack.values, Type::UInt32, true));
+    define(pack.variable, pack.values[0]->type == Type::Float
+                              ? function_call("__float_as_uint", codes(pack.values), Type::UInt32)
+                              : pack_word(pack.values, Type::UInt32, true));
   }
 
   void print(const kernel::LoadMatrices& load) {
@@ -291,8 +227,8 @@ class Printer final : public WarpgroupPrinter {
   }
 
   void print(const kernel::MultiplyMatrices& product) {
-    const std::string function = fmt::format("tc_multiply_{}_matrices", type_name(product.type));
-    if (!helpers_.defines(function)) helpers_.define(function, matrix_product(function, product.type));
+    const std::string function = fmt::format("tc_multiply_{}_matrices", product.factors.name());
+    if (!helpers_.defines(function)) helpers_.define(function, matrix_product(function, product.factors));
     call(function, codes(kernel::operands_of(kernel::Stmt{product})));
   }
 
@@ -301,8 +237,6 @@ class Printer final : public WarpgroupPrinter {
   }
 
   std::set<Routine> called_;
-  /// For each variable that is a byte of a loaded vector, this has the word in which it arrived.
-  std::unordered_map<int, Byte> loaded_bytes_;
   std::unordered_set<int> in_assembly_;
 };
 

@@ -79,6 +79,7 @@ static __device__ __forceinline__ uint64 tc_matrix_descriptor(uint32 address, ui
 }
 
 static __device__ __forceinline__ void tc_pin_sum(float& sum) { asm volatile("" : "+f"(sum)); }
+static __device__ __forceinline__ void tc_pin_sum(int& sum) { asm volatile("" : "+r"(sum)); }
 
 // Keeps arithmetic on these on its own side of this point, which the compiler sees no other reason to do.
 template <class... Sums>

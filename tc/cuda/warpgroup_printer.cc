@@ -4,12 +4,14 @@
 
 #include "tc/base/arithmetic.h"
 #include "tc/cuda/instructions.h"
+#include "tc/cuda/tensor_cores.h"
 #include "tc/kernel/registers.h"
 
 namespace tc::cuda {
 namespace {
 
 constexpr std::string_view kHelpers =
+#include "tc/base/layout.h"
 #include "tc/cuda/warpgroup_helpers.cuh.inc"
     ;
 
@@ -98,10 +100,21 @@ auto WarpgroupPrinter::place(int buffer, const Expr& index) -> Place {
   Linear within;
   Linear outside;
   add_terms(index, 1, period, within, outside);
-  const std::int64_t offset = within.constant - floor_mod(within.constant, period);
+  std::int64_t offset = within.constant - floor_mod(within.constant, period);
   within.constant -= offset;
+  // So do accesses to different pieces of a line, if each stays within its piece.
+  const std::int64_t piece = kVectorBytes / size, line = kernel::kSwizzleBytes / size;
+  Interval in_piece{within.constant % piece, within.constant % piece};
+  for (const auto& [atom, coefficient] : within.terms) {
+    if (coefficient % line != 0) in_piece = in_piece + atom->range * Interval{coefficient, coefficient};
+  }
+  const bool stays = in_piece.low >= within.constant % piece && in_piece.high < piece;
+  const std::int64_t flipped = stays ? within.constant % line / piece * piece : 0;
+  offset += stays ? within.constant % piece : 0;
+  within.constant -= stays ? within.constant % line : 0;
   Code base = function_call(fmt::format("tc_swizzle<{}>", size), {code(within.to_expr())}, Type::Int32);
   if (!outside.terms.empty()) base = {fmt::format("{} + {}", code(outside.to_expr()).in(kSum), base.text), kSum};
+  if (flipped != 0) base = {fmt::format("(({}) ^ {})", base.text, flipped)};
   return {base, offset};
 }
 
@@ -167,8 +180,8 @@ auto WarpgroupPrinter::descriptor(const kernel::SharedMatrix& matrix) -> Code {
   return function_call("tc_matrix_descriptor", operands, Type::UInt64);
 }
 
-void WarpgroupPrinter::print_product(const kernel::WarpgroupProduct& product, Type type) {
-  const ProductShape shape{.type = type,
+void WarpgroupPrinter::print_product(const kernel::WarpgroupProduct& product, const kernel::Factors& factors) {
+  const ProductShape shape{.factors = factors,
                            .n = 2 * static_cast<int>(product.accumulators.size()),
                            .accumulates = product.accumulates,
                            .a_in_registers = !product.a,
@@ -194,7 +207,7 @@ void WarpgroupPrinter::print(const kernel::StartProducts& start) {
     if (!product.a) call("tc_pin_fragments", codes(product.a_fragments));
   }
   instruction("wgmma.fence.sync.aligned");
-  for (const kernel::WarpgroupProduct& product : start.products) print_product(product, start.type);
+  for (const kernel::WarpgroupProduct& product : start.products) print_product(product, start.factors);
   instruction("wgmma.commit_group.sync.aligned");
 }
 

@@ -41,7 +41,7 @@ class WarpgroupPrinter : public CPrinter {
   /// The address of an element as TMA and `wgmma` take it: they swizzle by themselves.
   Code unswizzled_address(int buffer, const Expr& index);
   Code descriptor(const kernel::SharedMatrix& matrix);
-  void print_product(const kernel::WarpgroupProduct& product, Type type);
+  void print_product(const kernel::WarpgroupProduct& product, const kernel::Factors& factors);
 
   std::vector<std::string> mbarrier_names_;
 };

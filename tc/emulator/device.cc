@@ -57,6 +57,11 @@ void check_limits(const Bytecode& code, const Launch& launch, const Target& targ
   require(target.copies_asynchronously() || !has(Opcode::AsyncCopy, Opcode::AsyncWait),
           "asynchronous copies, which are too new");
   require(target.has_mma() || !has(Opcode::LoadMatrix, Opcode::MultiplyMatrices), "matrices, which are too new");
+  const auto has_8_bit_floats = [](const Instruction& instruction) {
+    return instruction.opcode == Opcode::MultiplyMatrices && is_8_bit_float(instruction.type);
+  };
+  require(target.has_fp8_mma() || std::ranges::none_of(code.instructions, has_8_bit_floats),
+          "matrices of 8-bit floats, which are too new");
   require(target.compute_capability >= 90 || !(code.cluster > 1 || has(Opcode::Arrive, Opcode::TmaStore) ||
                                                has(Opcode::StoreMatrix, Opcode::StoreMatrix)),
           "statements of sm_90, which are too new");

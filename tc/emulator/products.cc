@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
+#include <cstring>
 
 #include "tc/base/layout.h"
 #include "tc/emulator/matrices.h"
@@ -13,8 +13,8 @@ namespace {
 
 constexpr int kM = 64, kRowsOfWarp = 16, kLargestN = 256, kBytesAlongK = 32, kPanelWidth = 64;
 
-/// An operand is indexed by k, and then by m for A or by n for B.
-using Operand = std::array<std::array<float, kLargestN>, kLargestK>;
+/// The rows of A, or the columns of B.
+using Operand = std::array<std::array<char, kBytesAlongK>, kLargestN>;
 
 struct SharedOperand {
   const CheckedBuffer& buffer;
@@ -25,35 +25,29 @@ struct SharedOperand {
 
 void read_operand(const SharedOperand& matrix, const Accessor& accessor, int thread, Operand& values) {
   const CheckedBuffer& buffer = matrix.buffer;
-  const Type type = buffer.buffer->type;
-  const int size = size_of(type);
+  const int size = size_of(buffer.buffer->type);
   const int k_extent = kBytesAlongK / size;
   const std::int64_t in_atom = matrix.index * size & (kernel::kSwizzleAtomBytes - 1);
   if (matrix.panel == 0 ? in_atom % kBytesAlongK != 0 || in_atom >= kernel::kSwizzleBytes
                         : in_atom != 0 || matrix.panel * size % kernel::kSwizzleAtomBytes != 0)
     buffer.fail(accessor.verb, matrix.index, thread, "which is misaligned for a matrix");
-  const auto read_line = [&](std::int64_t start, int elements, float* to, std::ptrdiff_t stride) {
+  const auto read_line = [&](std::int64_t start, int elements) {
     buffer.require_inside(start, elements, thread);
     buffer.shared_history->read(buffer, start, elements, accessor);
-    widen_factors(type, buffer.base + start * size, elements, to, stride);
+    return buffer.base + start * size;
   };
   const std::int64_t line = kernel::kSwizzleBytes / size;
   if (matrix.panel == 0) {
-    for (int i = 0; i < matrix.width; ++i) read_line(matrix.index + i * line, k_extent, &values[0][i], kLargestN);
+    for (int i = 0; i < matrix.width; ++i)
+      std::memcpy(values[i].data(), read_line(matrix.index + i * line, k_extent), kBytesAlongK);
     return;
   }
-  for (int i = 0; i < matrix.width; i += kPanelWidth) {
-    const std::int64_t start = matrix.index + i / kPanelWidth * matrix.panel;
-    for (int k = 0; k < k_extent; ++k)
-      read_line(start + k * line, std::min(kPanelWidth, matrix.width - i), &values[k][i], 1);
-  }
-}
-
-void read_fragments(std::span<const std::int32_t> fragments, Type type, const Warp& warp, int first_row, Operand& a) {
-  for (int row = 0; row < kRowsOfWarp; ++row) {
-    const Factors factors =
-        row_of(warp.registers[fragments[row / 8]], warp.registers[fragments[row / 8 + 2]], row % 8, type);
-    for (int k = 0; k < kLargestK; ++k) a[k][first_row + row] = factors[k];
+  for (int first = 0; first < matrix.width; first += kPanelWidth) {
+    const int count = std::min(kPanelWidth, matrix.width - first);
+    for (std::int64_t k = 0; k < k_extent; ++k) {
+      const char* const from = read_line(matrix.index + first / kPanelWidth * matrix.panel + k * line, count);
+      for (std::int64_t i = 0; i < count; ++i) std::memcpy(&values[first + i][k * size], from + i * size, size);
+    }
   }
 }
 
@@ -71,24 +65,24 @@ void multiply(const Instruction& instruction, const Bytecode& code, Warp& warp, 
   const int columns = 2 * static_cast<int>(accumulators.size());
   const int first_row = warp.first_thread % kernel::kWarpgroupSize / kWarpSize * kRowsOfWarp;
   const auto index = [&](int i) { return static_cast<std::int64_t>(warp.operand(instruction, i)[0]); };
+  const kernel::Factors factors = factors_of(instruction);
   Operand a;
   Operand b;
-  if (product.a < 0) {
-    read_fragments(std::span(code.lists[instruction.source]).last(4), instruction.type, warp, first_row, a);
-  } else {
-    read_operand({memory[product.a], index(0), product.a_panel, kM}, accessor, warp.first_thread, a);
-  }
+  if (product.a >= 0) read_operand({memory[product.a], index(0), product.a_panel, kM}, accessor, warp.first_thread, a);
   read_operand({memory[product.b], index(1), product.b_panel, columns}, accessor, warp.first_thread, b);
-  const int k_extent = kBytesAlongK / size_of(instruction.type);
+  const auto fragment = [&](int i) -> const Register& {
+    return warp.registers[code.lists[instruction.source].end()[i - 4]];
+  };
+  std::array<Line, kRowsOfWarp> rows;
   for (int row = 0; row < kRowsOfWarp; ++row) {
-    std::array<float, kLargestN> sums{};
-    for (int k = 0; k < k_extent; ++k) {
-      for (int j = 0; j < columns; ++j) sums[j] += a[k][first_row + row] * b[k][j];
-    }
-    for (int j = 0; j < columns; ++j) {
+    rows[row] = product.a < 0 ? row_of(fragment(row / 8), fragment(row / 8 + 2), row % 8, factors, factors.left)
+                              : Line(factors, factors.left, a[first_row + row].data());
+  }
+  for (int j = 0; j < columns; ++j) {
+    const Line column(factors, factors.right, b[j].data());
+    for (int row = 0; row < kRowsOfWarp; ++row) {
       std::uint64_t& bits = warp.registers[accumulators[j / 8 * 4 + row / 8 * 2 + j % 2]][row % 8 * 4 + j % 8 / 2];
-      const float start = instruction.detail != 0 ? std::bit_cast<float>(static_cast<std::uint32_t>(bits)) : 0;
-      bits = std::bit_cast<std::uint32_t>(start + sums[j]);
+      bits = rows[row].dot(factors, column, instruction.detail != 0 ? bits : 0);
     }
   }
 }

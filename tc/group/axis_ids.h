@@ -31,6 +31,8 @@ constexpr int kChainTile = 18 * kRange;
 /// of an operand that is staged in shared memory.
 constexpr int kMask = 19 * kRange;
 constexpr int kElement = 20 * kRange;
+/// The number of a run along an axis, and the position in it.
+constexpr int kRun = 21 * kRange;
 constexpr int kKTile = 32 * kRange;
 constexpr int kStaging = 64 * kRange;
 

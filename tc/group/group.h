@@ -89,6 +89,9 @@ struct Group {
   Expr only_if;
   /// If this is not 0, a loop whose two bounds are read from memory is laid out for so many steps.
   std::int64_t likely_steps = 0;
+  /// If this is not empty, the group is a product with a *row epilogue*: these groups, of which the later ones work
+  /// along the rows of the first one's results. See `reductions/row_epilogue.h`.
+  std::vector<Group> parts;
   /// For people: why the loops are what they are.
   std::string schedule;
 

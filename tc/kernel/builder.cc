@@ -205,8 +205,9 @@ std::vector<Expr> Builder::load_matrices(int buffer, const Expr& index, int coun
   return variables;
 }
 
-void Builder::multiply_matrices(Type type, std::vector<Expr> accumulators, std::vector<Expr> a, std::vector<Expr> b) {
-  append({MultiplyMatrices{type, std::move(accumulators), std::move(a), std::move(b)}});
+void Builder::multiply_matrices(const Factors& factors, std::vector<Expr> accumulators, std::vector<Expr> a,
+                                std::vector<Expr> b) {
+  append({MultiplyMatrices{factors, std::move(accumulators), std::move(a), std::move(b)}});
 }
 
 void Builder::barrier() {

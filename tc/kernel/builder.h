@@ -65,7 +65,8 @@ class Builder {
   void tma_load(TmaLoad load);
   void tma_store(TmaStore store);
   std::vector<Expr> load_matrices(int buffer, const Expr& index, int count, bool transposed);
-  void multiply_matrices(Type type, std::vector<Expr> accumulators, std::vector<Expr> a, std::vector<Expr> b);
+  void multiply_matrices(const Factors& factors, std::vector<Expr> accumulators, std::vector<Expr> a,
+                         std::vector<Expr> b);
   /// Does nothing in a block of one thread.
   void barrier();
   void cooperative_barrier(int buffer, const Expr& index);

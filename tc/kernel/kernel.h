@@ -161,20 +161,18 @@ struct ReduceLanes {
   ReduceOp reducer = ReduceOp::Sum;
 };
 
-// `LoadMatrices` and `MultiplyMatrices` need sm_80, and all 32 lanes take part. A warp holds an 8x8 matrix as a
-// *fragment*: lane l has the elements of row l / 4 in the columns 2 * (l % 4) and 2 * (l % 4) + 1. Two elements of 16
-// bits share a `uint32`, the first in its low half.
+// `LoadMatrices` and `MultiplyMatrices` need sm_80, and all 32 lanes take part. A warp holds a matrix of 8 rows as a
+// *fragment*: lane l has quarter l % 4 of row l / 4. A row has 16 bytes, or four elements of 64 bits.
 
-/// Defines the `uint32` `variable` as the bits of two values of one 16-bit float type or of `uint16`, or of one float.
+/// Defines the `uint32` `variable` as the bits of values of one type, which fill it from its lowest bits on.
 struct Pack {
   Expr variable;
   std::vector<Expr> values;
 };
 
-/// Defines each of 1, 2 or 4 `uint32` variables as the fragment of an 8x8 matrix in a shared buffer of a 16-bit type,
-/// or as that of its transpose. Row l % 8 of matrix l / 8 is the 8 elements from lane l's `index` on, at an address
-/// that is a multiple of 16 bytes. The index of a lane beyond the last matrix is ignored. In a buffer of floats,
-/// which cannot be transposed, a matrix is 8x4, and lane l has the element of row l / 4 in column l % 4.
+/// Defines each of 1, 2 or 4 `uint32` variables as the fragment of a matrix in a shared buffer whose type has at most
+/// 32 bits; with 16 bits, it may be that of its transpose. Row l % 8 of matrix l / 8 is the 16 bytes from lane l's
+/// `index` on, whose address is a multiple of that. The index of a lane beyond the last matrix is ignored.
 struct LoadMatrices {
   std::vector<Expr> variables;
   int buffer = 0;
@@ -182,17 +180,16 @@ struct LoadMatrices {
   bool transposed = false;
 };
 
-/// Computes C += A * B by `mma.sync`, with M = 16, N = 8 and K = 16. A and B have the 16-bit float `type`, and C is
-/// float. The order and the rounding of the additions are the back end's. If `type` is float, K is 8, fragments of A
-/// and B are those of 8x4 matrices, and the low 13 bits of their elements are ignored (TF32).
+/// Computes C += A * B by `mma.sync`, with M = 16 and N = 8. 8-bit floats need sm_89.
 struct MultiplyMatrices {
-  Type type = Type::Half;
-  /// C is held in four different assignable floats: the fragment of C[0:8, :], and then that of C[8:16, :].
+  Factors factors;
+  /// C is held in four different assignable variables. Lane l has the columns 2 * (l % 4) and 2 * (l % 4) + 1, of row
+  /// l / 4 and then of the row 8 below.
   std::vector<Expr> accumulators;
-  /// A is four `uint32`: the fragments of A[0:8, 0:8], A[8:16, 0:8], A[0:8, 8:16] and A[8:16, 8:16].
+  /// A is the fragments of A[0:8, 0:K/2], A[8:16, 0:K/2], A[0:8, K/2:K] and A[8:16, K/2:K].
   std::vector<Expr> a;
-  /// B is two `uint32`: the fragments of the transposes of B[0:8, :] and B[8:16, :]. So a K-major operand is loaded as
-  /// it is, be it A or B, and any other `transposed`.
+  /// B is the fragments of the transposes of B[0:K/2, :] and B[K/2:K, :]. So a K-major operand is loaded as it is, be
+  /// it A or B, and any other `transposed`.
   std::vector<Expr> b;
 };
 

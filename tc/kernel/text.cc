@@ -91,7 +91,7 @@ class Writer {
   }
 
   void write(const StartProducts& start) {
-    line(fmt::format("start {} products:", name_of(start.type)));
+    line(fmt::format("start {} products:", start.factors.name()));
     for (const WarpgroupProduct& product : start.products) {
       line(fmt::format("  ({}) {} ({}) * ({})", text_of(product.accumulators), product.accumulates ? "+=" : "=",
                        product.a ? matrix(*product.a) : text_of(product.a_fragments), matrix(product.b)));
@@ -141,7 +141,7 @@ class Writer {
                            s.transposed ? " transposed" : ""));
         },
         [&](const MultiplyMatrices& s) {
-          line(fmt::format("multiply {} matrices ({}) += ({}) * ({})", name_of(s.type), text_of(s.accumulators),
+          line(fmt::format("multiply {} matrices ({}) += ({}) * ({})", s.factors.name(), text_of(s.accumulators),
                            text_of(s.a), text_of(s.b)));
         },
         [&](const WarpBarrier&) { line("warp barrier"); },

@@ -16,8 +16,6 @@ bool are(const std::vector<Expr>& exprs, std::size_t count, Type type) {
   return exprs.size() == count && std::ranges::all_of(exprs, [&](const Expr& expr) { return expr->type == type; });
 }
 
-bool is_factor(Type type) { return is_16_bit_float(type) || type == Type::Float; }
-
 void check_map(const TensorMap& map, const Kernel& kernel) {
   ensure(map.array >= 0 && map.array < std::ssize(kernel.buffers) && kernel.buffers[map.array].space == Space::Global,
          "a tensor map of no global buffer");
@@ -148,8 +146,7 @@ class Verifier {
   void check_form(const LoadMatrices& load) const {
     const Buffer& buffer = check_access(load.buffer, load.index, make_bool(true), 1);
     const std::size_t count = load.variables.size();
-    ensure(buffer.space == Space::Shared &&
-               (size_of(buffer.type) == 2 || (buffer.type == Type::Float && !load.transposed)) &&
+    ensure(buffer.space == Space::Shared && (load.transposed ? size_of(buffer.type) == 2 : size_of(buffer.type) <= 4) &&
                std::has_single_bit(count) && count <= 4 && are(load.variables, count, Type::UInt32),
            "a bad load of matrices");
     ensure(has_whole_warps(), "a load of matrices in a partial warp");
@@ -163,8 +160,9 @@ class Verifier {
   }
 
   void check_form(const MultiplyMatrices& product) {
-    ensure(is_factor(product.type) && are(product.accumulators, 4, Type::Float) && are(product.a, 4, Type::UInt32) &&
-               are(product.b, 2, Type::UInt32),
+    const Factors& factors = product.factors;
+    ensure(factors.is_valid() && are(product.accumulators, 4, factors.sum()) && are(product.a, 4, factors.fragment()) &&
+               are(product.b, 2, factors.fragment()),
            "a bad product of matrices");
     check_accumulators(product.accumulators);
     ensure(has_whole_warps(), "a product of matrices in a partial warp");
@@ -190,9 +188,8 @@ class Verifier {
   }
 
   static void check_form(const Pack& pack) {
-    ensure(pack.variable->type == Type::UInt32 &&
-               (are(pack.values, 2, Type::Half) || are(pack.values, 2, Type::BFloat16) ||
-                are(pack.values, 2, Type::UInt16) || are(pack.values, 1, Type::Float)),
+    const Type type = pack.values.empty() ? Type::Bool : pack.values[0]->type;
+    ensure(pack.variable->type == Type::UInt32 && type != Type::Bool && are(pack.values, 4 / size_of(type), type),
            "a bad pack");
   }
 
@@ -256,24 +253,26 @@ class Verifier {
   }
 
   void check_form(const StartProducts& start) {
-    ensure(is_factor(start.type) && threads() % kWarpgroupSize == 0,
+    ensure(start.factors.has_wgmma() && threads() % kWarpgroupSize == 0,
            "products of a bad type, or in a partial warpgroup");
     for (const WarpgroupProduct& product : start.products) {
       const std::size_t count = product.accumulators.size();
-      ensure(count > 0 && count % 4 == 0 && count <= 128 && are(product.accumulators, count, Type::Float) &&
+      ensure(start.factors.has_wgmma(2 * std::ssize(product.accumulators)) &&
+                 are(product.accumulators, count, start.factors.sum()) &&
                  are(product.a_fragments, product.a ? 0 : 4, Type::UInt32),
              "a bad product of a warpgroup");
       for (const Expr& fragment : product.a_fragments) state_of(fragment);
       check_accumulators(product.accumulators);
-      if (product.a) check_matrix(*product.a, start.type);
-      check_matrix(product.b, start.type);
+      if (product.a) check_matrix(*product.a, start.factors.left);
+      check_matrix(product.b, start.factors.right);
     }
   }
 
   void check_form(const AwaitProducts& wait) {
     ensure(wait.pending >= 0, "a wait for a negative count");
     for (const Expr& sum : wait.accumulators) {
-      ensure(state_of(sum) == State::Assignable && sum->type == Type::Float, "a wait names what is no accumulator");
+      ensure(state_of(sum) == State::Assignable && (sum->type == Type::Float || sum->type == Type::Int32),
+             "a wait names what is no accumulator");
     }
   }
 

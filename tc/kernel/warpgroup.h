@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tc/kernel/factors.h"
 #include "tc/program/expr.h"
 
 // These statements of kernel IR need sm_90: copies by TMA, asynchronous products by `wgmma`, and what orders them. A
@@ -100,10 +101,10 @@ struct SharedMatrix {
   std::int64_t panel = 0;
 };
 
-/// Computes C = A * B, or C += A * B, by `wgmma`. C is float. M is 64, of which warp w of the warpgroup holds the 16
+/// Computes C = A * B, or C += A * B, by `wgmma`. M is 64, of which warp w of the warpgroup holds the 16
 /// rows from 16 * w on, and N is a multiple of 8, up to 256.
 struct WarpgroupProduct {
-  /// C is held in different assignable floats: for each 8 columns in turn, four as in `MultiplyMatrices`.
+  /// C is held in different assignable variables: for each 8 columns in turn, four as in `MultiplyMatrices`.
   std::vector<Expr> accumulators;
   bool accumulates = true;
   /// A is in shared memory, or else the warp's 16 rows of it are four `uint32` variables as in `MultiplyMatrices`.
@@ -112,11 +113,10 @@ struct WarpgroupProduct {
   SharedMatrix b;
 };
 
-/// Starts a batch of products, which are done in order. The whole warpgroup takes part. `type` is as in
-/// `MultiplyMatrices`. Until a warp has waited for the batch, its operands must not change, and its accumulators serve
-/// only as those of later products of the same shape.
+/// Starts a batch of products, which are done in order. The whole warpgroup takes part. Until a warp has waited for the
+/// batch, its operands must not change, and its accumulators serve only as those of later products of the same shape.
 struct StartProducts {
-  Type type = Type::Half;
+  Factors factors;
   std::vector<WarpgroupProduct> products;
 };
 

@@ -4,6 +4,7 @@
 
 #include "tc/base/error.h"
 #include "tc/group/reductions/across_rows.h"
+#include "tc/group/reductions/row_epilogue.h"
 #include "tc/map/long_scatter.h"
 #include "tc/map/product/implicit_gemm.h"
 #include "tc/map/ragged/chunks.h"
@@ -121,10 +122,34 @@ Candidate map_across_rows(const Group& group, const Tensors& tensors, const Requ
   return map_replacement({{}, rows, {columns}}, tensors, request);
 }
 
+Candidate choose_for_data(const Group& group, const Tensors& tensors, const Request& request);
+
+/// Only products on tensor cores have row epilogues. Under settings that rule those out, each part has a kernel.
+Candidate map_with_row_epilogue(const Group& group, const Tensors& tensors, const Request& request) {
+  const KernelSettings& own = request.own;
+  const bool is_open = own.mapper.value_or(MapperKind::Contraction) == MapperKind::Contraction &&
+                       own.split.value_or(1) == 1 && (own.tile_operation || own == KernelSettings{});
+  for (const TileOperation operation : {TileOperation::Wgmma, TileOperation::Mma}) {
+    if (!is_open || own.tile_operation.value_or(operation) != operation) continue;
+    Request as_product = request;
+    std::tie(as_product.own.mapper, as_product.own.tile_operation, as_product.own.split) =
+        std::tuple(MapperKind::Contraction, operation, 1);
+    as_product.passed_over = nullptr;
+    try {
+      return choose_mapper(with_row_epilogue(group).value(), tensors, as_product);
+    } catch (const OptionsError& error) {
+      request.note("one kernel for the product and its rows", error.what());
+    }
+  }
+  return map_replacement({{}, group.parts[0], {group.parts.begin() + 1, group.parts.end()}}, tensors, request,
+                         choose_for_data);
+}
+
 /// Maps the groups that take the place of one with ragged work, if there are such. Which they are depends neither on
 /// settings nor on estimates, which know nothing of the data.
 Candidate choose_for_data(const Group& group, const Tensors& tensors, const Request& request) {
   if (group.has_loops()) return choose_mapper(group, tensors, request);
+  if (!group.parts.empty()) return map_with_row_epilogue(group, tensors, request);
   if (reduces_across_rows(group)) return map_across_rows(group, tensors, request);
   for (const auto replace : {with_short_selections, in_pieces, with_searched_ranges, in_chunks}) {
     Tensors extended = tensors;

@@ -38,6 +38,12 @@ struct Target {
   bool is_gpu() const { return compute_capability > 0; }
   bool copies_asynchronously() const { return compute_capability >= 80; }
   bool has_mma() const { return compute_capability >= 80; }
+  bool has_fp8_mma() const { return compute_capability >= 89; }
+  /// Other GPUs have these two instructions as well, but are no faster with them.
+  bool has_double_mma() const {
+    return compute_capability == 80 || compute_capability == 90 || compute_capability == 100;
+  }
+  bool has_bit_mma() const { return has_mma() && compute_capability <= 90; }
   /// Later architectures have other instructions in its place.
   bool has_wgmma() const { return compute_capability == 90; }
 };

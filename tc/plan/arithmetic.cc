@@ -1,6 +1,7 @@
 #include "tc/base/arithmetic.h"
 
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "tc/group/division.h"
@@ -31,6 +32,33 @@ Expr multiplied_out(const Expr& power) {
   if (exponent == 1) return power[0];
   const Expr square = power[0] * power[0];
   return exponent == 2 ? square : exponent == 3 ? square * power[0] : exponent == 4 ? square * square : power;
+}
+
+/// An integer as an `Index`, if it is made of such by sums and multiples that do not wrap; or null.
+Expr as_index(const Expr& value, int depth = 0) {
+  if (!is_signed(value->type) || value->has_reads || depth > 4) return {};
+  Expr index = value->op == Op::Constant ? cast(Type::Index, value) : Expr();
+  if (value->op == Op::Cast && value[0]->type == Type::Index) index = value[0];
+  if (value->op == Op::Add || value->op == Op::Subtract ||
+      (value->op == Op::Multiply && (integer_value(value[0]) || integer_value(value[1])))) {
+    const Expr a = as_index(value[0], depth + 1), b = as_index(value[1], depth + 1);
+    if (a && b) index = simplified(value->op, {a, b});
+  }
+  return index && index->range.fits_32_bits() && value->range.contains(index->range) ? index : Expr();
+}
+
+/// A digit of an index, such as the position of a weight in its byte, in the arithmetic that folds when loops are
+/// tiled.
+Expr with_digit_as_index(const Expr& node) {
+  const std::int64_t number =
+      node->operands.size() == 2 && is_signed(node->type) ? integer_value(node[1]).value_or(0) : 0;
+  const Expr index = number > 0 && node->type != Type::Index ? as_index(node[0]) : Expr();
+  if (!index) return node;
+  if (node->op == Op::Divide || node->op == Op::Modulo)
+    return cast(node->type, simplified(node->op, {index, make_index(number)}));
+  if (node->op == Op::ShiftRight && number < 31) return cast(node->type, index / (1 << number));
+  const bool is_mask = node->op == Op::BitAnd && number < 1 << 30 && std::has_single_bit<std::uint64_t>(number + 1);
+  return is_mask ? cast(node->type, index % (number + 1)) : node;
 }
 
 bool is_shared(const Expr& divisor, const Definition& definition) {
@@ -79,7 +107,7 @@ struct Chooser {
   }
 
   Expr operator()(const Expr& node) const {
-    if (!is_floating(node->type)) return node;
+    if (!is_floating(node->type)) return with_digit_as_index(node);
     if (node->op == Op::Add || node->op == Op::Subtract) return fuse(node);
     if (node->op == Op::Call && node->builtin == Builtin::Pow) return multiplied_out(node);
     return rough ? roughened(node) : node;

@@ -9,16 +9,12 @@ void hoist_common_factors(Dataflow& flow, bool exact) {
   for (Definition& definition : flow.definitions) {
     const bool is_sum = definition.is_reduction() && definition.reducer == ReduceOp::Sum && !definition.pinned;
     const Factors factors = is_sum ? factors_of(definition.value, definition.reduced) : Factors{};
-    if (factors.are_narrow() && factors.common.size() + factors.divisions.size() > 0 &&
-        (!exact || factors.are_exact_in(Type::Half))) {
+    if (factors.are_narrow() && factors.has_common() && (!exact || factors.are_exact_in(Type::Half))) {
       Definition sum = definition;
-      sum.tensor = add_temporary(flow.tensors, flow.tensors[sum.tensor].name, Type::Float, extents_of(sum.axes));
+      sum.tensor = add_temporary(flow.tensors, flow.tensors[sum.tensor].name, sum.value->type, extents_of(sum.axes));
       sum.subscripts = sum.axes;
       sum.value = factors.varying[0] * factors.varying[1];
-      definition.value = sum.element();
-      for (const Expr& factor : factors.common) definition.value = definition.value * factor;
-      for (const Expr& division : factors.divisions)
-        definition.value = simplified(division, {definition.value, division[1]});
+      definition.value = factors.scaled(sum.element());
       definition.reduced.clear();
       definition.reducer = ReduceOp::None;
       definitions.push_back(renamer.with_fresh_axes(sum));

@@ -4,6 +4,7 @@
 
 #include "tc/base/error.h"
 #include "tc/group/reductions/across_rows.h"
+#include "tc/group/reductions/row_epilogue.h"
 #include "tc/map/selection.h"
 #include "tc/plan/passes.h"
 #include "tc/program/simplify.h"
@@ -21,7 +22,7 @@ constexpr double kRoundTripBytes = 2e6;
 constexpr double kLaunchMicroseconds = 1.5;
 
 /// Reducing across rows in their own kernel takes workspace, so it has to save a tenth.
-constexpr double kClearGain = 0.9;
+constexpr double kClearGain = 0.9, kAnyGain = 0.99;
 
 /// An estimate for the planner only has to be comparable with its like.
 constexpr double kPlanningEffort = 0.15;
@@ -124,12 +125,9 @@ class Fuser {
       std::optional<std::size_t> position = nodes_.size() - 1;
       while (position && strategy_ != FusionStrategy::Min) position = merge_with_any(*position);
     }
-    for (std::size_t later = 1; chaining != Chaining::Never && !flow_.is_part && later < nodes_.size(); ++later) {
-      for (std::size_t earlier = later; earlier-- > 0 && later - earlier <= kMostSiblings;) {
-        if (!merge_across_rows(earlier, later)) continue;
-        --later;
-        break;
-      }
+    if (chaining != Chaining::Never && !flow_.is_part) {
+      merge_neighbours(&Fuser::across_rows, kClearGain);
+      if (target_.has_mma()) merge_neighbours(&Fuser::as_row_epilogue, kAnyGain);
     }
     if (separations_ != nullptr) list_separations();
     std::vector<Group> groups;
@@ -331,8 +329,43 @@ class Fuser {
     return position;
   }
 
-  /// Merges a node that goes along rows with one that reduces across them, in either order, if that is faster.
-  bool merge_across_rows(std::size_t earlier, std::size_t later) {
+  using Join = std::optional<Node> (Fuser::*)(const Node&, const Node&) const;
+
+  /// Joins a node that goes along rows with one that reduces across them, in either order.
+  std::optional<Node> across_rows(const Node& first, const Node& second) const {
+    std::optional<Group> group = joined_across_rows(first.group, second.group);
+    if (!group && !intersect(second.reads, first.writes)) group = joined_across_rows(second.group, first.group);
+    if (!group) return std::nullopt;
+    Node merged = make_node(group->definitions());
+    group->stored = merged.group.stored;
+    merged.group = std::move(*group);
+    return merged;
+  }
+
+  std::optional<Node> as_row_epilogue(const Node& first, const Node& second) const {
+    if (!intersect(second.reads, first.writes) || !second.group.parts.empty()) return std::nullopt;
+    Group both{.parts = first.group.parts.empty() ? std::vector{first.group} : first.group.parts};
+    both.parts.push_back(second.group);
+    if (!with_row_epilogue(both)) return std::nullopt;
+    std::vector<Definition> definitions = first.definitions;
+    definitions.insert(definitions.end(), second.definitions.begin(), second.definitions.end());
+    Node merged = make_node(std::move(definitions));
+    merged.group.parts = std::move(both.parts);
+    return merged;
+  }
+
+  /// Merges nodes that are near each other, where that leaves at most a `share` of their time.
+  void merge_neighbours(Join join, double share) {
+    for (std::size_t later = 1; later < nodes_.size(); ++later) {
+      for (std::size_t earlier = later; earlier-- > 0 && later - earlier <= kMostSiblings;) {
+        if (!merge_by(join, share, earlier, later)) continue;
+        --later;
+        break;
+      }
+    }
+  }
+
+  bool merge_by(Join join, double share, std::size_t earlier, std::size_t later) {
     Node& first = nodes_[earlier];
     Node& second = nodes_[later];
     bool moves_down = true, moves_up = true;
@@ -340,21 +373,16 @@ class Fuser {
       moves_down = moves_down && !intersect(nodes_[i].reads, first.writes);
       moves_up = moves_up && !intersect(second.reads, nodes_[i].writes);
     }
-    std::optional<Group> group = joined_across_rows(first.group, second.group);
-    if (!group && !intersect(second.reads, first.writes)) group = joined_across_rows(second.group, first.group);
+    std::optional<Node> merged = (this->*join)(first, second);
     const auto changes = [&](const Definition& definition) {
       const Tensor& tensor = flow_.tensors[flow_.tensors.owner_of(definition.tensor)];
       return tensor.inout || tensor.accumulator != ReduceOp::None;
     };
-    if (!group || (!moves_down && !moves_up) || std::ranges::any_of(flow_.definitions, changes) ||
+    if (!merged || (!moves_down && !moves_up) || std::ranges::any_of(flow_.definitions, changes) ||
         first.operations + second.operations > most_operations_)
       return false;
-    Node merged = make_node(group->definitions());
-    group->stored = merged.group.stored;
-    merged.group = std::move(*group);
-    if (strategy_ != FusionStrategy::Max && time_of(merged) > kClearGain * (time_of(first) + time_of(second)))
-      return false;
-    nodes_[moves_up ? earlier : later] = std::move(merged);
+    if (strategy_ != FusionStrategy::Max && time_of(*merged) > share * (time_of(first) + time_of(second))) return false;
+    nodes_[moves_up ? earlier : later] = std::move(*merged);
     nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(moves_up ? later : earlier));
     return true;
   }

@@ -16,7 +16,7 @@ constexpr double kCostOfCpuLaunch = 2e3;
 /// Bounds the time that a kernel takes to compile.
 constexpr int kMostNodes = 600;
 constexpr double kShortReduction = 8;
-constexpr double kCheapOperand = 8;
+constexpr double kCheapOperand = 16;
 constexpr double kHugeOperand = 0x1p28;
 
 /// A short sum whose result is far larger than its operands, such as a distance in space, is cheaper to recompute
@@ -40,21 +40,6 @@ void write_out_if_short(Definition& definition, const Tensors& tensors) {
   definition.reducer = ReduceOp::None;
 }
 
-/// Whether a cheap producer widens what it reads into the factor of a 16-bit product, as dequantising does. The same
-/// goes for one that would only double what a huge operand takes. The contraction mapper computes that once for a tile,
-/// and stores it after all where that is faster.
-bool widens_into_product(const Definition& producer, const Definition& reader, std::span<const double> bytes_behind) {
-  if (!reader.is_reduction() || reader.reducer != ReduceOp::Sum || reader.value->op != Op::Multiply ||
-      instructions_in(producer.value) > kCheapOperand) {
-    return false;
-  }
-  double bytes = 0;
-  for (const Expr& read : producer.reads()) bytes += bytes_behind[read->id];
-  const double own = points_of(producer.axes) * size_of(producer.value->type);
-  return bytes < own * (own > kHugeOperand ? 1.1 : 1) &&
-         factors_of(inline_reads(reader.value, producer), reader.reduced).are_narrow();
-}
-
 class Inliner {
  public:
   Inliner(Dataflow& flow, const Target& target)
@@ -70,6 +55,7 @@ class Inliner {
       const Expr source = without_casts(definition.value);
       if (double& own = bytes_behind_[definition.tensor]; source->op == Op::Read && can_inline(definition))
         own = std::min(own, bytes_behind_[source->id]);
+      producers_.emplace(definition.tensor, &definition);
       if (definition.scatter) scattered_[definition.tensor] = true;
       after_reduction_[definition.tensor] = definition.is_reduction();
       for (const Expr& read : definition.reads()) {
@@ -124,10 +110,8 @@ class Inliner {
     const double work = work_in(producer.value);
     const auto reads = static_cast<double>(producer.reads().size());
     if (work <= 1 && reads <= 1 && !is_epilogue) return true;
-    const auto takes_as_operand = [&](const Definition* reader) {
-      return widens_into_product(producer, *reader, bytes_behind_);
-    };
-    if (target_.has_mma() && !is_epilogue && std::ranges::all_of(readers_[producer.tensor], takes_as_operand))
+    const auto takes_as_operand = [&](const Definition* reader) { return is_narrow_product(*reader, producer); };
+    if (target_.has_mma() && widens(producer) && std::ranges::all_of(readers_[producer.tensor], takes_as_operand))
       return true;
     const double elements = points_of(producer.axes);
     const double recomputing = (evaluations - elements) * (work + kCostOfRead * std::max(0.0, reads - 1));
@@ -135,6 +119,38 @@ class Inliner {
     if (stays_in_cache(producer)) return recomputing <= bytes * kCostOfCachedByte;
     const double launch = target_.is_gpu() ? kCostOfGpuLaunch : kCostOfCpuLaunch;
     return recomputing <= bytes * kCostOfStoredByte + (is_epilogue ? 0 : launch);
+  }
+
+  /// Whether it is cheap, and widens what it reads, as dequantising does. The same goes for one that would only double
+  /// what a huge operand takes. The contraction mapper computes that once for a tile, and stores it after all where
+  /// that is faster.
+  bool widens(const Definition& producer) const {
+    if (after_reduction_[producer.tensor] || instructions_in(producer.value) > kCheapOperand) return false;
+    double bytes = 0;
+    for (const Expr& read : producer.reads()) bytes += bytes_behind_[read->id];
+    const double own = points_of(producer.axes) * size_of(producer.value->type);
+    return bytes < own * (own > kHugeOperand ? 1.1 : 1);
+  }
+
+  /// Whether tensor cores could take the reader, once it has the values of `producer` and of the like before it.
+  bool is_narrow_product(const Definition& reader, const Definition& producer) const {
+    if (!reader.is_reduction() || reader.reducer != ReduceOp::Sum || reader.value->op != Op::Multiply) return false;
+    Expr term = inline_reads(reader.value, producer);
+    for (int depth = 0; depth < 3; ++depth) {
+      const auto has_narrow_runs = [&](const Expr& axis) {
+        return factors_in_runs(term, axis, kShortestRun).are_narrow();
+      };
+      if (factors_of(term, reader.reduced).are_narrow() || std::ranges::any_of(reader.reduced, has_narrow_runs))
+        return true;
+      const Expr before = term;
+      for (const Expr& read : reads_in(before)) {
+        const Definition* const other = producers_.contains(read->id) ? producers_.at(read->id) : nullptr;
+        if (other != nullptr && other < &producer && read->checked == 0 && can_inline(*other) && widens(*other))
+          term = inline_reads(term, *other);
+      }
+      if (term == before) break;
+    }
+    return false;
   }
 
   double work_in(const Expr& value) const {
@@ -164,6 +180,7 @@ class Inliner {
   Dataflow& flow_;
   const Target& target_;
   std::vector<std::set<Definition*>> readers_;
+  std::map<int, const Definition*> producers_;
   std::vector<bool> after_reduction_, scattered_;
   /// The bytes of each tensor, or of the narrower one that it only converts.
   std::vector<double> bytes_behind_;

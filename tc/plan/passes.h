@@ -43,7 +43,8 @@ void remove_dead_definitions(Dataflow& flow);
 /// Moves out of a sum of products the conditions that are the same for all its terms, which leaves a plain product.
 void hoist_conditions(Dataflow& flow);
 
-/// Fuses multiplications with additions and, unless `exact`, takes the short cuts that the language permits.
+/// Fuses multiplications with additions, takes digits of indices as indices and, unless `exact`, takes the short cuts
+/// that the language permits.
 void choose_arithmetic(Dataflow& flow, const Target& target, bool exact);
 
 /// The loads and arithmetic in a definition's value, which decide how long it takes to compile.
@@ -67,6 +68,13 @@ void slice_reductions(Dataflow& flow);
 /// Moves out of a sum the factors that all its terms have, where that leaves two which are exact in 16 bits. With
 /// `exact`, only for halves, whose sums cannot overflow for want of those factors.
 void hoist_common_factors(Dataflow& flow, bool exact);
+
+/// Where a sum only scales and adds the results of a narrow product, as for groups along K, makes one sum of both.
+void merge_nested_sums(Dataflow& flow);
+
+/// Multiplies out a large product of 8-bit integers from which zero points are taken away. That leaves the product of
+/// the integers as they are stored, and sums along their rows.
+void expand_zero_points(Dataflow& flow);
 
 /// Puts last the reduced axis along which the reads move least.
 void order_reduced_axes(Dataflow& flow);

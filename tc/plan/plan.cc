@@ -38,7 +38,11 @@ Plan plan_statements(const Program& program, const Settings& settings, const Tar
   remove_dead_definitions(flow);
   crop_reductions(flow);
   if (flow.is_part && target.is_gpu()) slice_reductions(flow);
-  if (target.has_mma()) hoist_common_factors(flow, exact);
+  if (target.has_mma()) {
+    if (!exact && settings.outer_schedule.fusion_strategy != FusionStrategy::Min) merge_nested_sums(flow);
+    hoist_common_factors(flow, exact);
+    expand_zero_points(flow);
+  }
   order_reduced_axes(flow);
   if (target.is_gpu()) pack_operands(flow);
   std::vector<Group> groups = fuse(flow, settings, target, separations);

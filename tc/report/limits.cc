@@ -75,6 +75,8 @@ double Limits::time_to_move(double bytes, double cached) const {
 }
 
 double Limits::time_to_compute(double flops, double doubles, std::string_view arithmetic) const {
+  if (arithmetic == "64-bit") return doubles / (2 * double_flops);
+  if (arithmetic == "8-bit") return flops / (2 * tensor_core_flops);
   if (arithmetic == "16-bit") return flops / tensor_core_flops;
   if (arithmetic == "tf32") return 2 * flops / tensor_core_flops;
   return std::max(flops / float_flops, doubles / double_flops);

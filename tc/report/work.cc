@@ -104,6 +104,12 @@ void add_work(const Definition& definition, std::vector<Expr> indices, const Ten
     add_access(work.elements_scattered[definition.tensor], points_of(axes), definition.subscripts);
 }
 
+std::string_view arithmetic_of(const kernel::Factors& factors) {
+  if (factors.counts_bits()) return "1-bit";
+  const int bytes = size_of(factors.left);
+  return bytes == 1 ? "8-bit" : bytes == 2 ? "16-bit" : bytes == 4 ? "tf32" : "64-bit";
+}
+
 }  // namespace
 
 Work work_of(const Group& group, const Tensors& tensors, Count count) {
@@ -125,7 +131,7 @@ std::string_view arithmetic_of(const kernel::Kernel& kernel) {
   const bool has_doubles = std::ranges::count(kernel.buffers, Type::Double, &kernel::Buffer::type) > 0;
   std::string_view arithmetic = has_doubles ? "double" : "float";
   const auto note = [&](const auto* product) {
-    if (product != nullptr) arithmetic = product->type == Type::Float ? "tf32" : "16-bit";
+    if (product != nullptr) arithmetic = arithmetic_of(product->factors);
   };
   kernel::for_each_statement(kernel.body, [&](const kernel::Stmt& stmt) {
     note(std::get_if<kernel::MultiplyMatrices>(&stmt.form));

@@ -32,7 +32,7 @@ Work work_of(const Group& group, const Tensors& tensors, Count count);
 /// The part of its points at which the mask of a group that is mapped as a chain holds. The kernel skips the rest.
 double unmasked_share(const Group& group, Tensors tensors, const Target& target, const Settings& settings);
 
-/// "16-bit" or "tf32" if it uses tensor cores, and else "double" or "float".
+/// "1-bit", "8-bit", "16-bit", "tf32" or "64-bit" if it uses tensor cores, and else "double" or "float".
 std::string_view arithmetic_of(const kernel::Kernel& kernel);
 
 }  // namespace tc::report

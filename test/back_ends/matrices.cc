@@ -61,7 +61,7 @@ void check_product(const Device& device, Type type, const Factor& a, const Facto
     for (std::int64_t j = 0; j < 2; ++j) {
       const auto columns =
           k.load_matrices(b_tile, b.index(left + j * 8, k_tile * 16 + lane / 8 % 2 * 8, lane % 8), 2, b.transposed);
-      k.multiply_matrices(type, {sums.begin() + 4 * j, sums.begin() + 4 * j + 4}, rows, columns);
+      k.multiply_matrices({type}, {sums.begin() + 4 * j, sums.begin() + 4 * j + 4}, rows, columns);
     }
   });
   for (int i = 0; i < 8; ++i) k.put(c, places[i], sums[i]);

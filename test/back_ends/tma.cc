@@ -187,7 +187,7 @@ class Pipeline : public TestKernel {
         const Expr iteration = tile * kKTiles + k_tile;
         const Expr stage = iteration % kStages * kStage;
         append({AwaitPhase{{full_, iteration % kStages}, iteration / kStages % 2}});
-        StartProducts batch{kType, {}};
+        StartProducts batch{{kType}, {}};
         for (std::int64_t at = 0; at < 64; at += 16)
           batch.products.push_back({sums,
                                     true,

@@ -112,7 +112,7 @@ std::vector<Expr> fragments(TestKernel& k, const Case& c, const Tile& a, const E
 void multiply_by_warpgroups(TestKernel& k, const Case& c, const Tile& a, const Tile& b, const std::vector<Expr>& sums) {
   const Expr top = k.uniform("warpgroup", k.thread_number() / kWarpgroupSize) * 64;
   for (std::int64_t first = 0; first < c.k_extent(); first += a.line) {
-    StartProducts batch{c.type, {}};
+    StartProducts batch{{c.type}, {}};
     for (std::int64_t inner = first; inner < first + a.line; inner += a.line / 4) {
       WarpgroupProduct product{
           .accumulators = sums, .accumulates = inner > 0, .b = b.matrix(make_index(0), make_index(inner))};
@@ -134,7 +134,7 @@ void multiply_by_warps(TestKernel& k, const Case& c, const Tile& a, const Tile& 
     const std::vector<Expr> rows = fragments(k, c, a, k_tile * 8);
     for (std::int64_t j = 0; j < c.n / 8; ++j) {
       const auto columns = k.load_matrices(b.buffer, b.at(lane % 8 + j * 8, k_tile * 8 + lane / 8 % 2 * 4), 2, false);
-      k.multiply_matrices(c.type, {sums.begin() + 4 * j, sums.begin() + 4 * j + 4}, rows, columns);
+      k.multiply_matrices({c.type}, {sums.begin() + 4 * j, sums.begin() + 4 * j + 4}, rows, columns);
     }
   });
 }

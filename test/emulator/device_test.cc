@@ -216,7 +216,7 @@ TEST_F(MatrixChecks, AProductNeedsItsWholeWarp) {
   const Expr pair = make_constant(number(Type::UInt32, 0));
   std::vector<Expr> sums(4);
   for (Expr& sum : sums) sum = k.assignable("sum", one);
-  k.when(below(40), [&] { k.multiply_matrices(Type::Half, sums, std::vector(4, pair), std::vector(2, pair)); });
+  k.when(below(40), [&] { k.multiply_matrices({Type::Half}, sums, std::vector(4, pair), std::vector(2, pair)); });
   expect_fault("thread 40 of block (0, 0, 0) does not come to a product of matrices");
 }
 

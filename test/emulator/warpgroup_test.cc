@@ -36,7 +36,7 @@ class WarpgroupChecks : public testing::Test {
   }
   void start_product(std::size_t count = 4) {
     const std::vector<Expr> some(sums.begin(), sums.begin() + static_cast<int>(count));
-    k.append({StartProducts{Type::Half,
+    k.append({StartProducts{{Type::Half},
                             {{.accumulators = some, .a_fragments = {bits, bits, bits, bits}, .b = {tile, zero}}}}});
   }
 

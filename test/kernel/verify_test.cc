@@ -100,14 +100,15 @@ TEST_F(Verifier, NamesTheRuleThatAStatementOnMatricesBreaks) {
       {"bad load of matrices", {LoadMatrices{{pair}, kShared, zero, true}}},
       {"bad load of matrices", {LoadMatrices{{pair, pair, pair}, kSharedHalves, zero}}},
       {"bad load of matrices", {LoadMatrices{{i}, kSharedHalves, zero}}},
-      {"bad product of matrices", {MultiplyMatrices{Type::Double, c, a, b}}},
-      {"bad product of matrices", {MultiplyMatrices{Type::Half, c, b, a}}},
-      {"bad product of matrices", {MultiplyMatrices{Type::Half, c, c, b}}},
-      {"accumulator is a fixed variable", {MultiplyMatrices{Type::Half, {x, y, c[2], fixed}, a, b}}},
-      {"same accumulator twice", {MultiplyMatrices{Type::Half, {x, y, c[2], x}, a, b}}},
+      {"bad product of matrices", {MultiplyMatrices{{Type::Double}, c, a, b}}},
+      {"bad product of matrices", {MultiplyMatrices{{Type::Half}, c, b, a}}},
+      {"bad product of matrices", {MultiplyMatrices{{Type::Half}, c, c, b}}},
+      {"accumulator is a fixed variable", {MultiplyMatrices{{Type::Half}, {x, y, c[2], fixed}, a, b}}},
+      {"same accumulator twice", {MultiplyMatrices{{Type::Half}, {x, y, c[2], x}, a, b}}},
   };
   for (const auto& [complaint, stmt] : rows) expect_complaint(with(stmt), complaint);
-  for (const Stmt& stmt : Block{{LoadMatrices{{pair}, kSharedHalves, zero}}, {MultiplyMatrices{Type::Half, c, a, b}}}) {
+  for (const Stmt& stmt :
+       Block{{LoadMatrices{{pair}, kSharedHalves, zero}}, {MultiplyMatrices{{Type::Half}, c, a, b}}}) {
     kernel.block = {64, 1, 1};
     EXPECT_NO_THROW(verify(with(stmt)));
     kernel.block = {48, 1, 1};

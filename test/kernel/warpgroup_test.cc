@@ -70,15 +70,15 @@ TEST(Warpgroups, WhatTheHardwareForbidsIsRefused) {
        }},
       {"middle of a swizzle atom",
        [](WarpgroupDraft& k) {
-         k.append({StartProducts{Type::Half, {k.product({k.tile, make_index(64)})}}});
+         k.append({StartProducts{{Type::Half}, {k.product({k.tile, make_index(64)})}}});
        }},
       {"bad panels",
        [](WarpgroupDraft& k) {
-         k.append({StartProducts{Type::Half, {k.product({k.tile, k.zero, 64})}}});
+         k.append({StartProducts{{Type::Half}, {k.product({k.tile, k.zero, 64})}}});
        }},
       {"differs in type",
        [](WarpgroupDraft& k) {
-         k.append({StartProducts{Type::BFloat16, {k.product({k.tile, k.zero})}}});
+         k.append({StartProducts{{Type::BFloat16}, {k.product({k.tile, k.zero})}}});
        }},
       {"no accumulator",
        [](WarpgroupDraft& k) {
@@ -101,7 +101,7 @@ TEST(Warpgroups, AValueOfAnAccumulatorIsComputedAnewAfterAProduct) {
   WarpgroupDraft k;
   const Expr rounded = make_cast(Type::Half, k.sums[0]);
   k.store(k.plain, k.zero, {rounded}, make_bool(true));
-  k.append({StartProducts{Type::Half, {k.product({k.tile, k.zero})}}});
+  k.append({StartProducts{{Type::Half}, {k.product({k.tile, k.zero})}}});
   k.append({AwaitProducts{0, k.sums}});
   k.store(k.plain, k.zero, {rounded}, make_bool(true));
   k.pack({rounded, rounded});

@@ -253,8 +253,13 @@ class Assembler {
   }
 
   void emit(const kernel::Pack& pack) {
-    const int high = pack.values.size() > 1 ? value(pack.values[1]) : 0;
-    const int place = compute({.opcode = Opcode::Pack, .operands = {value(pack.values[0]), high}});
+    const auto pair = [&](int low, int high, int bits) {
+      return compute({.opcode = Opcode::Pack, .operands = {low, high}, .low = bits});
+    };
+    const auto part = [&](std::size_t i) { return value(pack.values[i]); };
+    const int place = pack.values.size() == 1   ? compute({.opcode = Opcode::Copy, .operands = {part(0)}})
+                      : pack.values.size() == 2 ? pair(part(0), part(1), 16)
+                                                : pair(pair(part(0), part(1), 8), pair(part(2), part(3), 8), 16);
     bind(pack.variable, place, make_variable(0, {}, pack.variable->type)->range);
   }
 
@@ -284,10 +289,11 @@ class Assembler {
     const std::array b{value(product.b[0]), value(product.b[1])};
     for (int i = 0; i < 4; ++i) {
       add({.opcode = Opcode::MultiplyMatrices,
-           .type = product.type,
+           .type = product.factors.left,
            .result = binding_of(product.accumulators[i]).place,
            .operands = {a[i / 2], a[i / 2 + 2], b[0], b[1]},
-           .low = i % 2});
+           .low = i % 2,
+           .high = high_for(product.factors)});
     }
   }
 
@@ -342,11 +348,12 @@ class Assembler {
       std::vector<Expr> held = product.accumulators;
       held.insert(held.end(), product.a_fragments.begin(), product.a_fragments.end());
       add({.opcode = Opcode::Product,
-           .type = batch.type,
+           .type = batch.factors.left,
            .detail = detail_of(product.accumulates),
            .operands = {a.index ? value(a.index) : 0, value(product.b.index)},
            .target = static_cast<int>(code_.products.size()),
-           .source = list_of(held)});
+           .source = list_of(held),
+           .high = high_for(batch.factors)});
       code_.products.push_back({a.buffer, product.b.buffer, a.panel, product.b.panel});
     }
     add({.opcode = Opcode::CommitProducts});

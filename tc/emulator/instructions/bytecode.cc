@@ -98,8 +98,6 @@ void transfer(auto& stream, auto& code) {
 
 bool is_below(std::int64_t value, std::size_t end) { return value >= 0 && static_cast<std::size_t>(value) < end; }
 
-bool is_factor(Type type) { return is_16_bit_float(type) || type == Type::Float; }
-
 bool is_swizzled(int buffer, Type type, const Bytecode& code) {
   return is_below(buffer, code.buffers.size()) && code.buffers[buffer].space == kernel::Space::Shared &&
          code.buffers[buffer].swizzled && code.buffers[buffer].type == type;
@@ -113,11 +111,12 @@ bool is_sound_tma_tile(const Instruction& instruction, const Bytecode& code) {
 }
 
 bool is_sound_product(const Instruction& instruction, const Bytecode& code) {
-  if (!is_below(instruction.target, code.products.size()) || !is_factor(instruction.type)) return false;
+  if (!is_below(instruction.target, code.products.size()) || !factors_of(instruction).has_wgmma()) return false;
   const Product& product = code.products[instruction.target];
   const std::int64_t accumulators = std::ssize(code.lists[instruction.source]) - (product.a < 0 ? 4 : 0);
   return (product.a < 0 || is_swizzled(product.a, instruction.type, code)) &&
-         is_swizzled(product.b, instruction.type, code) && is_below(accumulators - 1, 128) && accumulators % 4 == 0;
+         is_swizzled(product.b, factors_of(instruction).right, code) && is_below(accumulators - 1, 128) &&
+         accumulators % 4 == 0;
 }
 
 bool is_sound(const Instruction& instruction, const Bytecode& code) {
@@ -131,6 +130,7 @@ bool is_sound(const Instruction& instruction, const Bytecode& code) {
                         is_below(instruction.high, kVectorBytes + 1) && is_below(instruction.low, instruction.high);
   switch (instruction.opcode) {
     case Opcode::Operate: return is_operator(instruction.detail);
+    case Opcode::Pack: return instruction.low == 8 || instruction.low == 16;
     case Opcode::ShiftRight: return is_below(instruction.low, 64);
     case Opcode::Cast: return instruction.detail <= static_cast<int>(Type::Index) && instruction.type <= Type::Index;
     case Opcode::Call: return instruction.detail <= static_cast<int>(Builtin::FastTanh);
@@ -144,10 +144,9 @@ bool is_sound(const Instruction& instruction, const Bytecode& code) {
     case Opcode::StoreMatrix:
     case Opcode::LoadMatrix:
       return is_below(instruction.target, code.buffers.size()) &&
-             (size_of(code.buffers[instruction.target].type) == 2 ||
-              size_of(code.buffers[instruction.target].type) == 4) &&
+             size_of(code.buffers[instruction.target].type) <= 4 &&
              is_below(instruction.low, 4);
-    case Opcode::MultiplyMatrices: return is_factor(instruction.type) && is_below(instruction.low, 2);
+    case Opcode::MultiplyMatrices: return factors_of(instruction).is_valid() && is_below(instruction.low, 2);
     case Opcode::Arrive:
     case Opcode::AwaitPhase: return is_below(instruction.target, code.mbarriers.size());
     case Opcode::TmaLoad:

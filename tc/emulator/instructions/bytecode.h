@@ -22,7 +22,7 @@ enum class Opcode : std::uint8_t {
   Call,        ///< Calls the `Builtin` `detail`.
   Select,      ///< a ? b : c
   Copy,        ///< a
-  Pack,        ///< a | b << 16
+  Pack,        ///< The `low` lowest bits of a, and above them as many of b.
   // These act in the active lanes.
   Assign,   ///< result = a
   Check,    ///< Checks that low <= a <= high, for the variable `names[target]`.
@@ -38,7 +38,8 @@ enum class Opcode : std::uint8_t {
   Vote,         ///< result = whether a holds in any lane.
   StoreMatrix,  ///< Stores b where `LoadMatrix` would load it.
   LoadMatrix,   ///< result = matrix `low` of those whose rows are at a in the buffer `target`; transposed if `detail`.
-  /// Adds to `result` element `low` of each lane's two in the 8x8 product (a b) * transpose(c d), of `type`.
+  /// Adds to `result` element `low` of each lane's two in the 8x8 product (a b) * transpose(c d). `factors_of` tells
+  /// their types.
   MultiplyMatrices,
   Fail,  ///< Sets the status word to `low`.
   // These need a `Cluster`.
@@ -94,6 +95,14 @@ struct Instruction {
   std::int32_t target = 0, source = 0;
   std::int64_t low = 0, high = 0;
 };
+
+/// A product of either kind has the type of A in `type`, and that of B and the operation in the two bytes of `high`.
+inline kernel::Factors factors_of(const Instruction& product) {
+  return {product.type, static_cast<Type>(product.high & 0xff), static_cast<Op>(product.high >> 8 & 0xff)};
+}
+inline std::int64_t high_for(const kernel::Factors& factors) {
+  return static_cast<std::int64_t>(factors.right) | static_cast<std::int64_t>(factors.op) << 8;
+}
 
 /// Register 0 holds 0. The block's and then the thread's index follow, and then the constants.
 constexpr int kBlockIndexRegister = 1;

@@ -94,7 +94,7 @@ void move_bits(const Instruction& instruction, Register* registers, int width, M
   map_lanes(instruction, registers, width, [low = instruction.low](std::uint64_t a, std::uint64_t b, std::uint64_t c) {
     if (kOpcode == Opcode::ShiftRight) return encode(decode<std::int64_t>(a) >> low);
     if (kOpcode == Opcode::KeepBits) return a & low;
-    if (kOpcode == Opcode::Pack) return a | b << 16;
+    if (kOpcode == Opcode::Pack) return (a & ((1U << low) - 1)) | (b & ((1U << low) - 1)) << low;
     if (kOpcode == Opcode::Select) return a != 0 ? b : c;
     return a;
   });

@@ -108,8 +108,7 @@ class BlockChainEmitter {
     KeyTile keys{
         results_in(tile, chain_.scores), {}, work_.is_full(first_key, work_.first_row, tiling_.rows()), work_.has_keys};
     keys.rows = rows_of(keys.points.size(), tiling_.scores.points[1]);
-    Accumulators scores(emitter_, chain_.scores.stage.reductions, keys.points,
-                        real(extent_of(chain_.scores.k).bound()));
+    Accumulators scores(emitter_, chain_.scores.accumulated(), keys.points, real(extent_of(chain_.scores.k).bound()));
     const bool has_scores = !chain_.scores.stage.reductions.empty();
     if (has_scores) run_mainloop(*score_multiplier_, chain_.scores, tiling_.scores, tile, scores);
     const std::vector<std::vector<Expr>> operands = totals.add(keys, scores.finish());

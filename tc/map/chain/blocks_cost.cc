@@ -7,8 +7,6 @@ namespace tc::map {
 namespace {
 
 constexpr std::int64_t kMostAccumulators = 176;
-/// The issue slots for one term of 16 bits on tensor cores.
-constexpr double kSlotsPerTerm = 0.2;
 
 std::int64_t pipeline_bytes(const Product& product, const ProductTiling& tiling, std::int64_t k) {
   std::int64_t bytes = 0;
@@ -47,10 +45,11 @@ std::int64_t accumulators_of(const Product& product, const ProductTiling& tiling
 void add_product(Demand& demand, const Product& product, const ProductTiling& tiling, double k, double runs) {
   if (product.operands.empty()) return;
   const bool on_tensor_cores = tiling.operation == TileOperation::Mma;
+  const double slots_per_term = (product.atom.slots() + 6.3) / real(4 * product.atom.k());
   double per_k = 0, loads = 0;
   for (const Definition& reduction : product.stage.reductions)
     per_k +=
-        real(tiling.points[0] * tiling.points[1]) * (on_tensor_cores ? kSlotsPerTerm : instructions_for(reduction));
+        real(tiling.points[0] * tiling.points[1]) * (on_tensor_cores ? slots_per_term : instructions_for(reduction));
   for (const Operand& operand : product.operands) {
     const double bytes = size_of(operand.value->type);
     const double copied = real(tiling.tile(operand.side)) / demand.threads;
@@ -99,8 +98,10 @@ const char* fault_in_sizes(const ChainModel& model, const ChainTiling& tiling) {
   }
   if (scores.threads[1] != (on_tensor_cores ? 4 : 8) || scores.thread_count() % kWarpSize != 0)
     return "a row has 8 threads, or 4 on tensor cores, and the threads make whole warps";
-  if (on_tensor_cores && (scores.points[0] % 2 != 0 || scores.points[1] % 4 != 0 || scores.tile_k % 16 != 0))
-    return "on tensor cores a thread has a multiple of 2 rows and of 4 keys, and a K tile is a multiple of 16";
+  if (on_tensor_cores && (scores.points[0] % 2 != 0 || scores.points[1] % 4 != 0 ||
+                          scores.tile_k % std::max<std::int64_t>(16, model.chain.scores.instruction_k()) != 0))
+    return "on tensor cores a thread has a multiple of 2 rows and of 4 keys, and a K tile is a multiple of 16 and of "
+           "32 bytes";
   if (scores.tile_k < 2 || scores.depth < 2) return "a pipeline has at least 2 stages, and a K tile is at least 2 long";
   return model.most_work_tiles(tiling) < 0x1p31 ? nullptr : "a grid has fewer than 2^31 blocks";
 }

@@ -6,6 +6,7 @@
 #include "tc/group/expressions.h"
 #include "tc/group/reductions/packed_keys.h"
 #include "tc/map/common/replacement.h"
+#include "tc/map/product/tensor_cores.h"
 #include "tc/program/parameters.h"
 
 namespace tc::map {
@@ -279,7 +280,8 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
   second->pads_with_zeros = second->pads_with_zeros && has_factors;
   if (!second->pads_with_zeros && !guard_terms(*second, chain)) return std::nullopt;
   // Only what comes from 16-bit operands may be rounded twice.
-  if (!online->stored_weights.empty() && (first->operands.empty() || !for_tensor_cores(*first, {})))
+  const auto is_narrow = [](const Product& form) { return size_of(form.atom.left) <= 2; };
+  if (!online->stored_weights.empty() && (first->operands.empty() || !for_tensor_cores(*first, context, is_narrow)))
     return std::nullopt;
   std::tie(chain.scores, chain.output) = std::tie(*first, *second);
   return chain;

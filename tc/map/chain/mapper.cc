@@ -14,6 +14,7 @@
 #include "tc/map/chain/warps.h"
 #include "tc/map/common/search.h"
 #include "tc/map/emit/accumulators.h"
+#include "tc/map/product/tensor_cores.h"
 #include "tc/map/ragged/long_selections.h"
 #include "tc/map/sm90/operand_packing.h"
 
@@ -33,18 +34,29 @@ struct Choice {
   ChainTiling tiling;
 };
 
-std::vector<Form> forms_of(const Group& group, const Context& context) {
+std::vector<Form> forms_of(const Group& group, const Context& context, const KernelSettings& settings) {
   const Context own(context.tensors, context.target, context.settings);
   Tensors& tensors = own.tensors;
   const std::optional<Chain> chain = as_chain(group, own);
   if (!chain) return {};
   std::vector<Form> forms{{TileOperation::Registers, {*chain, tensors}}};
+  // A K tile that is stated may rule out the atoms of 8 bits.
+  const auto for_warps = [&](const MmaAtom& atom) {
+    return size_of(atom.left) > 1 || settings.unroll.value_or(0) % atom.k() == 0;
+  };
+  const auto for_warpgroups = [&](const MmaAtom& atom) {
+    const bool covers_k = settings.unroll.value_or(0) >= extent_of(chain->scores.k).bound();
+    return atom.has_wgmma() && for_warps(atom) &&
+           (size_of(atom.left) > 1 || covers_k || settings.unroll.value_or(0) % kernel::kSwizzleBytes == 0);
+  };
   for (const bool in_pieces : {false, true}) {
-    if (auto narrow =
-            context.target.has_mma() && forms.size() == 1 ? for_tensor_cores(*chain, own, in_pieces) : std::nullopt)
+    if (auto narrow = context.target.has_mma() && forms.size() == 1
+                          ? for_tensor_cores(*chain, own, in_pieces, for_warps)
+                          : std::nullopt)
       forms.push_back({TileOperation::Mma, {std::move(*narrow), tensors}});
   }
-  if (std::optional<Chain> narrow = context.target.has_wgmma() ? for_tensor_cores(*chain, own, true) : std::nullopt) {
+  if (std::optional<Chain> narrow =
+          context.target.has_wgmma() ? for_tensor_cores(*chain, own, true, for_warpgroups) : std::nullopt) {
     std::optional<std::vector<Group>> packing = pack_for_pipelines(narrow->scores, tensors, Packing::IfNeeded);
     const std::optional<std::vector<Group>> more = pack_for_pipelines(narrow->output, tensors, Packing::IfNeeded, 1);
     if (packing && more) {
@@ -105,7 +117,7 @@ class TilingSearch : public Search<Choice> {
   TilingSearch(std::span<const Form> forms, const KernelSettings& settings, const Target& target)
       : Search([&target](const Choice& choice) { return fault_of(choice, target); },
                [&target](const Choice& choice) { return total_microseconds(choice, target); },
-               "the tile operation needs another GPU, or sums of products of values that are exact in 16 bits"),
+               "the tile operation needs another GPU, or sums of products of values that are exact in 8 or 16 bits"),
         settings_(settings),
         target_(target) {
     for (const Form& form : forms) {
@@ -126,14 +138,15 @@ class TilingSearch : public Search<Choice> {
     const std::int64_t k = extent_of(scores.k).likely();
     if (form.operation == TileOperation::Registers)
       return {{4, 8, 16, 32}, {1, 2, 4, 8}, {4, 8}, {k < 24 ? std::max<std::int64_t>(2, k) : 16}, {3}};
+    const std::int64_t unit = std::max<std::int64_t>(16, scores.instruction_k());
     if (form.operation == TileOperation::Mma)
       return {{8, 16, 32, 64},
               {2, 4},
               {8, 16, 32},
-              {std::min<std::int64_t>(round_up(k, 16), 64), 32,
-               std::min<std::int64_t>(round_up(extent_of(scores.k).bound(), 16), 256)},
+              {std::min<std::int64_t>(round_up(k, unit), 64), 32,
+               std::min<std::int64_t>(round_up(extent_of(scores.k).bound(), unit), 256)},
               {3}};
-    const std::int64_t bytes = size_of(scores.factor_type());
+    const std::int64_t bytes = size_of(scores.atom.left);
     const std::int64_t all = round_up(k, MmaAtom::kKBytes / bytes);
     // Tiles that divide the keys evenly waste the least.
     const auto even = [&](std::int64_t most) {
@@ -270,6 +283,7 @@ class ChainMapping final : public Mapping {
         chain.online.scores.size(), extent_of(chain.scores.k).likely(), chain.totals.size(), chain.output_totals.size(),
         extent_of(chain.column).likely(), tiling.rows(), tiling.scores.threads[0], tiling.scores.points[0],
         tiling.keys(), tiling.ping_pong ? ", its warpgroups in turn" : "", tiling.scores.depth, tiling.scores.tile_k);
+    text += describe_atom(chain.scores);
     if (!chain.online.stored_weights.empty()) text += "  it stores weights, which a later kernel rescales\n";
     if (is_true(chain.mask)) return text;
     if (chain.mask->has_reads) return text + mask_.value().describe(context_.tensors);
@@ -304,7 +318,7 @@ class ChainMapping final : public Mapping {
 }  // namespace
 
 std::unique_ptr<Mapping> map_chain(const Group& group, const Context& context, const KernelSettings& settings) {
-  std::vector<Form> forms = forms_of(group, context);
+  std::vector<Form> forms = forms_of(group, context, settings);
   if (forms.empty()) {
     throw OptionsError(
         "the chain mapper does not apply: it needs reductions that one pass over their common axes can compute");

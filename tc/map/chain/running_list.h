@@ -12,6 +12,8 @@ struct KeyTile {
   std::vector<std::size_t> rows;
   /// Whether the mask and the end of the keys can be ignored, and whether anything counts at all.
   Expr is_full, counts;
+  /// Computes and writes the weights that are stored, where the kernel has a faster way than a store for each point.
+  std::function<void()> write_weights;
 
   /// The points, valid where their keys count.
   std::vector<Point> counted(Emitter& emitter, const Chain& chain) const;

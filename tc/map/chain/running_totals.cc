@@ -197,7 +197,7 @@ void RunningTotals::supply(const Expr& element, const std::string& name, std::sp
   ExprSet seen;
   for (std::size_t p = 0; p < values.size(); ++p) {
     const Expr read = Rewriter(tile.points[p].axes)(element);
-    if (seen.insert(read).second) emitter_.assume(read, builder_.let(name, values[p]));
+    if (seen.insert(read).second) emitter_.assume(read, builder_.let(name, cast(element->type, values[p])));
   }
 }
 
@@ -267,10 +267,10 @@ std::vector<std::vector<Expr>> RunningTotals::add(const KeyTile& tile, std::span
     raise_running_max(t, folded(t, values[t], tile));
     supply_weights(t, values[t], tile);
   }
-  for (std::size_t n = 0; n < chain_.online.stored_weights.size(); ++n) {
-    const State& state = states_[chain_.weights[chain_.online.stored_weights[n].weight].running_max];
-    kernel_.stored_weights.store(emitter_, chain_, n, tile, owned_rows(), state.reference);
-  }
+  std::vector<std::vector<Expr>> references;
+  for (const OnlineReduction::StoredWeight& stored : chain_.online.stored_weights)
+    references.push_back(states_[chain_.weights[stored.weight].running_max].reference);
+  kernel_.stored_weights.store(emitter_, chain_, tile, owned_rows(), references);
   evaluate(others, tile);
   for (std::size_t t = 0; t < states_.size(); ++t) {
     if (states_[t].is_running_max || states_[t].running.empty()) continue;
@@ -298,7 +298,8 @@ void RunningTotals::rescale(std::span<const std::vector<Expr>> accumulators, std
 void RunningTotals::supply_alone(const KeyTile& tile) {
   ExprMap<Expr> operands;
   for (const Operand& operand : chain_.scores.operands)
-    operands.emplace(operand.placeholder, cast(operand.placeholder->type, operand.value));
+    operands.emplace(operand.placeholder,
+                     cast(operand.placeholder->type, cast(arithmetic_type(operand.value->type), operand.value)));
   const std::vector<Definition> scores = chain_.scores.stage.rewritten(Rewriter(std::move(operands))).reductions;
   Accumulators sums(emitter_, scores, tile.points, 1);
   builder_.loop("k", scores.empty() ? 0 : extent_of(chain_.scores.k), [&](const Expr& k) {

@@ -43,18 +43,25 @@ void StoredWeights::prepare(Emitter& emitter) const {
   }
 }
 
-void StoredWeights::store(Emitter& emitter, const Chain& chain, std::size_t n, const KeyTile& tile,
-                          std::vector<Point> rows, std::span<const Expr> running_maxima) const {
-  std::vector<Point> points = tile.points;
-  for (Point& point : points) point.valid = both(point.valid, tile.counts);
-  emitter.remember(weights_[n], points, emitter.evaluate({&weights_[n].value, 1}, points)[0]);
-  emitter.write(weights_[n], points, emitter.memory().global(weights_[n].tensor));
-  for (Point& row : rows) {
-    row.axes.emplace(tile_, points[0].axes.at(chain.key) / keys_in_tile_);
-    row.valid = both(row.valid, tile.counts);
-  }
-  emitter.remember(maxima_[n], rows, running_maxima);
-  emitter.write(maxima_[n], rows, emitter.memory().global(maxima_[n].tensor));
+std::set<int> StoredWeights::tensors() const {
+  std::set<int> all;
+  for (const Definition& weight : weights_) all.insert(weight.tensor);
+  return all;
+}
+
+void StoredWeights::store(Emitter& emitter, const Chain& chain, const KeyTile& tile, std::vector<Point> rows,
+                          std::span<const std::vector<Expr>> running_maxima) const {
+  emitter.builder().when(weights_.empty() ? make_bool(false) : tile.counts, [&] {
+    for (Point& row : rows) row.axes.emplace(tile_, tile.points[0].axes.at(chain.key) / keys_in_tile_);
+    for (std::size_t n = 0; n < maxima_.size(); ++n) {
+      emitter.remember(maxima_[n], rows, running_maxima[n]);
+      emitter.write(maxima_[n], rows, emitter.memory().global(maxima_[n].tensor));
+    }
+    if (tile.write_weights) return tile.write_weights();
+    emitter.compute(weights_, tile.points);
+    for (const Definition& weight : weights_)
+      emitter.write(weight, tile.points, emitter.memory().global(weight.tensor));
+  });
 }
 
 }  // namespace tc::map

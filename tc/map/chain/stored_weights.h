@@ -12,13 +12,16 @@ class StoredWeights {
   StoredWeights(const Chain& chain, std::int64_t keys_in_tile, Tensors& tensors);
 
   const std::vector<Group>& rescaling() const { return rescaling_; }
+  /// In terms of the chain's loops.
+  const std::vector<Definition>& definitions() const { return weights_; }
+  std::set<int> tensors() const;
 
   /// Announces the writes, before anything is emitted.
   void prepare(Emitter& emitter) const;
-  /// Stores a tile of the nth weight, once that is known to the emitter. `rows` are the thread's, and are valid in one
-  /// of their lanes.
-  void store(Emitter& emitter, const Chain& chain, std::size_t n, const KeyTile& tile, std::vector<Point> rows,
-             std::span<const Expr> running_maxima) const;
+  /// Stores a tile of the weights, once those are known to the emitter, and for each the running maxima of `rows`.
+  /// Those are the thread's, and are valid in one of their lanes.
+  void store(Emitter& emitter, const Chain& chain, const KeyTile& tile, std::vector<Point> rows,
+             std::span<const std::vector<Expr>> running_maxima) const;
 
  private:
   std::int64_t keys_in_tile_ = 1;

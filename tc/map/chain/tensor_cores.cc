@@ -2,17 +2,19 @@
 
 #include "tc/group/division.h"
 #include "tc/group/expressions.h"
+#include "tc/map/product/tensor_cores.h"
 
 namespace tc::map {
 namespace {
 
-/// Whether the language lets the weights be rounded: the products have operands of 16 bits, and so do the results.
+/// Whether the language lets the weights be rounded: the products have operands of at most 16 bits, and the results
+/// have 16.
 bool is_16_bit(const Chain& chain, const Context& context) {
   const auto is_wide_result = [&](const Definition& definition) {
     return chain.online.has_columns(definition) && chain.online.stored.contains(definition.tensor) &&
            !is_16_bit_float(definition.value->type);
   };
-  return !context.settings.exact_math.value_or(false) && is_16_bit_float(chain.scores.factor_type()) &&
+  return !context.settings.exact_math.value_or(false) && size_of(chain.scores.atom.left) <= 2 &&
          std::ranges::none_of(chain.online.finishing, is_wide_result);
 }
 
@@ -28,9 +30,8 @@ bool is_stabilised(const Expr& value, const Chain& chain) {
   return found;
 }
 
-/// Rounds the computed operands to the type of the scores' operands, if the others have that too.
-void round_weights(Chain& chain) {
-  const Type type = chain.scores.factor_type();
+/// Rounds the computed operands to `type`, if the others have that too. Returns whether it did.
+bool round_weights(Chain& chain, Type type) {
   const auto suits = [&](const Operand& operand) {
     if (operand.value->type != Type::Float) return false;
     // Any other weight could well outgrow a half.
@@ -38,7 +39,8 @@ void round_weights(Chain& chain) {
            (operand.side == 0 && (type == Type::BFloat16 || is_stabilised(operand.value, chain)));
   };
   // The range of a half has no room below the weights.
-  if (!std::ranges::all_of(chain.output.operands, suits) || (type == Type::Half && chain.online.headroom > 0)) return;
+  if (!std::ranges::all_of(chain.output.operands, suits) || (type == Type::Half && chain.online.headroom > 0))
+    return false;
   ExprSet quotients;
   Rewriter by_reciprocals({}, [&](const Expr& node) {
     for (std::size_t i = 0; node->op == Op::Add && i < 2; ++i) {
@@ -54,6 +56,7 @@ void round_weights(Chain& chain) {
     const Expr value = by_reciprocals(operand.value);
     operand.set_value(narrowed(value, type) ? value : cast(Type::Float, cast(type, value)));
   }
+  return true;
 }
 
 /// Cuts the computed operands into several values of 16 bits that add up to them.
@@ -74,6 +77,7 @@ std::optional<Chain> in_pieces_of_16_bits(Chain chain, const Context& context) {
     for (Operand& operand : chain.output.operands) {
       if (operand.side == 1) operand.set_value(narrowed(operand.value, type));
     }
+    std::tie(chain.output.operation, chain.output.atom) = std::tuple(TileOperation::Mma, MmaAtom{{type}});
     return chain;
   }
   return std::nullopt;
@@ -81,13 +85,25 @@ std::optional<Chain> in_pieces_of_16_bits(Chain chain, const Context& context) {
 
 }  // namespace
 
-std::optional<Chain> for_tensor_cores(Chain chain, const Context& context, bool in_pieces) {
+std::optional<Chain> for_tensor_cores(Chain chain, const Context& context, bool in_pieces,
+                                      const std::function<bool(const MmaAtom&)>& usable) {
   if (chain.scores.operands.empty() || !chain.output.pads_with_zeros) return std::nullopt;
-  std::optional<Product> scores = for_tensor_cores(chain.scores, context.settings);
+  // Neither product has room for partial sums.
+  std::optional<Product> scores =
+      for_tensor_cores(chain.scores, context, [&](const Product& form) { return form.run == 0 && usable(form.atom); });
   if (!scores) return std::nullopt;
   chain.scores = std::move(*scores);
-  if (is_16_bit(chain, context)) round_weights(chain);
-  if (std::optional<Product> output = for_tensor_cores(chain.output, in_pieces ? Settings{} : context.settings)) {
+  if (const Type type = chain.scores.atom.left; is_16_bit(chain, context) && is_16_bit_float(type)) {
+    round_weights(chain, type);
+  } else if (is_16_bit(chain, context) && !round_weights(chain, Type::BFloat16)) {
+    round_weights(chain, Type::Half);
+  }
+  const auto takes_weights = [&](const Product& form) {
+    const auto has_type = [&](const Definition& sum) { return sum.value->type == form.atom.sum(); };
+    return form.run == 0 && is_floating(form.atom.left) && std::ranges::all_of(form.stage.reductions, has_type) &&
+           (in_pieces ? size_of(form.atom.left) == 2 : size_of(form.atom.left) >= 2);
+  };
+  if (std::optional<Product> output = for_tensor_cores(chain.output, context, takes_weights)) {
     chain.output = std::move(*output);
     return chain;
   }

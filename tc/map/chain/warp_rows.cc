@@ -59,7 +59,7 @@ KeyTile WarpRows::key_tile(const Expr& n, const Expr& first_key) {
 
 WarpRows::Fragments WarpRows::fragments_of(std::vector<std::vector<Expr>> operands) {
   Fragments fragments;
-  const MmaAtom atom{chain_.output.factor_type()};
+  const MmaAtom& atom = chain_.output.atom;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     std::vector<Expr>& own = fragments[chain_.computed_operands()[i]];
     std::vector<Expr>& rest = operands[i];
@@ -68,7 +68,7 @@ WarpRows::Fragments WarpRows::fragments_of(std::vector<std::vector<Expr>> operan
     for (std::int64_t piece = 0; piece < chain_.pieces; ++piece) {
       own = joined(std::move(own), atom.packed(builder_, rest));
       for (Expr& value : rest) {
-        value = value - cast(Type::Float, cast(atom.type, value));
+        value = value - cast(Type::Float, cast(atom.left, value));
         // An infinity is all in its first piece.
         if (piece == 0 && !is_weight) value = select(equal(value, value), value, floating(Type::Float, 0));
       }

@@ -1,5 +1,6 @@
 #include "tc/map/chain/warpgroups.h"
 
+#include "tc/map/chain/stored_weights.h"
 #include "tc/map/chain/warp_rows.h"
 #include "tc/map/sm90/epilogue.h"
 #include "tc/map/sm90/pipeline_multiplier.h"
@@ -59,6 +60,8 @@ struct Mainloop {
   Emitter emitter;
   Pipeline keys;
   std::optional<Pipeline> rows, values, key_values;
+  /// Writes the weights that are stored.
+  std::optional<Epilogue> weights;
   /// The number of K tiles in the first product for one tile of keys.
   Extent k_tiles;
 };
@@ -129,8 +132,14 @@ class Consumer {
     return {mainloop_.emitter, chain_.scores, own_rows_, 1, mainloop_.kernel.tiling.keys()};
   }
 
-  std::vector<std::vector<Expr>> add(const KeyTile& tile, const Expr& count, const Expr& first_key,
+  std::vector<std::vector<Expr>> add(KeyTile tile, const Expr& count, const Expr& first_key,
                                      const PipelineMultiplier& scores) {
+    if (mainloop_.weights) {
+      AccumulatorTile own = rows_.output_tile();
+      own.others[chain_.batch] = tile.points[0].axes.at(chain_.batch);
+      std::tie(own.origin[1], own.columns) = std::tuple(first_key, mainloop_.kernel.tiling.keys());
+      tile.write_weights = [this, own] { mainloop_.weights->write(own, {}); };
+    }
     if (mainloop_.key_values) {
       mainloop_.key_values->await(count);
       mainloop_.plan.key_values->supply(mainloop_.emitter, *mainloop_.key_values, count, first_key, tile);
@@ -177,7 +186,8 @@ class Consumer {
     const KeyTile tile = rows_.key_tile(n, first_key);
     PipelineMultiplier multiplier = make_score_multiplier();
     multiplier.add_k_tiles(
-        mainloop_.keys, (tile_count_ + n) * mainloop_.k_tiles, mainloop_.k_tiles.expr(), [&](const Expr& k_tile) {
+        mainloop_.keys, (tile_count_ + n) * mainloop_.k_tiles, mainloop_.k_tiles.expr(), mainloop_.plan.keys.tile_k,
+        [&](const Expr& k_tile) {
           return KTileOrigin{work_.batch_of(n), {work_.first_row, first_key}, k_tile * mainloop_.plan.keys.tile_k};
         });
     return add(tile, tile_count_ + n, first_key, multiplier);
@@ -248,15 +258,21 @@ kernel::Kernel emit_chain_in_warpgroups(const ChainKernel& kernel, const Warpgro
                            kernel.context.tensors);
   std::optional<Epilogue> epilogue;
   if (mainloop.values) epilogue.emplace(mainloop.emitter, exits, plan.roles.consumers * kWarpsInGroup);
+  const EpiloguePlan weights({.pointwise = kernel.stored_weights.definitions()}, {chain.row, chain.key},
+                             kernel.stored_weights.tensors(), kernel.context.tensors);
+  if (!weights.outputs.empty())
+    mainloop.weights.emplace(mainloop.emitter, weights, plan.roles.consumers * kWarpsInGroup);
   mainloop.emitter.comment(kernel.online.outline().stages[0]);
   const auto consume = [&](const Expr& warp) {
     OrderedBarrier turns(mainloop.builder, kernel.tiling.ping_pong ? plan.roles.consumers : 1, warp / kWarpsInGroup);
     if (epilogue) epilogue->start(warp);
+    if (mainloop.weights) mainloop.weights->start(warp);
     mainloop.for_each_work_tile([&](const WorkTile& work, const Expr& work_count, const Expr& tiles) {
       Consumer(mainloop, turns, warp, work, work_count, tiles).run(epilogue);
     });
     turns.finish();
     if (epilogue) epilogue->finish();
+    if (mainloop.weights) mainloop.weights->finish();
   };
   emit_roles(
       mainloop.builder, plan.roles, [&](const Expr& leader) { produce(mainloop, leader); }, consume);

@@ -17,7 +17,7 @@ constexpr std::int64_t kTooManyKeys = 256;
 double columns_of(const Product& product, std::int64_t k, std::int64_t n, bool from_registers) {
   if (product.operands.empty()) return 0;
   return static_cast<double>(product.stage.reductions.size()) * wgmma_columns(n, from_registers) *
-         real(ceil_div(k * size_of(product.factor_type()), MmaAtom::kKBytes));
+         real(ceil_div(k, product.atom.k()));
 }
 
 /// Returns the share of the shorter of multiplying and updating the totals that the longer does not hide.

@@ -26,7 +26,8 @@ WarpgroupChainPlan::WarpgroupChainPlan(const ChainModel& model, const ChainTilin
       kMbarrierBytes + keys.depth * keys.stage_bytes(chain.scores, keeps_rows ? std::optional(1) : std::nullopt) +
       (shares_stages ? 0 : values.depth * values.stage_bytes(chain.output, 1)) +
       (key_values != nullptr ? keys.depth * KeyValues::shape(keys).stage_bytes(key_values->product) : 0) +
-      (chain.output_totals.empty() || tiling.slices > 1 ? 0 : roles.consumers * kWarpsInGroup * kEpilogueBytes);
+      ((chain.output_totals.empty() || tiling.slices > 1 ? 0 : 1) + (chain.online.stored_weights.empty() ? 0 : 1)) *
+          roles.consumers * kWarpsInGroup * kEpilogueBytes;
 
   const double fragments = real(tiling.keys() / 4 * chain.pieces * std::ssize(chain.computed_operands()));
   missing_registers = real(tiling.keys() / 2 * std::ssize(chain.scores.stage.reductions) +
@@ -62,7 +63,7 @@ const char* fault_in_warpgroups(const ChainModel& model, const ChainTiling& tili
       scores.points[0] != 2)
     return "on warpgroups the threads are (32 g, 4) for up to 3 of them, and each has 2 rows";
   if (scores.points[1] % 4 != 0 || scores.points[1] > 64) return "a tile has at most 256 keys, in multiples of 16";
-  const std::int64_t bytes = std::min<std::int64_t>(scores.tile_k, 512) * size_of(chain.scores.factor_type());
+  const std::int64_t bytes = std::min<std::int64_t>(scores.tile_k, 512) * size_of(chain.scores.atom.left);
   if (scores.tile_k > 256 ||
       bytes % (scores.tile_k < extent_of(chain.scores.k).bound() ? kernel::kSwizzleBytes : MmaAtom::kKBytes) != 0)
     return "a K tile is at most 256 long: a multiple of 32 bytes if it covers K, and else of 128";

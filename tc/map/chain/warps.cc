@@ -96,13 +96,12 @@ class WarpChainEmitter {
     const KeyTile tile = rows_.key_tile(n, first_key);
     WarpProduct scores(builder_, chain_.scores, tiles_, kernel_.tiling.keys());
     scores.add(
-        round_up(extent_of(chain_.scores.k).bound(), tiling_.instruction_k()),
+        round_up(extent_of(chain_.scores.k).bound(), chain_.scores.instruction_k()),
         [&](std::size_t operand, std::int64_t own, std::int64_t k) {
-          return load_fragments(builder_, staged_rows_.stages(operand), zero_, make_index(k),
-                                own_rows_ + own * MmaAtom::kM);
+          return staged_rows_.stages(operand).load_fragments(zero_, make_index(k), own_rows_ + own * MmaAtom::kM);
         },
         [&](std::size_t operand, std::int64_t key, std::int64_t k) {
-          return load_fragments(builder_, keys_.stages(operand), stage, make_index(k), make_index(key));
+          return keys_.stages(operand).load_fragments(stage, make_index(k), make_index(key));
         });
     if (values_) {
       await_all();
@@ -116,7 +115,7 @@ class WarpChainEmitter {
 
   void accumulate_output(const WarpRows::Fragments& fragments, const Expr& stage) {
     const std::int64_t keys = kernel_.tiling.keys();
-    const MmaAtom atom{chain_.output.factor_type()};
+    const MmaAtom& atom = chain_.output.atom;
     output_.add(
         keys,
         [&](std::size_t operand, std::int64_t own, std::int64_t k) {
@@ -125,8 +124,8 @@ class WarpChainEmitter {
           return std::vector(first, first + MmaAtom::kRegistersOfA);
         },
         [&](std::size_t operand, std::int64_t column, std::int64_t k) {
-          return load_fragments(builder_, values_ ? values_->stages(operand) : common_.at(operand), stage,
-                                make_index(k), make_index(column));
+          return (values_ ? values_->stages(operand) : common_.at(operand))
+              .load_fragments(stage, make_index(k), make_index(column));
         },
         chain_.pieces);
   }

@@ -6,9 +6,8 @@ namespace {
 
 /// The registers that a thread needs beside its accumulators and what it loads, and the most that it can have.
 constexpr double kOtherRegisters = 40, kMostRegisters = 255;
-constexpr double kSlotsPerMma = 6.5;
 /// A warp takes turns at multiplying and at its totals, and few others are there to fill the gaps.
-constexpr double kStalls = 0.3;
+constexpr double kStalls = 0.3, kStallsInLockstep = 0.2;
 /// An `ldmatrix.x4` takes four passes.
 constexpr double kPassesPerFragment = 4;
 
@@ -60,8 +59,8 @@ bool runs_in_warps(const ChainModel& model, const ChainTiling& tiling, const Tar
   const Chain& chain = model.chain;
   const ProductTiling& scores = tiling.scores;
   if (scores.operation != TileOperation::Mma || scores.tile_k < extent_of(chain.scores.k).bound() ||
-      !is_16_bit_float(chain.scores.factor_type()) ||
-      (!chain.output_totals.empty() && !MmaAtom{chain.output.factor_type()}.takes_accumulators()))
+      (size_of(chain.scores.atom.left) > 2 && !chain.scores.atom.counts_bits()) ||
+      (!chain.output_totals.empty() && !chain.output.atom.takes_accumulators()))
     return false;
   const double most = std::min(kMostRegisters, kRegisters / real(scores.thread_count()));
   return registers_of(model, tiling) <= most && shared_bytes(model, tiling) <= real(target.max_shared_per_block);
@@ -72,7 +71,9 @@ Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling, const
   const double tiles = model.mean_tiles(tiling), threads = real(tiling.scores.thread_count());
   const double rows = real(tiling.scores.points[0]), keys = real(tiling.keys());
   const double columns = real(output_tiling_in_warps(chain, tiling).tile(1) * std::ssize(chain.output_totals));
-  const double k = real(round_up(extent_of(chain.scores.k).likely(), 16) * std::ssize(chain.scores.stage.reductions));
+  // K counts as that of a 16-bit atom with as many instructions.
+  const double k = real(16 * ceil_div(extent_of(chain.scores.k).likely(), chain.scores.atom.k()) *
+                        std::ssize(chain.scores.stage.reductions));
   // These are for one warp and one tile of keys.
   const double products = rows / 2 * keys * (k + columns * real(chain.pieces)) / (16 * MmaAtom::kN);
   const double fragments = (keys * (k + columns) + 8 * rows * k) / (16 * 16);
@@ -80,7 +81,7 @@ Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling, const
   const double update = rows * keys / 4 * model.slots_per_point() + model.insertions(tiling) +
                         model.slots_for_loads(tiling) + 16 * rows + 40;
   const double others = update + fragments + 3 * bytes / kVectorBytes / threads;
-  const double multiplying = products * kSlotsPerMma;
+  const double multiplying = products * MmaAtom().slots();
   // A load has the time of one product to arrive, or of two if it has two stages.
   const double waits = real(3 - key_stages_in_warps(model));
   const double waiting = waits * std::max(kBarrierLatency, kMemoryLatency - (multiplying + others) / waits);
@@ -97,6 +98,8 @@ Demand demand_in_warps(const ChainModel& model, const ChainTiling& tiling, const
       .memory_bytes = model.memory_bytes,
       .code = products + others + 60 * rows,
       .stalls = kStalls};
+  // The warps of one block all multiply at the same time, and then all update their totals.
+  if (resident_blocks(demand, target) == 1) demand.stalls += kStallsInLockstep;
   // Uneven work ends with the longest block.
   const double blocks_per_processor = std::ceil(demand.blocks / target.processors);
   if (chain.mask->has_reads)

@@ -10,8 +10,6 @@ namespace tc::map {
 namespace {
 
 constexpr std::int64_t kLongestPeriod = 64;
-/// A tensor core is busy for this many issue slots with one instruction, which has 64 terms for each thread.
-constexpr double kSlotsPerMma = 6.5;
 
 /// Counts the divisions and remainders that depend on `loop`, each a few instructions where it is evaluated.
 double divisions_by(const Expr& expr, const Expr& loop) {
@@ -42,6 +40,10 @@ class Estimator {
     demand_.registers = 20 + points * model_.accumulators *
                                  (static_cast<double>(extent_of(product_.k).likely()) > kLongestFloatSum ? 3 : 1);
     k_tile_instructions_ = 14 + tile_k * points * model_.inner_work;
+    if (product_.run > 0) {
+      demand_.registers += points * model_.accumulators;
+      k_tile_instructions_ += tile_k / real(std::gcd(product_.run, tiling_.tile_k)) * points * model_.promotion_work;
+    }
     for (std::size_t i = 0; i < product_.operands.size(); ++i) {
       add_fragments(product_.operands[i]);
       add_copies(product_.operands[i], model_.copies[i]);
@@ -52,7 +54,8 @@ class Estimator {
     // Copies come in a burst at the start of a K tile, and a long burst fills the queue to memory.
     demand_.stalls = 0.002 * std::max(0.0, copy_instructions_ / 3 - 12);
     demand_.instructions = k_tiles_ * k_tile_instructions_ + epilogue;
-    const double idle_slots = on_tensor_cores() ? tile_k * points * model_.inner_work * (1 - 2 / kSlotsPerMma) : 0;
+    const double idle_slots =
+        on_tensor_cores() ? tile_k * points * model_.inner_work * (1 - 2 / product_.atom.slots()) : 0;
     demand_.code = (k_tile_instructions_ - idle_slots) * static_cast<double>(tiling_.k_in_code()) / tile_k + epilogue +
                    copy_instructions_ * (depth_ - 1);
     // Tensor cores draw so much from memory that a K tile takes several times as long to arrive.
@@ -73,9 +76,15 @@ class Estimator {
     // A block of 16 x 16 is one load, four registers and four passes.
     const double blocks = own * static_cast<double>(tiling_.lanes()[operand.side] * bytes) / 32;
     const double loads = (on_tensor_cores() ? blocks / 16 : own / run) * static_cast<double>(tiling_.tile_k);
-    k_tile_instructions_ += loads;
-    demand_.wavefronts += k_tiles_ * loads * (on_tensor_cores() ? 4 : std::max(1.0, run * bytes / 8));
-    demand_.registers += 2 * (on_tensor_cores() ? 4 * blocks : own * std::max(1, bytes / 4));
+    // What `ldmatrix` cannot load comes one element at a time.
+    const bool is_scalar = on_tensor_cores() && (bytes == 8 || (bytes == 1 && !operand.k_major));
+    k_tile_instructions_ += loads * (!is_scalar ? 1 : bytes == 8 ? 2 : 28);
+    demand_.wavefronts += k_tiles_ * loads *
+                          (is_scalar && bytes == 1 ? 32
+                           : on_tensor_cores()     ? 4
+                                                   : std::max(1.0, run * bytes / 8));
+    demand_.registers +=
+        2 * (on_tensor_cores() ? blocks * real(product_.instruction_k()) / 4 : own * std::max(1, bytes / 4));
     demand_.shared_bytes += depth_ * static_cast<double>(tiling_.stage_layout(operand).size() * bytes);
   }
 
@@ -181,9 +190,13 @@ ProductModel model_of(Product product, const Context& context) {
   }
   model.stores_vectors = stores_vectors(p, context.tensors);
   if (p.operation == TileOperation::Mma) {
-    const int bytes = size_of(p.operands[0].value->type);
-    model.inner_work *= kSlotsPerMma / 128 * bytes;
+    // A thread has 4 terms for each value of K in an instruction.
+    model.inner_work = real(std::ssize(p.stage.reductions)) * p.atom.slots() / real(4 * p.atom.k());
+    for (const Expr& promotion : p.promotions) model.promotion_work += 2 + instructions_in(promotion);
+    const std::int64_t bytes = size_of(p.atom.left);
     model.usual_tile_k = {64 / bytes, 128 / bytes, 256 / bytes};
+    if (extent_of(p.k).likely() <= p.instruction_k() && p.atom.counts_bits())
+      model.fitting_tile_k = {p.instruction_k()};
     return model;
   }
   // A K tile that holds the inner reduced axes whole keeps their subscripts and guards out of the loop.

@@ -20,6 +20,8 @@ struct ProductModel {
   /// The epilogue's accesses are described for the loops (batch, M, N).
   std::vector<Access> epilogue;
   double inner_work = 0, outer_work = 0, accumulators = 0;
+  /// The instructions that promote one partial sum of each reduction.
+  double promotion_work = 0;
   bool stores_vectors = false;
   /// These are the candidates for `tile_k`: the usual ones, shortest first, and those that fit this product's reduced
   /// axes.

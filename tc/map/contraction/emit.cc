@@ -1,5 +1,6 @@
 #include "tc/map/contraction/emit.h"
 
+#include "tc/map/product/row_reductions.h"
 #include "tc/map/warp/product_loop.h"
 
 namespace tc::map {
@@ -25,8 +26,7 @@ kernel::Kernel emit_product(std::string name, const Product& product, const Prod
 
   emitter.comment(product.stage);
   const std::vector<Point> points = results_in(tile, product);
-  Accumulators accumulators(emitter, product.stage.reductions, points,
-                            static_cast<double>(extent_of(product.k).bound()));
+  Accumulators accumulators(emitter, product.accumulated(), points, static_cast<double>(extent_of(product.k).bound()));
   LiveTiles live;
   if (mask) {
     live = mask->live_tiles(emitter, place);
@@ -35,7 +35,8 @@ kernel::Kernel emit_product(std::string name, const Product& product, const Prod
   run_product(emitter, *multiplier, product, tiling, tile, context, accumulators, mask ? &live : nullptr);
   const std::vector<std::vector<Expr>> totals = accumulators.finish();
   for (std::size_t r = 0; r < totals.size(); ++r) emitter.remember(product.stage.reductions[r], points, totals[r]);
-  emitter.finish(product.stage, points);
+  compute_along_rows(emitter, product.stage.pointwise, product.sides, points);
+  emitter.write_stored(product.stage, points);
   return std::move(builder).finish(min_blocks);
 }
 

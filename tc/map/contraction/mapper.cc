@@ -8,6 +8,8 @@
 #include "tc/map/common/search.h"
 #include "tc/map/contraction/cost.h"
 #include "tc/map/contraction/emit.h"
+#include "tc/map/product/row_reductions.h"
+#include "tc/map/product/tensor_cores.h"
 
 namespace tc::map {
 namespace {
@@ -29,16 +31,20 @@ Fault fault_of(const ProductTiling& tiling, const Product& product, const Target
   if (tiling.tile_k < 2 || tiling.tile_k > kMostTileK)
     return fmt::format("a K tile has a length of 2 to {}", kMostTileK);
   if (tiling.operation == TileOperation::Mma &&
-      (tiling.points[0] % 2 != 0 || tiling.points[1] % 4 != 0 || tiling.tile_k % 16 != 0)) {
-    return "on tensor cores a thread has a multiple of 2 rows and of 4 columns, and a K tile is a multiple of 16";
+      (tiling.points[0] % 2 != 0 || tiling.points[1] % 4 != 0 || tiling.tile_k % product.instruction_k() != 0)) {
+    return fmt::format(
+        "on tensor cores a thread has a multiple of 2 rows and of 4 columns, and a K tile is a multiple of {}",
+        product.instruction_k());
   }
-  if (tiling.points[0] * tiling.points[1] * tiling.tile_k / tiling.instruction_k() > kMostUnrolled)
+  if (const char* fault = fault_in_row_reductions(product, 4 * tiling.points[1], tiling.neighbouring_columns(product)))
+    return fault;
+  if (tiling.points[0] * tiling.points[1] * tiling.tile_k / product.instruction_k() > kMostUnrolled)
     return fmt::format("a K tile has at most {} terms for a thread", kMostUnrolled);
   if (tiling.depth < 2) return "the pipeline has at least 2 stages";
   std::int64_t shared = 0;
   for (const Operand& operand : product.operands) {
-    const bool in_pairs = tiling.operation == TileOperation::Mma && size_of(operand.value->type) == 2;
-    if (tiling.tile(operand.side) * tiling.tile_k > kMostCopies * tiling.thread_count() * (in_pairs ? 2 : 1)) {
+    const int in_word = tiling.operation == TileOperation::Mma ? std::max(1, 4 / size_of(operand.value->type)) : 1;
+    if (tiling.tile(operand.side) * tiling.tile_k > kMostCopies * tiling.thread_count() * in_word) {
       return fmt::format("a thread copies at most {} words of an operand's K tile", kMostCopies);
     }
     shared += tiling.depth * tiling.stage_layout(operand).size() * size_of(operand.value->type);
@@ -65,10 +71,11 @@ ProductTiling best_tiling(const ProductModel& model, const Target& target) {
   const TileOperation operation = model.product.operation;
   Search<ProductTiling> search([&](const ProductTiling& tiling) { return fault_of(tiling, model.product, target); },
                                [&](const ProductTiling& tiling) { return time_of(model, tiling, target); });
+  const std::int64_t for_runs = round_up(columns_for_runs(model.product.stage), 16) / 4;
   const auto choices = [&](int side) {
     std::vector<std::pair<std::int64_t, std::int64_t>> found;
     for (const std::int64_t threads : {4, 8, 12, 16, 32}) {
-      for (const std::int64_t points : {1, 2, 4, 6, 8, 12, 16}) {
+      for (const std::int64_t points : std::set<std::int64_t>{1, 2, 4, 6, 8, 12, 16, side == 1 ? for_runs : 1}) {
         if (threads * points < 2 * model.product.extent(side).likely() ||
             (points <= (operation == TileOperation::Mma ? 4 : 1) && threads <= 8))
           found.emplace_back(threads, points);
@@ -172,6 +179,7 @@ class ContractionMapping final : public Mapping {
         product.extent(0).likely(), product.extent(1).likely(), extent_of(product.k).likely(), tiling_.tile(0),
         tiling_.tile(1), tiling_.threads[0], tiling_.threads[1], tiling_.points[0], tiling_.points[1], tiling_.depth,
         tiling_.tile_k);
+    text += describe_atom(product);
     for (std::size_t i = 0; i < product.operands.size(); ++i) {
       const char* side = product.operands[i].side == 0 ? "M" : "N";
       text +=
@@ -202,13 +210,13 @@ std::unique_ptr<Mapping> map_contraction(const Group& group, const Context& cont
   // Sizes that were stated without an operation are for registers.
   const bool wants_mma = settings.tile_operation ? settings.tile_operation == TileOperation::Mma
                                                  : !states_tiling(settings) && !settings.unroll;
+  const auto fits_k_tile = [&](const Product& form) {
+    return size_of(form.atom.left) > 1 || settings.unroll.value_or(0) % form.instruction_k() == 0;
+  };
   std::optional<Product> narrow =
-      wants_mma && context.target.has_mma() ? for_tensor_cores(*product, context.settings) : std::nullopt;
-  if (!narrow && settings.tile_operation == TileOperation::Mma) {
-    throw OptionsError(
-        "the tile operation 'mma' needs sm_80, and a sum of products of values that are exact in half or in bfloat16, "
-        "or 'allow_tf32'");
-  }
+      wants_mma && context.target.has_mma() ? for_tensor_cores(*product, context, fits_k_tile) : std::nullopt;
+  if (!narrow && settings.tile_operation == TileOperation::Mma)
+    throw OptionsError(fmt::format("the tile operation 'mma' needs sm_80, and {}", kProductsOfTensorCores));
   return std::make_unique<ContractionMapping>(std::move(narrow ? *narrow : *product), context, settings);
 }
 

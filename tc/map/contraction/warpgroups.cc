@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tc/group/expressions.h"
+#include "tc/map/product/tensor_cores.h"
 #include "tc/map/sm90/operand_packing.h"
 
 namespace tc::map {
@@ -11,14 +12,35 @@ namespace {
 void swap_sides(Product& product) {
   std::swap(product.sides[0], product.sides[1]);
   std::swap(product.side_axes[0], product.side_axes[1]);
+  std::swap(product.atom.left, product.atom.right);
   for (Operand& operand : product.operands) operand.side = 1 - operand.side;
+}
+
+/// Conversions mostly cost nothing of their own, and integers are decoded two at a time.
+double work_of_transform(const Operand& operand) {
+  double work = 0;
+  for_each_node(operand.transform, [&](const Expr& node) {
+    const bool is_lookup = node->op == Op::Read && node != operand.read && mentions(node, operand.read);
+    work += is_lookup ? 8 : node->op == Op::Cast ? 0 : instructions_of(node);
+  });
+  return 1.5 + work * (is_integer(operand.read->type) && size_of(operand.transform->type) == 2 ? 0.5 : 1.2);
+}
+
+/// Sizes that are stated may rule out the atoms of 8 bits.
+bool suits(const Product& product, const KernelSettings& settings) {
+  if (!product.atom.has_wgmma() || size_of(product.atom.left) > 1) return product.atom.has_wgmma();
+  const bool is_stated = settings.thread_tile.size() == 2 && settings.threads.size() == 2;
+  const std::int64_t columns = is_stated ? 4 * settings.thread_tile[settings.threads[1] == 4 ? 1 : 0] : 8;
+  return settings.unroll.value_or(0) % kernel::kSwizzleBytes == 0 && product.atom.has_wgmma(columns);
 }
 
 PipelinedProduct describe(Product product, Tensors tensors, std::vector<Group> packing) {
   EpiloguePlan epilogue(product.stage, product.sides, product.group.stored, tensors);
   const ProductMask mask(product);
+  const Steps steps(product);
   PipelinedProduct pipelined{.product = std::move(product),
                              .mask = mask,
+                             .steps = steps,
                              .tensors = std::move(tensors),
                              .packing = std::move(packing),
                              .epilogue = std::move(epilogue)};
@@ -29,8 +51,10 @@ PipelinedProduct describe(Product product, Tensors tensors, std::vector<Group> p
         real(extent_of(p.batch).likely()) * real(p.extent(operand.side).likely()) * real(extent_of(p.k).likely());
     pipelined.operand_bytes.push_back(std::min(most, elements_of(pipelined.tensors[operand.read->id])) *
                                       size_of(operand.value->type));
-    if (operand.transform) pipelined.transform_work += 1 + instructions_in(operand.transform);
+    if (operand.transform) pipelined.transform_work += work_of_transform(operand);
   }
+  for (const Expr& promotion : p.promotions)
+    pipelined.promotion_work += std::max(1.0, instructions_in(promotion) - 0.5);
   for (const Definition& definition : p.stage.pointwise) pipelined.outer_work += instructions_for(definition);
   for (const EpiloguePlan::Output& output : pipelined.epilogue.outputs)
     pipelined.outer_bytes += size_of(output.definition.value->type);
@@ -38,14 +62,15 @@ PipelinedProduct describe(Product product, Tensors tensors, std::vector<Group> p
 }
 
 /// Returns the product with the order of reduced axes in K that needs the least packing.
-std::optional<PipelinedProduct> pipelined_product(const Group& group, const Context& context, bool swapped,
-                                                  Packing policy) {
+std::optional<PipelinedProduct> pipelined_product(const Group& group, const Context& context,
+                                                  const KernelSettings& settings, bool swapped, Packing policy) {
   std::optional<PipelinedProduct> best;
   double least = INFINITY;
   std::vector<Expr> order = group.stages[0].reduced;
   for (std::size_t turns = 0; turns < order.size() && least > 0; ++turns, std::ranges::rotate(order, order.end() - 1)) {
     std::optional<Product> product = as_product(group, context.tensors, order);
-    if (product) product = for_tensor_cores(std::move(*product), context.settings);
+    if (product)
+      product = for_tensor_cores(*product, context, [&](const Product& form) { return suits(form, settings); });
     if (!product) return std::nullopt;
     if (swapped) swap_sides(*product);
     Tensors tensors = context.tensors;
@@ -62,14 +87,17 @@ std::optional<PipelinedProduct> pipelined_product(const Group& group, const Cont
 
 }  // namespace
 
-std::vector<PipelinedProduct> pipelined_forms(const Group& group, const Context& context, std::optional<bool> eagerly) {
+std::vector<PipelinedProduct> pipelined_forms(const Group& group, const Context& context,
+                                              const KernelSettings& settings) {
+  const std::optional<bool> eagerly = settings.pack_operands;
   std::vector<PipelinedProduct> forms;
   for (const bool swapped : {false, true}) {
-    std::optional<PipelinedProduct> lazy = pipelined_product(group, context, swapped, Packing::UnlessTransformed);
+    std::optional<PipelinedProduct> lazy =
+        pipelined_product(group, context, settings, swapped, Packing::UnlessTransformed);
     if (!lazy) continue;
     const bool can_differ = (lazy->has_copies() || lazy->product.has_transforms()) && eagerly != false;
     std::optional<PipelinedProduct> eager =
-        can_differ ? pipelined_product(group, context, swapped, Packing::Eagerly) : std::nullopt;
+        can_differ ? pipelined_product(group, context, settings, swapped, Packing::Eagerly) : std::nullopt;
     const bool differs = eager && eager->packing.size() > lazy->packing.size();
     if (!differs || eagerly != true) forms.push_back(std::move(*lazy));
     if (differs) forms.push_back(std::move(*eager));
@@ -107,10 +135,13 @@ std::int64_t WarpgroupTiling::shared_bytes(const PipelinedProduct& pipelined) co
 }
 
 std::int64_t WarpgroupTiling::held_registers(const PipelinedProduct& pipelined) const {
-  std::int64_t registers = accumulator_tiles * tile_n / 2 * std::ssize(pipelined.product.stage.reductions);
-  for (const Operand& operand : pipelined.product.operands)
-    registers += operand.transform ? accumulator_tiles * tile_k / 4 : 0;
-  return registers;
+  return accumulator_tiles * tile_n / 2 * std::ssize(pipelined.product.stage.reductions);
+}
+
+std::int64_t WarpgroupTiling::step(const PipelinedProduct& pipelined) const {
+  constexpr std::int64_t kRegistersOfMainloop = 30;
+  return pipelined.steps.length({accumulator_tiles, tile_n, tile_k},
+                                roles(pipelined).registers() - held_registers(pipelined) - kRegistersOfMainloop);
 }
 
 }  // namespace tc::map

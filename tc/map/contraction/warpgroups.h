@@ -4,6 +4,7 @@
 #include "tc/map/product/tile_mask.h"
 #include "tc/map/sm90/epilogue.h"
 #include "tc/map/sm90/pipeline.h"
+#include "tc/map/sm90/steps.h"
 
 // The `contraction` mapper on the tensor cores of sm_90. Blocks are persistent, and take tiles in turn.
 namespace tc::map {
@@ -13,6 +14,7 @@ struct PipelinedProduct {
   /// M is the side that lies across warpgroups, which need not be the one that `as_product` chose.
   Product product;
   ProductMask mask;
+  Steps steps;
   bool swapped = false, packed_eagerly = false;
   /// These are the plan's tensors, and those that `packing` writes.
   Tensors tensors;
@@ -22,12 +24,12 @@ struct PipelinedProduct {
   EpiloguePlan epilogue;
   /// For one result, the pointwise definitions take this many instructions, and read or write this many bytes.
   double outer_work = 0, outer_bytes = 0;
-  /// The transforms take this many instructions for one element of A.
-  double transform_work = 0;
+  /// The transforms take this many instructions for one element of A, and the promotions for one result.
+  double transform_work = 0, promotion_work = 0;
   /// Each operand takes this many bytes of device memory.
   std::vector<double> operand_bytes;
 
-  int element_bytes() const { return size_of(product.factor_type()); }
+  int element_bytes() const { return size_of(product.atom.left); }
   bool has_copies() const;
   /// Whether the mask leaves some output tiles more K tiles than others.
   bool has_uneven_tiles() const;
@@ -35,7 +37,8 @@ struct PipelinedProduct {
 
 /// Returns the product with either side as M, and each of those also with everything packed that TMA cannot load, where
 /// that makes a difference.
-std::vector<PipelinedProduct> pipelined_forms(const Group& group, const Context& context, std::optional<bool> eagerly);
+std::vector<PipelinedProduct> pipelined_forms(const Group& group, const Context& context,
+                                              const KernelSettings& settings);
 
 struct WarpgroupTiling {
   /// A tile's M is divided among `warpgroups`, each of which has `accumulator_tiles` times the 64 rows of a `wgmma`.
@@ -69,8 +72,10 @@ struct WarpgroupTiling {
   /// Long jobs of uneven length get a block each, which leaves their balance to the GPU's scheduler.
   bool is_persistent(const PipelinedProduct& pipelined) const;
   std::int64_t shared_bytes(const PipelinedProduct& pipelined) const;
-  /// Returns the registers for a thread's accumulators and fragments.
+  /// Returns the registers for a thread's accumulators.
   std::int64_t held_registers(const PipelinedProduct& pipelined) const;
+  /// Returns the length of a step, or 0 if the registers have room for none.
+  std::int64_t step(const PipelinedProduct& pipelined) const;
 };
 
 /// The demand of the product's kernel alone, without packing or the sum of split-K slices.

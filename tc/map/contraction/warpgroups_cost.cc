@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 
 #include "tc/map/common/cost.h"
 #include "tc/map/contraction/warpgroups.h"
@@ -18,6 +19,9 @@ constexpr double kStraddlingPenalty = 2.3;
 /// counts as this many bytes.
 constexpr double kBytesPerEmptyElement = 11.2;
 constexpr double kCyclesPerCopy = 45;
+/// The instructions of transforms and promotions take so long in one warp, and in a scheduler that has several.
+constexpr double kCyclesPerOwnInstruction = 2, kCyclesPerSharedInstruction = 1.5;
+constexpr double kCyclesPerStep = 110;
 
 /// Returns how far the last tile reaches beyond a side. Where that varies, it is the mean.
 double overhang(const Extent& side, std::int64_t tile) {
@@ -86,15 +90,27 @@ Demand k_tile_demand(const PipelinedProduct& pipelined, const WarpgroupTiling& t
     copies += real(tiling.pipeline().k_tile_bytes(product.operands[i])) /
               real(pipelined.routes[i].lanes * pipelined.element_bytes() * kernel::kWarpgroupSize);
   }
-  const double transforming = pipelined.transform_work * real(tiling.accumulator_tiles) * tile_k / 2;
+  const std::int64_t step = tiling.step(pipelined);
+  const double steps = std::ceil(tile_k / real(step)), tiles = real(tiling.accumulator_tiles);
+  const double runs = product.run > 0 ? tile_k / real(std::gcd(product.run, step)) : 0;
+  const double loads =
+      real(pipelined.steps.loaded_registers({tiling.accumulator_tiles, tiling.tile_n, tiling.tile_k}, step));
+  // These are the instructions of one thread.
+  const double computing =
+      tiles * (pipelined.transform_work * tile_k + pipelined.promotion_work * runs * real(tiling.tile_n)) / 2 +
+      steps * loads;
   Demand demand{.producers = 1,
-                .wgmma_columns = products * wgmma_columns(tiling.tile_n, false),
+                .wgmma_columns = products * wgmma_columns(tiling.tile_n, product.has_transforms()),
                 .pipeline_bytes = mean_k_tile_bytes(pipelined, tiling, waves),
-                .serial = copies * kCyclesPerCopy / 3 + 0.6 * transforming};
-  // A warpgroup transforms and multiplies in turn, and only another one can fill the gaps.
-  const double multiplying = overlapped_cycles(demand, target);
-  const double in_turn = (0.7 + 0.6 * warpgroups) * transforming + multiplying / warpgroups + kCyclesPerKTile;
-  if (transforming > 0) demand.serial = std::max(demand.serial, in_turn - multiplying);
+                .serial = copies * kCyclesPerCopy / 3};
+  if (computing > 0) {
+    // A warpgroup that promotes waits for its products, and only another one can fill the gaps.
+    const double multiplying = overlapped_cycles(demand, target);
+    const double own = kCyclesPerOwnInstruction * computing + steps * kCyclesPerStep * (runs > 0 ? tiles : 0.5) +
+                       (runs > 0 ? multiplying / warpgroups : 0);
+    demand.serial +=
+        soft_maximum({multiplying, own, kCyclesPerSharedInstruction * computing * warpgroups}, 8) - multiplying;
+  }
   const double waiting =
       soft_maximum({kKTileLatency / (real(tiling.depth) - 1), copies * kCyclesPerCopy, kCyclesPerKTile}, 8);
   demand.waiting = std::max(0.0, waiting - demand.serial);

@@ -18,6 +18,7 @@ class WarpgroupProductEmitter {
         launched_(tiling.is_persistent(pipelined) ? tiling.clusters(product_, context.target) : jobs_),
         clusters_(launched_.bound()),
         k_tiles_(tiling.k_tiles(product_)),
+        step_(tiling.step(pipelined)),
         builder_(std::move(name), {launched_ * tiling.cluster, 1, 1}, {roles_.threads(), 1, 1}),
         emitter_(builder_, group, context, settings),
         epilogue_(emitter_, epilogue, roles_.consumers * kWarpsInGroup),
@@ -126,7 +127,7 @@ class WarpgroupProductEmitter {
       PipelineMultiplier multiplier(emitter_, product_, first_row, tiling_.accumulator_tiles, tiling_.tile_n);
       epilogue_.prefetch(tile_numbered(0));
       meet(negation(less(number, clusters_)), own, true);
-      multiplier.add_k_tiles(pipeline_, job.first_k_tile, job.k_tiles, job.origin_of,
+      multiplier.add_k_tiles(pipeline_, job.first_k_tile, job.k_tiles, step_, job.origin_of,
                              [&] { meet(less(number + clusters_, jobs_), (own + 1) % 2, false); });
       for (std::int64_t tile = 0; tile < tiling_.accumulator_tiles; ++tile)
         epilogue_.write(tile_numbered(tile), multiplier.sums(tile));
@@ -143,6 +144,7 @@ class WarpgroupProductEmitter {
   /// The most that there are. With fewer, each has one job.
   std::int64_t clusters_;
   Extent k_tiles_;
+  std::int64_t step_;
   kernel::Builder builder_;
   Emitter emitter_;
   Epilogue epilogue_;

@@ -10,6 +10,8 @@
 #include "tc/map/common/search.h"
 #include "tc/map/contraction/mapper.h"
 #include "tc/map/contraction/warpgroups.h"
+#include "tc/map/product/row_reductions.h"
+#include "tc/map/product/tensor_cores.h"
 #include "tc/map/sm90/operand_packing.h"
 
 namespace tc::map {
@@ -26,13 +28,17 @@ Fault fault_of(const WarpgroupTiling& tiling, const PipelinedProduct& pipelined,
   if (tiling.warpgroups > 3 || tiling.accumulator_tiles > 4 || tiling.tile_m() > 256 || tiling.tile_n > 256 ||
       tiling.tile_n % 8 != 0)
     return "a tile has at most 3 warpgroups, and an M and an N of at most 256, in multiples of 64 and of 8";
+  if (!product.atom.has_wgmma(tiling.tile_n)) return "for integers, an N above 32 is a multiple of 16";
+  if (const char* fault = fault_in_row_reductions(product, tiling.tile_n, 2)) return fault;
+  if (tiling.slices > 1 && columns_for_runs(product.stage) > 1) return "a product with a row epilogue is not split";
   if (tiling.ping_pong && tiling.warpgroups > 1) return "in ping-pong a tile has one warpgroup";
   if (tiling.tile_k > 256 || tiling.tile_k * pipelined.element_bytes() % kernel::kSwizzleBytes != 0)
     return "a K tile has a length of at most 256, in multiples of 128 bytes";
   if (tiling.depth < 2 || tiling.depth > kMostDepth) return "the pipeline has 2 to 16 stages";
   if (tiling.cluster > 2 || (tiling.cluster == 2 && tiling.tile_n % 16 != 0))
     return "a cluster has 1 block, or 2 whose tiles have an N that is a multiple of 16";
-  if (tiling.held_registers(pipelined) + kOtherRegisters > tiling.roles(pipelined).registers())
+  if (tiling.held_registers(pipelined) + kOtherRegisters > tiling.roles(pipelined).registers() ||
+      tiling.step(pipelined) == 0)
     return "a thread's results do not fit its registers";
   if (tiling.shared_bytes(pipelined) > target.max_shared_per_block) return "the pipeline does not fit in shared memory";
   if (real(tiling.jobs(product).bound()) * real(tiling.k_tiles(product).bound()) >= 0x1p40)
@@ -123,7 +129,9 @@ class TilingSearch : public Search<Choice> {
             : settings_.threads[1 - across] != 4)
       return;
     const std::optional<std::int64_t> quads = stated(settings_.thread_tile, 1 - across, 1);
-    const std::int64_t whole = std::min<std::int64_t>(256, round_up(pipelined.product.extent(1).likely(), 8));
+    const std::int64_t whole = std::min<std::int64_t>(
+        256, round_up(pipelined.product.extent(1).likely(),
+                      is_integer(pipelined.product.atom.left) && pipelined.product.extent(1).likely() > 32 ? 16 : 8));
     for (const std::int64_t warpgroups : stated_or(stated(settings_.threads, across, kWarpSize), {1, 2, 3})) {
       for (const std::int64_t accumulator_tiles : stated_or(stated(settings_.thread_tile, across, 2), {1, 2})) {
         for (const std::int64_t columns : stated_or(quads, {whole / 4, 8, 16, 24, 32, 48, 64})) {
@@ -140,8 +148,8 @@ class TilingSearch : public Search<Choice> {
     std::int64_t line = kernel::kSwizzleBytes / pipelined.element_bytes();
     for (const Operand& operand : pipelined.product.operands) {
       if (operand.k_major)
-        line =
-            std::max<std::int64_t>(line, kernel::kSwizzleBytes / size_of(operand.value->type) * operand.k_per_element);
+        line = std::max<std::int64_t>(
+            line, kernel::kSwizzleBytes / size_of(operand.value->type) * operand.along_k.per_element);
     }
     line = std::min<std::int64_t>(line, 256);
     const bool is_small = tiling.tile_m() * tiling.tile_n <= 8192 && extent_of(pipelined.product.k).likely() > 4 * line;
@@ -231,6 +239,7 @@ class WarpgroupMapping final : public Mapping {
             tiling.cluster,
         tiling.cluster, tiling.tile_m(), tiling.tile_n, tiling.band, tiling.roles(*pipelined).consumers,
         tiling.ping_pong ? " in ping-pong" : "", tiling.depth, tiling.tile_k);
+    text += describe_atom(product);
     for (std::size_t i = 0; i < product.operands.size(); ++i)
       text += describe_route(product.operands[i], pipelined->routes[i], pipelined->packing);
     return mask_ ? text + mask_->describe(context_.tensors) : text;
@@ -305,17 +314,13 @@ std::unique_ptr<Mapping> map_warpgroup_product(const Group& group, const Context
     return nullptr;
   }
   if (!as_product(group, context.tensors)) return nullptr;
-  std::vector<PipelinedProduct> forms = context.target.has_wgmma()
-                                            ? pipelined_forms(group, context, settings.pack_operands)
-                                            : std::vector<PipelinedProduct>{};
+  std::vector<PipelinedProduct> forms =
+      context.target.has_wgmma() ? pipelined_forms(group, context, settings) : std::vector<PipelinedProduct>{};
   if (is_asked) {
     check_size_lists(settings, "contraction", 2);
     if (!settings.grid.empty()) throw OptionsError("the contraction mapper takes no 'grid'");
-    if (forms.empty()) {
-      throw OptionsError(
-          "the tile operation 'wgmma' needs sm_90, and a sum of products of values that are exact in half "
-          "or in bfloat16, or 'allow_tf32'");
-    }
+    if (forms.empty())
+      throw OptionsError(fmt::format("the tile operation 'wgmma' needs sm_90, and {}", kProductsOfTensorCores));
   }
   auto mapping = std::make_unique<WarpgroupMapping>(std::move(forms), context, settings);
   const Fault fault = mapping->choose();

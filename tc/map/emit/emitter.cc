@@ -191,7 +191,7 @@ void Emitter::remember(const Definition& definition, std::span<const Point> poin
   for (std::size_t p = 0; p < points.size(); ++p) {
     // An earlier value is the same, and its scope is at least as wide.
     if (const Expr element = element_at(definition, points[p]); !is_known(element))
-      known_.insert_or_assign(element, values[p]);
+      known_.insert_or_assign(element, cast(element->type, values[p]));
   }
 }
 
@@ -240,6 +240,10 @@ void Emitter::write(const Definition& definition, std::span<const Point> points,
 
 void Emitter::finish(const Stage& stage, std::span<const Point> points) {
   compute(stage.pointwise, points);
+  write_stored(stage, points);
+}
+
+void Emitter::write_stored(const Stage& stage, std::span<const Point> points) {
   for (const Definition& definition : stage.definitions()) {
     if (stored_.contains(definition.tensor)) write(definition, points, memory_.global(definition.tensor));
   }

@@ -35,6 +35,9 @@ class Emitter {
   /// first value is used, an element that is still in scope is not loaded again, and run-time checks are made.
   std::vector<std::vector<Expr>> evaluate(std::span<const Expr> exprs, std::span<const Point> points);
 
+  /// Returns the values of expressions that have no axes, and makes no checks.
+  std::vector<Expr> resolved(std::span<const Expr> exprs);
+
   /// The value of a condition that has no axes. A null one is true.
   Expr holds(const Expr& condition);
 
@@ -52,7 +55,7 @@ class Emitter {
   /// is given.
   std::vector<Write> locate(const Expr& access, std::span<const Point> points, const Expr& value = {});
 
-  /// Makes `values` what later reads of the definition's elements at these points give.
+  /// Makes `values` what later reads of the definition's elements at these points give, in its type.
   void remember(const Definition& definition, std::span<const Point> points, std::span<const Expr> values);
 
   /// Makes `value` what this read gives from now on.
@@ -75,6 +78,8 @@ class Emitter {
 
   /// Computes the pointwise definitions of a stage whose reductions are remembered, and writes what the group stores.
   void finish(const Stage& stage, std::span<const Point> points);
+  /// The second half of that.
+  void write_stored(const Stage& stage, std::span<const Point> points);
 
   /// Gives a tile of the definition's tensor a place in shared memory, to which reads then go. It starts at the
   /// `origins` of some axes, and at 0 along the others.
@@ -92,7 +97,6 @@ class Emitter {
   void load_missing(std::span<const Expr> exprs);
   bool is_known(const Expr& read) const;
   Expr resolve(const Expr& expr, ExprMap<Expr>& done) const;
-  std::vector<Expr> resolved(std::span<const Expr> exprs);
   Expr as_computed(const Expr& expr, std::vector<Expr> operands) const;
   Expr failure_in(const Expr& expr, int tensor, ExprMap<Expr>& done) const;
 

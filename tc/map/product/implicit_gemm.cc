@@ -4,6 +4,7 @@
 
 #include "tc/group/expressions.h"
 #include "tc/map/product/implicit_gemm_passes.h"
+#include "tc/map/product/tensor_cores.h"
 
 namespace tc::map {
 namespace {
@@ -13,7 +14,7 @@ constexpr double kLeastTermsForProcessor = 1 << 20;
 /// Below the first reuse, another mapper may be better. Below the second, so may one that saves the copy of the
 /// results.
 constexpr double kLeastReuse = 12, kLeastReuseForCopy = 48;
-constexpr std::int64_t kShortestRun = 8;
+constexpr std::int64_t kShortestStretch = 8;
 
 /// Guards the reads that depend on digits. Asynchronous copies assume that every point of the loops reads within its
 /// tensors, which is false where the digits overshoot their axis.
@@ -33,14 +34,14 @@ void bound_reads(ImplicitGemm& gemm, const Tensors& tensors) {
 
 /// Returns whether tensor cores would write their results a few bytes at a time, which takes longer than the product.
 bool writes_piecemeal(const Product& product, const Context& context) {
-  if (!context.target.has_mma() || !for_tensor_cores(product, context.settings)) return false;
+  if (!context.target.has_mma() || !for_tensor_cores(product, context)) return false;
   return std::ranges::any_of(product.group.definitions(), [&](const Definition& definition) {
     if (!product.group.stored.contains(definition.tensor)) return false;
     const Expr index = flat_index(definition.subscripts, context.tensors[definition.tensor].layout.strides);
     return std::ranges::any_of(product.group.shared, [&](const Expr& axis) {
       const bool is_digit = !contains(definition.subscripts, axis);
       return slope_of(index, axis) == 1 &&
-             (contains(product.batch_axes, axis) || (is_digit && extent_of(axis).likely() < kShortestRun));
+             (contains(product.batch_axes, axis) || (is_digit && extent_of(axis).likely() < kShortestStretch));
     });
   });
 }
@@ -49,7 +50,7 @@ bool writes_piecemeal(const Product& product, const Context& context) {
 void write_by_way_of_copy(ImplicitGemm& gemm, const Group& whole, const Product& product, Tensors& tensors) {
   const auto last_long =
       std::ranges::find_if(product.group.shared.rbegin(), product.group.shared.rend(), [&](const Expr& axis) {
-        return !contains(product.batch_axes, axis) && extent_of(axis).likely() >= kShortestRun;
+        return !contains(product.batch_axes, axis) && extent_of(axis).likely() >= kShortestStretch;
       });
   const int inner = last_long != product.group.shared.rend() && contains(product.side_axes[0], *last_long) ? 0 : 1;
   const std::vector<Expr> axes =

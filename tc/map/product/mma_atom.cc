@@ -7,11 +7,16 @@ std::array<std::int64_t, 2> FragmentLayout::offset_of(std::int64_t slot) const {
   return {runs % eighths * 8, runs / eighths * 4 * run + slot % run};
 }
 
+double MmaAtom::slots() const {
+  if (left == Type::Double) return 28;
+  return 6.5 * (op == Op::BitOr || op == Op::BitXor ? 2 : 1) * (size_of(left) == 8 ? 2 : 1);
+}
+
 std::vector<Expr> MmaAtom::packed(kernel::Builder& builder, std::span<const Expr> values) const {
   std::vector<Expr> registers;
   for (std::size_t first = 0; first < values.size(); first += a().run) {
     std::vector<Expr> run;
-    for (const Expr& value : values.subspan(first, a().run)) run.push_back(cast(type, value));
+    for (const Expr& value : values.subspan(first, a().run)) run.push_back(cast(left, value));
     registers.push_back(builder.pack(std::move(run)));
   }
   return registers;

@@ -22,22 +22,20 @@ struct FragmentLayout {
   static constexpr int kRowLaneBits = 3;
 };
 
-/// An instruction of the tensor cores as one warp sees it: C += A B, with 16 rows, 8 columns and 32 bytes of K. That is
-/// all of an `mma.sync`. A `wgmma` is four warps with 16 rows each, and has more columns in the same layout.
-struct MmaAtom {
-  /// That of A and B.
-  Type type = Type::BFloat16;
-
+/// An instruction of the tensor cores as one warp sees it: C += A B, with 16 rows, 8 columns and mostly 32 bytes of K.
+/// That is all of an `mma.sync`. A `wgmma` is four warps with 16 rows each, and has more columns in the same layout.
+struct MmaAtom : kernel::Factors {
   static constexpr std::int64_t kM = 16, kN = 8, kKBytes = 32;
   /// The registers that hold a lane's part of A, and of B.
   static constexpr std::int64_t kRegistersOfA = 4, kRegistersOfB = 2;
 
-  std::int64_t k() const { return kKBytes / size_of(type); }
   /// A has K along its rows, and so has B, which has a row for each of N.
   FragmentLayout a() const { return {kM, k(), k() / 8}; }
   FragmentLayout b() const { return {kN, k(), k() / 8}; }
   static constexpr FragmentLayout c() { return {kM, kN, 2}; }
 
+  /// The issue slots for which one `mma.sync` keeps a tensor core busy.
+  double slots() const;
   /// Whether the accumulators of one product can be the A of another without leaving their lanes.
   bool takes_accumulators() const { return a().run == c().run; }
   /// Returns the registers of A for values that are in the order of its slots.

@@ -36,11 +36,37 @@ OperandStages::OperandStages(const OperandStages& other, const Product& product,
 }
 
 Expr OperandStages::index_of(const Expr& stage, const Expr& k, const Expr& position) const {
-  const Expr& line = layout_.k_major ? position : k;
-  const Expr element = layout_.k_major ? k / operand_.k_per_element : position;
+  Expr line = operand_.along_k.element_at(k), element = operand_.along_side.element_at(position);
+  if (layout_.k_major) std::swap(line, element);
   const Expr start = stage * layout_.size() + line * layout_.pitch;
   return layout_.swizzled ? start + element / layout_.pitch * (layout_.lines * layout_.pitch) + element % layout_.pitch
                           : start + element;
+}
+
+std::vector<Expr> OperandStages::load_fragments(const Expr& stage, const Expr& k, const Expr& position) const {
+  kernel::Builder& builder = emitter_.builder();
+  const MmaAtom& atom = product_.atom;
+  // These are the four matrices of an `ldmatrix.x4`. Those of A go along M first, and those of B along K first.
+  const auto index_in = [&](const Expr& matrix, const Expr& along_k, const Expr& along_side) {
+    const std::array half{matrix % 2, matrix / 2};
+    return index_of(stage, k + half[1 - operand_.side] * (atom.k() / 2) + along_k,
+                    position + half[operand_.side] * 8 + along_side);
+  };
+  const Expr lane = builder.thread_number() % kWarpSize, zero = make_index(0);
+  const int bytes = size_of(operand_.value->type);
+  if (layout_.k_major && bytes < 8)
+    return builder.load_matrices(array_.buffer, index_in(lane / 8, zero, lane % 8), 4, false);
+  if (bytes == 2) return builder.load_matrices(array_.buffer, index_in(lane / 8, lane % 8, zero), 4, true);
+  const auto [along_side, along_k] = atom.b().origin_of(lane);
+  std::vector<Expr> fragments;
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    std::vector<Expr> run;
+    for (std::int64_t i = 0; i < atom.b().run; ++i)
+      run.push_back(
+          builder.load(array_.buffer, index_in(make_index(matrix), along_k + i, along_side), 1, make_bool(true))[0]);
+    fragments.push_back(bytes == 8 ? run[0] : builder.pack(std::move(run)));
+  }
+  return fragments;
 }
 
 std::vector<OperandStages::Copy> OperandStages::copies(const Copiers& copiers, const BlockTile& tile,

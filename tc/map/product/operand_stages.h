@@ -69,6 +69,9 @@ class OperandStages {
   const Array& array() const { return array_; }
   Expr index_of(const Expr& stage, const Expr& k, const Expr& position) const;
 
+  /// Loads an atom's K of 16 rows or columns, from `position` on. Those are the fragments of one A, or of two Bs.
+  std::vector<Expr> load_fragments(const Expr& stage, const Expr& k, const Expr& position) const;
+
   /// Returns this thread's share of the K tile that starts at `first_k`: its vectors, or with `each_lane` their
   /// elements.
   std::vector<Copy> copies(const Copiers& copiers, const BlockTile& tile, const Expr& first_k, const Expr& stage,

@@ -6,7 +6,6 @@
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/group/mask.h"
-#include "tc/group/narrow_factors.h"
 #include "tc/map/common/access.h"
 #include "tc/program/simplify.h"
 
@@ -181,9 +180,17 @@ void Operand::set_value(Expr expr) {
 std::array<std::size_t, 2> Product::factors_of(std::size_t reduction) const {
   std::array<std::size_t, 2> factors{};
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (contains(stage.reductions[reduction].value->operands, operands[i].placeholder)) factors[operands[i].side] = i;
+    if (mentions(stage.reductions[reduction].value, operands[i].placeholder)) factors[operands[i].side] = i;
   }
   return factors;
+}
+
+std::vector<Definition> Product::accumulated() const {
+  std::vector<Definition> sums = stage.reductions;
+  for (Definition& sum : sums) {
+    if (operation != TileOperation::Registers && run == 0) sum.value = cast(atom.sum(), sum.value);
+  }
+  return sums;
 }
 
 ProductMask::ProductMask(const Product& product) : steps(real(extent_of(product.k).likely())) {
@@ -245,37 +252,6 @@ std::optional<Product> with_operands_found(Product product, const Tensors& tenso
   if (!finder.safe() || product.operands.size() > kMostOperands) return std::nullopt;
   finder.bound_guarded_reads();
   return product;
-}
-
-Expr narrowed(const Expr& value, Type type) {
-  if (!is_exact_in(type, value)) return {};
-  // A choice stays outermost, so that a guarded read can be copied as it is.
-  const bool chooses = value->op == Op::Select && is_exact_in(type, value[1]) && is_exact_in(type, value[2]);
-  return chooses ? select(value[0], narrowed(value[1], type), narrowed(value[2], type)) : cast(type, value);
-}
-
-std::optional<Product> for_tensor_cores(Product product, const Settings& settings) {
-  const auto side_of = [&](const Expr& factor) {
-    return std::ranges::find(product.operands, factor, &Operand::placeholder)->side;
-  };
-  const auto is_outer_product = [&](const Definition& sum) {
-    return sum.value->type == Type::Float && side_of(sum.value[0]) != side_of(sum.value[1]);
-  };
-  if (!product.pads_with_zeros || !std::ranges::all_of(product.stage.reductions, is_outer_product)) return std::nullopt;
-  for (const Type type : {Type::BFloat16, Type::Half, Type::Float}) {
-    const auto as_type = [&](const Operand& operand) {
-      if (type != Type::Float) return narrowed(operand.value, type);
-      return settings.allow_tf32.value_or(false) ? operand.value : Expr();
-    };
-    if (std::ranges::any_of(product.operands, [&](const Operand& operand) { return !as_type(operand); })) continue;
-    for (Operand& operand : product.operands) {
-      operand.set_value(as_type(operand));
-      operand.k_pitch = 1;
-    }
-    product.operation = TileOperation::Mma;
-    return product;
-  }
-  return std::nullopt;
 }
 
 bool makes_vector(const Expr& access, const Expr& guard, const Expr& loop, std::int64_t lanes, const Tensors& tensors) {

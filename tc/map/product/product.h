@@ -3,11 +3,25 @@
 #include <array>
 #include <cmath>
 
-#include "tc/map/emit/emitter.h"
+#include "tc/map/product/mma_atom.h"
 
 // The `contraction` mapper sees a group as a batched GEMM, C(batch, M, N) = sum over K of A(batch, M, K) * B(batch, N,
 // K), whatever its axes and operators are. M and N are the two *sides*, numbered 0 and 1.
 namespace tc::map {
+
+/// How a loop goes through the elements of a read, where one element serves several of its values: `per_element` is 2
+/// where a byte holds two 4-bit numbers. Each `kPeriod` values of the loop have elements of their own, in any order.
+struct Subdivision {
+  static constexpr std::int64_t kPeriod = 64;
+
+  std::int64_t per_element = 1;
+  /// If that is above 1, the number of the element in terms of the loop.
+  Expr loop, element;
+
+  Expr element_at(const Expr& value) const {
+    return per_element == 1 ? value : Rewriter(ExprMap<Expr>{{loop, value}})(element);
+  }
+};
 
 /// An operand is a largest subexpression of a term that depends on M but not on N, or on N but not on M. It is computed
 /// once for each element of its tile, so whatever it does to what it reads (a cast, a guard, a gather) stays out of the
@@ -26,8 +40,7 @@ struct Operand {
   Expr read, guard;
   /// If this is not null, it is the whole operand, and `value` is only one of its reads, which is staged as it is.
   Expr transform;
-  /// One element of that read serves this many consecutive values of K: 2 where a byte holds two 4-bit numbers.
-  std::int64_t k_per_element = 1;
+  Subdivision along_k, along_side;
 
   /// A plain operand is a read, perhaps guarded, with affine subscripts that need no check.
   bool is_plain() const { return read && read->checked == 0 && std::ranges::all_of(read->operands, is_affine); }
@@ -51,6 +64,13 @@ struct Product {
   TileOperation operation = TileOperation::Registers;
   Group group;
 
+  /// These three are for tensor cores. If `run` is not 0, those add at most so many terms, from a multiple of that on.
+  /// Such a partial sum is then *promoted*: for each reduction, `promotions` has what it adds, in terms of
+  /// `partial_sum()`. That is where scales along K are applied.
+  MmaAtom atom;
+  std::int64_t run = 0;
+  std::vector<Expr> promotions;
+
   /// The loops stand for these axes, of which the last runs fastest.
   std::vector<Expr> batch_axes, k_axes;
   std::array<std::vector<Expr>, 2> side_axes;
@@ -59,8 +79,13 @@ struct Product {
   /// An operand is contiguous along its inner loop, and the outer loop is its other one.
   const Expr& inner_loop(const Operand& operand) const { return operand.k_major ? k : sides[operand.side]; }
   const Expr& outer_loop(const Operand& operand) const { return operand.k_major ? sides[operand.side] : k; }
-  /// Returns the type that the tensor cores multiply, if the product runs on them.
-  Type factor_type() const { return std::ranges::find(operands, 1, &Operand::side)->value->type; }
+  Expr partial_sum() const { return make_read(kFirstAlias - 1, atom.sum(), {}); }
+  /// Returns the reductions, in the types in which they are accumulated.
+  std::vector<Definition> accumulated() const;
+  /// A warp multiplies so much of K at a time.
+  std::int64_t instruction_k() const {
+    return operation == TileOperation::Registers ? 1 : atom.left == Type::Float ? 2 * atom.k() : atom.k();
+  }
   bool has_transforms() const {
     return std::ranges::any_of(operands, [](const Operand& operand) { return static_cast<bool>(operand.transform); });
   }
@@ -92,13 +117,6 @@ std::optional<Product> as_product(const Group& group, const Tensors& tensors, st
 
 /// Completes a product whose stage is already in terms of its loops, by finding its operands.
 std::optional<Product> with_operands_found(Product product, const Tensors& tensors);
-
-/// Returns a `float` value as a value of a 16-bit type, or null if that type does not hold it exactly.
-Expr narrowed(const Expr& value, Type type);
-
-/// Returns the product with 16-bit operands, if it sums products of values that one such type holds exactly. Failing
-/// that, it returns the product with float operands, if the settings allow TF32.
-std::optional<Product> for_tensor_cores(Product product, const Settings& settings);
 
 /// Returns whether `lanes` elements from a multiple of `lanes` along `loop` are an aligned vector with one predicate.
 bool makes_vector(const Expr& access, const Expr& guard, const Expr& loop, std::int64_t lanes, const Tensors& tensors);

@@ -1,8 +1,11 @@
 #include "tc/map/sm90/epilogue.h"
 
+#include <numeric>
+
 #include "tc/group/expressions.h"
 #include "tc/map/common/access.h"
 #include "tc/map/product/product.h"
+#include "tc/map/product/row_reductions.h"
 
 namespace tc::map {
 namespace {
@@ -72,7 +75,10 @@ void Epilogue::prefetch(const AccumulatorTile& tile) { prefetch(tile, 0, lookahe
 
 Expr Epilogue::stage_subtile(const Definition& definition, std::span<const Point> points) {
   std::vector<Expr> pairs;
-  const auto held = [&](std::size_t i) { return cast(*plan_.type, emitter_.value_at(definition, points[i])); };
+  const auto held = [&](std::size_t i) {
+    const Expr value = emitter_.value_at(definition, points[i]);
+    return cast(*plan_.type, is_8_bit_float(value->type) ? make_bitcast(Type::UInt8, value) : value);
+  };
   for (std::size_t i = 0; i < points.size(); i += 2) pairs.push_back(builder_.pack({held(i), held(i + 1)}));
   pairs.resize(kSubtileColumns / 4, Expr(pairs.back()));
   Expr start = warp_ * (plan_.shared_bytes() / 2);
@@ -125,21 +131,29 @@ void Epilogue::copy_out(const EpiloguePlan::Output& output, const AccumulatorTil
     }
     std::vector<Write> writes = emitter_.places_of(output.definition, points);
     const std::vector<Expr> values = emitter_.memory().load(reads);
-    for (std::size_t i = 0; i < writes.size(); ++i) writes[i].value = cast(output.definition.value->type, values[i]);
+    const Type type = output.definition.value->type;
+    for (std::size_t i = 0; i < writes.size(); ++i)
+      writes[i].value = is_8_bit_float(type) ? make_bitcast(type, cast(Type::UInt8, values[i])) : cast(type, values[i]);
     emitter_.memory().store(emitter_.memory().global(output.definition.tensor), writes);
   });
 }
 
+void Epilogue::compute(const AccumulatorTile& tile, std::span<const std::vector<Expr>> results, std::int64_t first,
+                       std::int64_t count) {
+  const std::vector<Point> points = tile.points(plan_.sides, lane_, first, count);
+  prefetch(tile, first, kSubtileColumns + std::min(lookahead(), kSubtileColumns));
+  for (std::size_t r = 0; r < results.size(); ++r)
+    emitter_.remember(plan_.stage.reductions[r], points, std::span(results[r]).subspan(first / 2, points.size()));
+  compute_along_rows(emitter_, plan_.stage.pointwise, plan_.sides, points);
+}
+
 void Epilogue::write(const AccumulatorTile& tile, std::span<const std::vector<Expr>> results) {
-  const Stage& stage = plan_.stage;
+  const std::int64_t together = std::lcm(kSubtileColumns, columns_for_runs(plan_.stage));
   for (std::int64_t first = 0; first < tile.columns; first += kSubtileColumns) {
+    if (first % together == 0) compute(tile, results, first, std::min(together, tile.columns - first));
     const AccumulatorTile subtile{
         tile.others, {tile.origin[0], tile.origin[1] + first}, std::min(kSubtileColumns, tile.columns - first)};
     const std::vector<Point> points = subtile.points(plan_.sides, lane_, 0, subtile.columns);
-    prefetch(tile, first, kSubtileColumns + std::min(lookahead(), kSubtileColumns));
-    for (std::size_t r = 0; r < results.size(); ++r)
-      emitter_.remember(stage.reductions[r], points, std::span(results[r]).subspan(first / 2, points.size()));
-    emitter_.compute(stage.pointwise, points);
     // A TMA store is clipped at the end of the tensor, but not at the end of an accumulator tile.
     const bool fits_tma_tile = subtile.columns == kSubtileColumns || tile.columns >= extent_of(plan_.sides[1]).bound();
     for (const EpiloguePlan::Output& output : plan_.outputs) {

@@ -51,6 +51,8 @@ class Epilogue {
   /// Returns the number of columns whose loads may be in flight ahead of those in hand.
   std::int64_t lookahead() const;
   void prefetch(const AccumulatorTile& tile, std::int64_t first, std::int64_t count);
+  void compute(const AccumulatorTile& tile, std::span<const std::vector<Expr>> results, std::int64_t first,
+               std::int64_t count);
   /// Writes a subtile to the buffer by `stmatrix`, and returns where it starts there.
   Expr stage_subtile(const Definition& definition, std::span<const Point> points);
   void copy_out(const EpiloguePlan::Output& output, const AccumulatorTile& subtile, const Expr& start);

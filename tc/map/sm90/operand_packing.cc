@@ -5,7 +5,7 @@
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/map/common/cost.h"
-#include "tc/map/sm90/pipeline.h"
+#include "tc/map/sm90/transform.h"
 
 namespace tc::map {
 namespace {
@@ -33,11 +33,14 @@ class Packer {
     const double elements = points_of(batch) * points_of(std::array{product_.sides[operand.side], product_.k});
     const bool expands = elements > kExpansion * elements_read_by(value, tensors_);
     if (route.exists() && (packing != Packing::Eagerly || expands)) return true;
-    if (packing == Packing::UnlessTransformed && leave_to_registers(operand)) return true;
+    if (auto raw = packing == Packing::UnlessTransformed ? as_transform(operand, product_, tensors_) : std::nullopt) {
+      operand = std::move(*raw);
+      return true;
+    }
     if (expands && transpose(operand)) return true;
     if (expands && elements * size_of(value->type) > kMostExpandedBytes) return false;
 
-    operand.k_major = operand.k_major || value->type == Type::Float || product_.extent(operand.side) == 1;
+    operand.k_major = operand.k_major || size_of(value->type) != 2 || product_.extent(operand.side) == 1;
     const std::vector<Expr>& side = product_.side_axes[operand.side];
     const std::vector<Expr>& inner = operand.k_major ? product_.k_axes : side;
     const std::vector<Expr> axes = joined(joined(batch, operand.k_major ? side : product_.k_axes), inner);
@@ -51,24 +54,6 @@ class Packer {
   Expr keep(const Definition& copy) {
     groups_.push_back(make_group({&copy, 1}, {copy.tensor}));
     return copy.element();
-  }
-
-  bool leave_to_registers(Operand& operand) const {
-    if (operand.side != 0 || operand.read || !is_16_bit_float(operand.value->type)) return false;
-    Operand raw = operand;
-    raw.transform = operand.value;
-    raw.set_value(std::ranges::max(reads_in(operand.value), {},
-                                   [&](const Expr& read) { return tensors_[read->id].layout.elements(); }));
-    for_each_node(raw.value, [&](const Expr& node) {
-      const std::int64_t divisor =
-          node->op == Op::Divide && node[0] == product_.k ? integer_value(node[1]).value_or(0) : 0;
-      if (divisor == 2 || divisor == 4) std::tie(raw.k_per_element, raw.k_major) = std::tuple(divisor, true);
-    });
-    const int bytes = size_of(raw.value->type);
-    if (!raw.is_plain() || bytes > 4 || raw.value->type == Type::Bool || !route_of(raw, product_, tensors_).tma_tile)
-      return false;
-    operand = raw;
-    return true;
   }
 
   /// Copies the tensor that the operand reads, with the dimension of the innermost reduced axis last.

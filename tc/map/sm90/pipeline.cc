@@ -6,6 +6,7 @@
 #include "tc/group/axis_ids.h"
 #include "tc/group/expressions.h"
 #include "tc/map/common/replacement.h"
+#include "tc/map/sm90/transform.h"
 
 namespace tc::map {
 namespace {
@@ -20,15 +21,9 @@ constexpr int kShortestVector = 8;
 
 Route route_of(const Operand& operand, const Product& product, const Tensors& tensors) {
   const int bytes = size_of(operand.value->type);
+  if (operand.transform) return {tma_tile_for_transform(operand, product, tensors)};
   // Tensor cores transpose only elements of 16 bits.
-  if (!operand.read || tensors[operand.read->id].by_value || (bytes > 2 && !operand.k_major && !operand.transform))
-    return {};
-  if (const std::int64_t per_element = operand.k_per_element; per_element > 1) {
-    const Expr element = make_axis(axis_ids::kElement, "element", ceil_div(extent_of(product.k), per_element));
-    const auto within = [&](const Expr& k) { return at(operand.read, product.k, element * per_element + k); };
-    if (within(make_axis(axis_ids::kElement + 1, "within", per_element)) != within(make_index(0))) return {};
-    return {as_tma_tile(within(make_index(0)), element, product.outer_loop(operand), tensors)};
-  }
+  if (!operand.read || tensors[operand.read->id].by_value || (bytes != 2 && !operand.k_major)) return {};
   const Expr& inner = product.inner_loop(operand);
   // TMA gives zeros beyond the end of a line.
   const std::int64_t end =
@@ -43,8 +38,10 @@ Route route_of(const Operand& operand, const Product& product, const Tensors& te
 
 StageLayout PipelineShape::stage_layout(const Operand& operand) const {
   const std::int64_t pitch = kSwizzleBytes / size_of(operand.value->type);
-  return operand.k_major ? StageLayout{true, tile[operand.side], tile_k / operand.k_per_element, pitch, true}
-                         : StageLayout{false, tile_k, tile[operand.side], pitch, true};
+  const std::int64_t along_side = tile[operand.side] / operand.along_side.per_element,
+                     along_k = tile_k / operand.along_k.per_element;
+  return operand.k_major ? StageLayout{true, round_up(along_side, 8), along_k, pitch, true}
+                         : StageLayout{false, round_up(along_k, 8), along_side, pitch, true};
 }
 
 std::int64_t PipelineShape::k_tile_bytes(const Operand& operand) const {
@@ -105,16 +102,15 @@ void Pipeline::load_tma_tiles(const Loader& loader, const Expr& k_tile, const KT
   const Point point{{{product_.batch, origin.batch}}, make_bool(true)};
   const StageLayout& layout = loader.stages.layout();
   const Expr line = builder_.block_index() % multicast_blocks(loader) * (layout.lines / multicast_blocks(loader));
-  const Expr inner = operand.k_major ? origin.k / operand.k_per_element : origin.sides[operand.side];
-  const Expr& outer = operand.k_major ? origin.sides[operand.side] : origin.k;
+  Expr inner = origin.sides[operand.side] / operand.along_side.per_element,
+       outer = origin.k / operand.along_k.per_element;
+  if (operand.k_major) std::swap(inner, outer);
   for (std::int64_t element = 0; element < layout.length; element += layout.pitch) {
     builder_.tma_load(
         {.map = loader.map,
          .coordinates = loader.route.tma_tile->coordinates(emitter_, point, inner + element, outer + line),
          .to = loader.buffer(),
-         .to_index = operand.k_major ? loader.stages.index_of(k_tile % shape_.depth,
-                                                              make_index(element * operand.k_per_element), line)
-                                     : loader.stages.index_of(k_tile % shape_.depth, line, make_index(element)),
+         .to_index = k_tile % shape_.depth * layout.size() + line * layout.pitch + element * layout.lines,
          .done = {full_, k_tile % shape_.depth},
          .to_cluster = multicast_blocks(loader) > 1});
   }
@@ -249,6 +245,11 @@ Expr Pipeline::element(std::size_t operand, const Expr& k_tile, const Expr& posi
   const Loader& loader = loader_of(operand);
   const Expr index = loader.stages.index_of(k_tile % shape_.depth, k, position);
   return make_read(kFirstAlias + loader.buffer(), loader.operand().value->type, {index});
+}
+
+std::vector<Expr> Pipeline::load_fragments(std::size_t operand, const Expr& k_tile, const Expr& position,
+                                           std::int64_t k) const {
+  return loader_of(operand).stages.load_fragments(k_tile % shape_.depth, make_index(k), position);
 }
 
 kernel::SharedMatrix Pipeline::matrix(std::size_t operand, const Expr& k_tile, const Expr& position,

@@ -71,6 +71,8 @@ class Pipeline {
   kernel::SharedMatrix matrix(std::size_t operand, const Expr& k_tile, const Expr& position, std::int64_t k) const;
   /// Returns a read of one element of an operand's K tile.
   Expr element(std::size_t operand, const Expr& k_tile, const Expr& position, const Expr& k) const;
+  /// As in `OperandStages`.
+  std::vector<Expr> load_fragments(std::size_t operand, const Expr& k_tile, const Expr& position, std::int64_t k) const;
 
  private:
   struct Loader {

@@ -1,6 +1,9 @@
 #pragma once
 
-#include "tc/map/sm90/pipeline.h"
+#include <numeric>
+
+#include "tc/map/sm90/steps.h"
+#include "tc/map/sm90/transform.h"
 #include "tc/map/sm90/warpgroups.h"
 
 namespace tc::map {
@@ -26,8 +29,8 @@ class PipelineMultiplier {
   void await(int pending);
 
   /// Adds `count` K tiles of a pipeline with both sides, and releases them. `origin_of` tells where the nth comes from.
-  /// `all_started` is called before the last wait.
-  void add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, const Expr& count,
+  /// `step` is the length of its `Steps`. `all_started` is called before the last wait.
+  void add_k_tiles(Pipeline& pipeline, const Expr& first_k_tile, const Expr& count, std::int64_t step,
                    const std::function<KTileOrigin(const Expr&)>& origin_of,
                    const std::function<void()>& all_started = {});
 
@@ -35,15 +38,29 @@ class PipelineMultiplier {
   /// A supplier gives a `wgmma` its A, from the numbers of an operand and an accumulator tile, and an offset along K.
   using Supplier = std::function<void(kernel::WarpgroupProduct&, std::size_t, std::int64_t, std::int64_t)>;
 
-  MmaAtom atom() const { return {product_.factor_type()}; }
+  using Fragments = std::map<std::size_t, std::vector<Expr>>;
+
+  /// A step has `length` values of K, from `k` on in a K tile.
+  struct Step {
+    KTileOrigin origin;
+    std::int64_t k = 0, length = 0;
+  };
+
+  const MmaAtom& atom() const { return product_.atom; }
   std::int64_t k_in_tile(const Pipeline& pipeline) const {
-    return std::min(pipeline.shape().tile_k, extent_of(product_.k).bound());
+    return std::min(pipeline.shape().tile_k, round_up(extent_of(product_.k).bound(), atom().k()));
   }
   void add_products(kernel::StartProducts& batch, const Pipeline& b, const Expr& k_tile, const Supplier& supply) const;
-  std::vector<Point> fragment_points(const Pipeline& pipeline, const KTileOrigin& origin) const;
-  std::vector<Expr> transformed(const Pipeline& pipeline, std::size_t operand, const Expr& k_tile,
-                                const KTileOrigin& origin);
-  void start_k_tile(Pipeline& pipeline, const Expr& k_tile, const KTileOrigin& origin);
+
+  Expr lane() const { return builder_.thread_number() % kWarpSize; }
+  FragmentRange fragment_range(const Step& step, std::int64_t tile) const;
+  std::vector<Point> run_points(const Step& step, std::int64_t tile, std::int64_t k) const;
+  std::int64_t run_in(const Step& step) const { return std::gcd(product_.run, step.length); }
+  std::vector<Expr> reads_of(const Step& step, const Steps& steps) const;
+  void load_invariants(const Step& step);
+  kernel::WarpgroupProduct product_at(const Pipeline& pipeline, const Expr& k_tile, const Fragments& fragments,
+                                      const Step& step, std::int64_t tile, std::size_t reduction, std::int64_t k) const;
+  void multiply_step(Pipeline& pipeline, const Expr& k_tile, const Step& step, bool is_last);
 
   Emitter& emitter_;
   kernel::Builder& builder_;

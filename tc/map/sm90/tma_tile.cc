@@ -41,11 +41,12 @@ std::vector<Expr> TmaTile::coordinates(Emitter& emitter, const Point& point, con
   return {inner, outer, emitter.evaluate({&layer, 1}, {&point, 1})[0][0]};
 }
 
-std::optional<TmaTile> as_tma_tile(const Expr& access, const Expr& inner, const Expr& outer, const Tensors& tensors) {
+std::optional<TmaTile> as_tma_tile(const Expr& access, const Expr& inner, const Expr& outer, const Tensors& tensors,
+                                   Expr index) {
   const Layout& layout = tensors[access->id].layout;
   const std::int64_t vector = kVectorBytes / size_of(layout.type);
   const Geometry geometry = tensors[access->id].geometry();
-  const Expr index = flat_index(clamped(access, geometry), geometry.strides);
+  if (!index) index = flat_index(clamped(access, geometry), geometry.strides);
   const auto at = [&](std::int64_t column, std::int64_t line) {
     return Rewriter(ExprMap<Expr>{{inner, make_index(column)}, {outer, make_index(line)}})(index);
   };

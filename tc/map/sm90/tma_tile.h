@@ -23,7 +23,8 @@ struct TmaTile {
 };
 
 /// Returns nothing unless the access is contiguous along `inner`, has a constant stride along `outer`, and is aligned
-/// to 16 bytes throughout.
-std::optional<TmaTile> as_tma_tile(const Expr& access, const Expr& inner, const Expr& outer, const Tensors& tensors);
+/// to 16 bytes throughout. `index` is its place in memory, if that is in other terms than its subscripts.
+std::optional<TmaTile> as_tma_tile(const Expr& access, const Expr& inner, const Expr& outer, const Tensors& tensors,
+                                   Expr index = {});
 
 }  // namespace tc::map

@@ -63,7 +63,7 @@ class Mainloop {
   void multiply_k_tile(Accumulators& accumulators, const Fragments& carried, const KTile& k_tile,
                        const Expr& next_stage, const std::function<void()>& await_next) {
     const std::int64_t run = tiling_.unrolled_k();
-    const std::int64_t stride = tiling_.instruction_k();
+    const std::int64_t stride = product_.instruction_k();
     const Expr first_k = stream_.first_k(k_tile.number);
     const auto run_from = [&](const Expr& first, bool ends_k_tile) {
       Fragments present = carried;

@@ -30,6 +30,9 @@ std::int64_t ProductTiling::pitch(const Operand& operand) const {
   // Floats that tensor cores take across lines are loaded one by one, eight neighbours from each of four lines.
   if (operation == TileOperation::Mma && vector == 4 && !operand.k_major)
     return (ceil_div(tile(operand.side), 8) | 1) * 8;
+  // Elements of 64 bits always are, and half a warp takes four from each of four lines.
+  if (operation == TileOperation::Mma && vector == 2)
+    return (ceil_div(operand.k_major ? tile_k : tile(operand.side), 4) | 1) * 4;
   const bool is_padded = operand.k_major || operation == TileOperation::Mma;
   return (ceil_div(is_staged_k_major(operand) ? tile_k : tile(operand.side), vector) | (is_padded ? 1 : 0)) * vector;
 }

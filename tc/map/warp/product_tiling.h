@@ -14,7 +14,6 @@ struct ProductTiling {
 
   std::int64_t tile(int side) const { return threads[side] * points[side]; }
   std::int64_t thread_count() const { return threads[0] * threads[1]; }
-  std::int64_t instruction_k() const { return operation == TileOperation::Mma ? 16 : 1; }
   /// A long K tile is a loop over unrolled runs of this length, and then the last run. That keeps the code short.
   std::int64_t unrolled_k() const;
   std::int64_t k_in_code() const { return std::min(tile_k, 2 * unrolled_k()); }

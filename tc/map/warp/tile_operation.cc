@@ -2,7 +2,9 @@
 
 #include <numeric>
 
-#include "tc/map/warp/warp_product.h"
+#include "tc/group/expressions.h"
+#include "tc/map/product/tensor_cores.h"
+#include "tc/map/warp/product_loop.h"
 
 namespace tc::map {
 namespace {
@@ -82,22 +84,45 @@ class MmaMultiplier final : public Multiplier {
     Fragments fragments(product_.operands.size());
     for (std::size_t i = 0; i < fragments.size(); ++i) {
       const int side = product_.operands[i].side;
-      for (std::int64_t first = 0; first < tiling_.instruction_k(); first += atom().k()) {
+      for (std::int64_t first = 0; first < product_.instruction_k(); first += atom().k()) {
         for (std::int64_t block = 0; block < tiling_.lanes()[side] * tiling_.points[side]; block += 16)
-          fragments[i] = joined(fragments[i], load_fragments(emitter_.builder(), stream.stages(i), stage, k + first,
-                                                             warp_start(side) + block));
+          fragments[i] =
+              joined(fragments[i], stream.stages(i).load_fragments(stage, k + first, warp_start(side) + block));
       }
     }
     return fragments;
   }
 
-  void multiply(Accumulators& accumulators, const BlockTile& /*tile*/, const Fragments& fragments,
-                const Point& /*k*/) override {
+  void multiply(Accumulators& accumulators, const BlockTile& tile, const Fragments& fragments,
+                const Point& k) override {
+    std::vector<std::vector<Expr>> totals;
+    for (std::size_t r = 0; r < product_.stage.reductions.size(); ++r) totals.push_back(accumulators.running(r));
+    if (product_.run == 0) return add_products(totals, fragments);
+    const std::int64_t run = std::gcd(product_.run, tiling_.tile_k);
+    const std::int64_t done = floor_mod(Linear::of(k.axes.at(product_.k)).constant, run);
+    if (done == 0) {
+      run_points_ = all_pairs({&k, 1}, results_in(tile, product_));
+      emitter_.prefetch(product_.promotions, run_points_);
+      partial_sums_ = totals;
+      for (std::vector<Expr>& sums : partial_sums_) {
+        for (Expr& sum : sums)
+          sum = emitter_.builder().assignable("partial", identity_for(ReduceOp::Sum, atom().sum()));
+      }
+    }
+    add_products(partial_sums_, fragments);
+    for (std::size_t r = 0; r < totals.size() && done + product_.instruction_k() == run; ++r)
+      promote(emitter_, product_, r, run_points_, partial_sums_[r], totals[r]);
+  }
+
+ private:
+  const MmaAtom& atom() const { return product_.atom; }
+
+  void add_products(std::span<const std::vector<Expr>> sums, const Fragments& fragments) {
     const auto [rows, columns] = tiling_.points;
-    for (std::int64_t k_block = 0; k_block < tiling_.instruction_k() / atom().k(); ++k_block) {
+    for (std::int64_t k_block = 0; k_block < product_.instruction_k() / atom().k(); ++k_block) {
       for (std::size_t r = 0; r < product_.stage.reductions.size(); ++r) {
         const auto [left, right] = product_.factors_of(r);
-        const std::vector<Expr> running = accumulators.running(r);
+        const std::vector<Expr>& running = sums[r];
         for (std::int64_t row = 0; row < rows; row += 2) {
           for (std::int64_t column = 0; column < columns; column += 2) {
             const std::int64_t upper = row * columns + column;
@@ -105,7 +130,7 @@ class MmaMultiplier final : public Multiplier {
             const auto a = fragments[left].begin() + 2 * (k_block * rows + row);
             const auto b = fragments[right].begin() + k_block * columns + column;
             emitter_.builder().multiply_matrices(
-                atom().type, {running[upper], running[upper + 1], running[lower], running[lower - 1]}, {a, a + 4},
+                atom(), {running[upper], running[upper + 1], running[lower], running[lower - 1]}, {a, a + 4},
                 {b, b + 2});
           }
         }
@@ -113,8 +138,9 @@ class MmaMultiplier final : public Multiplier {
     }
   }
 
- private:
-  MmaAtom atom() const { return {product_.factor_type()}; }
+  /// Those of the run that is under way.
+  std::vector<Point> run_points_;
+  std::vector<std::vector<Expr>> partial_sums_;
 };
 
 }  // namespace

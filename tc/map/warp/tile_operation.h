@@ -8,7 +8,7 @@ namespace tc::map {
 /// Fragments are what a thread holds of each operand for one multiplication.
 using Fragments = std::vector<std::vector<Expr>>;
 
-/// A multiplier emits the code by which a warp multiplies staged operands, `ProductTiling::instruction_k` of K at a
+/// A multiplier emits the code by which a warp multiplies staged operands, `Product::instruction_k` of K at a
 /// time.
 class Multiplier {
  public:

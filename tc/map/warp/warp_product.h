@@ -5,11 +5,6 @@
 
 namespace tc::map {
 
-/// Loads an atom's K of 16 rows or columns of a staged operand, from `position` on. Those are the registers of one A,
-/// or of two Bs.
-std::vector<Expr> load_fragments(kernel::Builder& builder, const OperandStages& stages, const Expr& stage,
-                                 const Expr& k, const Expr& position);
-
 /// A warp's accumulators for a product by `mma.sync`: several accumulator tiles, one below the other. They lie as those
 /// of `wgmma` do.
 class WarpProduct {

@@ -85,11 +85,18 @@ class ChainWriter {
     query_ = narrow_factor(draft_, type_, concatenated(rows_, steps_)).text;
     key_ = random_.one_in(4) ? narrow_factor(draft_, type_, concatenated(heads_, concatenated(keys_, steps_))).text
                              : of_keys(steps_, {});
+    if (random_.one_in(5)) {
+      const Type small = random_.pick({Type::Int8, Type::Float8E4M3, Type::Float8E5M2});
+      query_ = finite_input(small, concatenated(rows_, steps_));
+      key_ = finite_input(small, concatenated(heads_, concatenated(keys_, steps_)));
+    }
     const auto [type, assign, form] = random_.one_in(5)
                                           ? random_.pick<std::tuple<Type, std::string_view, std::string_view>>(
                                                 {{Type::Float, "+=!", "fabs(float({}) - {})"},
                                                  {Type::Float, "max=!", "float({}) + {}"},
                                                  {Type::Double, "+=!", "double({}) * {}"},
+                                                 {Type::Int32, "+=!", "int32({}) * int32({})"},
+                                                 {Type::Int32, "+=!", "popcount(xor(int8({}), int8({})))"},
                                                  {Type::Int32, "+=!", "int32({}) % 4 * (int32({}) % 4)"}})
                                           : std::tuple(Type::Float, "+=!", "float({}) * {}");
     Array& dot = draft_.add_tensor(type, random_.one_in(8) ? random_.shuffled(scope_) : scope_);

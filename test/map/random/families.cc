@@ -139,6 +139,7 @@ constexpr Family kFamilies[] = {
     {"rows", 2, Aim::Reduction, write_rows},
     {"tiles", 1, Aim::Contraction, write_tiles},
     {"products", 3, Aim::TensorCores, write_product},
+    {"quantised products", 4, Aim::TensorCores, write_quantised_product},
     {"convolutions", 1, Aim::TensorCores, write_convolution},
     {"transposed convolutions", 1, Aim::TensorCores, write_transposed_convolution},
     {"chains", 3, Aim::Chain, write_chain},

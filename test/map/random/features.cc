@@ -110,6 +110,10 @@ void note_kernel(const kernel::Kernel& kernel, Features& features) {
   }
   features.note(kernel.can_fail, "kernel with checks");
   kernel::for_each_statement(kernel.body, [&](const kernel::Stmt& stmt) {
+    if (const auto* product = std::get_if<kernel::MultiplyMatrices>(&stmt.form))
+      features.names.insert("mma.sync of " + (product->factors.counts_bits() ? "bits" : product->factors.name()));
+    if (const auto* batch = std::get_if<kernel::StartProducts>(&stmt.form))
+      features.names.insert("wgmma of " + batch->factors.name());
     features.note(std::holds_alternative<kernel::Atomic>(stmt.form), "kernel with atomics");
     features.note(std::holds_alternative<kernel::AsyncCopy>(stmt.form), "kernel with asynchronous copies");
     features.note(std::holds_alternative<kernel::TmaLoad>(stmt.form), "kernel that loads by TMA");
@@ -163,6 +167,9 @@ std::set<std::string> features_of(const Lowered& lowered, const Trace& trace) {
     features.note(number_after(line, " split ") > 1, "kernel of a split");
     features.note(line.find("scatters into a copy") != std::string::npos, "kernel with a copy to scatter into");
     features.note(line.find("across the rows too") != std::string::npos, "kernel that reduces both ways");
+    features.note(line.find("in runs of at most") != std::string::npos, "kernel that promotes partial sums");
+    features.note(line.find("transformed in registers") != std::string::npos, "kernel with a transform");
+    features.note(line.find("the epilogue reduces") != std::string::npos, "kernel with a row epilogue");
     features.note(line.find("runs in the launch of") != std::string::npos, "kernel that shares a launch");
     const std::int64_t tile_k = number_after(line, "reduced in K tiles of ");
     features.note(tile_k > 0 && tile_k < number_after(line, " in 0:"), "kernel with K tiles");

@@ -268,7 +268,8 @@ void write_transposed_convolution(Draft& draft, Scale scale) {
 
 void write_convolution(Draft& draft, Scale scale) {
   Random& random = draft.random;
-  const Type type = random.pick({Type::Half, Type::BFloat16, Type::Float});
+  const Type type =
+      random.pick({Type::Half, Type::BFloat16, Type::Float, random.pick({Type::Int8, Type::Float8E4M3, Type::Double})});
   const Window window = window_within(random, scale, 300'000);
   const bool channels_last = random.one_in(2);
 
@@ -287,12 +288,12 @@ void write_convolution(Draft& draft, Scale scale) {
   image.is_open = false;
   const Axes filters =
       laid_out(channels_last, concatenated(window.groups, {window.filter}), window.channel, window.taps);
-  const std::string weight =
-      random.one_in(4) ? narrow_factor(draft, type, filters).text : draft.add_input(type, filters, {}).element();
+  const std::string weight = size_of(type) > 1 && random.one_in(4) ? narrow_factor(draft, type, filters).text
+                                                                   : draft.add_input(type, filters, {}).element();
   const std::string_view form =
       guards.empty() ? "float({1}) * {2}" : random.pick({"float({0} ? {1} : 0) * {2}", "{0} ? float({1}) * {2} : 0"});
   const Axes kept = laid_out(channels_last, outer, window.filter, window.places);
-  Array& sum = draft.add_tensor(Type::Float, kept);
+  Array& sum = draft.add_tensor(type == Type::Double ? type : Type::Float, kept);
   sum.bound = 21 * static_cast<double>(points_in(window.taps) * window.channel.extent);
   draft.write(sum, sum.element(), "+=!",
               fmt::format(fmt::runtime(form), fmt::format("{}", fmt::join(guards, " && ")), image.element(), weight),

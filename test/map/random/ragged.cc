@@ -54,7 +54,8 @@ std::string factor(Draft& draft, Type type, Axes axes, const std::map<std::strin
 void write_ragged_product(Draft& draft, Scale scale) {
   Random& random = draft.random;
   const std::int64_t more = scale == Scale::Large ? 32 : 1;
-  const Type type = random.pick({Type::BFloat16, Type::BFloat16, Type::Half, Type::Float});
+  const Type type = random.pick(
+      {Type::BFloat16, Type::BFloat16, Type::Half, Type::Float, random.pick({Type::Int8, Type::Float8E4M3})});
   const Axis m{"m", more * random.pick({90, 128, 200, 333, 600})}, e{"e", random.pick({2, 3, 5, 8})};
   const Axis n{"n", more * random.pick({24, 33, 64, 72})},
       k{"k", more * std::max<std::int64_t>(

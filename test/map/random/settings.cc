@@ -132,7 +132,7 @@ KernelSettings tensor_core_options(Random& random, KernelSettings kernel, const 
   kernel.tile_operation = target.has_wgmma() && !random.one_in(4) ? TileOperation::Wgmma : TileOperation::Mma;
   maybe(random, 2, kernel.pipeline_depth, {2, 3, 4});
   if (kernel.tile_operation == TileOperation::Mma) {
-    maybe(random, 2, kernel.unroll, {16, 32, 48});
+    maybe(random, 2, kernel.unroll, {16, 32, 32, 48, 64});
     if (random.one_in(3)) return kernel;
     kernel.threads = {random.pick({8, 16}), random.pick({4, 8, 12})};
     kernel.thread_tile = {random.pick({2, 4, 6}), random.pick({4, 8})};

@@ -49,6 +49,8 @@ void add_builtins(Draft& draft);
 void write_product(Draft& draft, Scale scale);
 void write_convolution(Draft& draft, Scale scale);
 void write_transposed_convolution(Draft& draft, Scale scale);
+/// Products of 8-bit numbers, of packed weights, of bits and of doubles; with scales, zero points and row epilogues.
+void write_quantised_product(Draft& draft, Scale scale);
 /// A large intermediate that is reduced again.
 void write_chain(Draft& draft, Scale scale);
 /// Grouped, triangular and block-sparse products.

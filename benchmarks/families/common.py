@@ -1,0 +1,63 @@
+"""What the families share."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import random
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import torch
+import triton
+from torch import Tensor
+
+T = TypeVar("T")
+SPECIAL = 16  # an exponential takes as long as this many float operations
+
+
+def size(full: T, small: T) -> T:
+    return small if os.environ.get("SMALL") == "1" else full
+
+
+def pieces(total: int, count: int) -> list[int]:
+    """Uneven lengths, none 0, that add up to `total`."""
+    cuts = [0, *sorted(random.Random(1).sample(range(1, total), count - 1)), total]
+    return [b - a for a, b in itertools.pairwise(cuts)]
+
+
+def starts(lengths: list[int]) -> list[int]:
+    return [0, *itertools.accumulate(lengths)]
+
+
+def owners(lengths: list[int]) -> list[int]:
+    return [i for i, length in enumerate(lengths) for _ in range(length)]
+
+
+def native(x: Tensor) -> bool:
+    """Whether this is a timed call on a GPU, and not the reference in a wider type."""
+    return bool(x.is_cuda and x.itemsize == 2)
+
+
+@torch.compiler.disable(recursive=False)
+def iterate(step: Callable[..., T], state: T, items: Iterable[Any]) -> list[T]:
+    """The state after each step. torch.compile compiles the step once, and does not unroll the loop."""
+    states = []
+    for item in items:
+        state = step(state, item)
+        states.append(state)
+    return states
+
+
+@torch.compiler.disable(recursive=False)
+def fold(step: Callable[..., T], state: T, items: Iterable[Any]) -> T:
+    """The last state of `iterate`."""
+    for item in items:
+        state = step(state, item)
+    return state
+
+
+def tuned(names: str, *choices: tuple[int, ...]) -> Any:
+    """Lets Triton take the fastest choice. Each has a value for every name, and then the numbers of warps and stages."""
+    configs = [triton.Config(dict(zip(names.split(), sizes)), warps, stages) for *sizes, warps, stages in choices]
+    return triton.autotune(configs, key=[])
