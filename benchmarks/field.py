@@ -4,6 +4,7 @@ Each is written as a user would first write it. `flops` and `bytes` are what a p
 good kernel, the expert is a short one in Triton. SMALL=1 makes all sizes tiny.
 """
 
-from families import loops, narrow, ragged, selection, updates
+from families import fused, loops, narrow, ragged, selection, updates
 
-WORKLOADS = [*updates.WORKLOADS, *ragged.WORKLOADS, *loops.WORKLOADS, *selection.WORKLOADS, *narrow.WORKLOADS]
+FAMILIES = (updates, ragged, loops, selection, narrow, fused)
+WORKLOADS = [workload for family in FAMILIES for workload in family.WORKLOADS]

@@ -1,1 +1,1 @@
-"""The families of field.py."""
+"""The workloads of field.py, sequences.py and others.py."""

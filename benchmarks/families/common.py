@@ -1,8 +1,11 @@
 """What the families share."""
 
+# mypy: allow-untyped-decorators
+
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import random
 from collections.abc import Callable, Iterable
@@ -11,13 +14,29 @@ from typing import Any, TypeVar
 import torch
 import triton
 from torch import Tensor
+from workloads import Maker
 
 T = TypeVar("T")
+Normal = Callable[..., Maker]  # f32, bf16 or the like
 SPECIAL = 16  # an exponential takes as long as this many float operations
 
 
 def size(full: T, small: T) -> T:
     return small if os.environ.get("SMALL") == "1" else full
+
+
+def then(make: Maker, change: Callable[[Tensor], Tensor]) -> Maker:
+    return lambda device: change(make(device))
+
+
+def gain(make: Normal, n: int) -> Maker:
+    """A norm's factors, which are near 1."""
+    return then(make(n, scale=0.2), lambda g: g + 1)
+
+
+def weights(make: Normal, *shape: int, fan_in: float | None = None) -> Maker:
+    """A layer's weights, scaled so that its results are about as large as its inputs."""
+    return make(*shape, scale=(fan_in or math.prod(shape[1:])) ** -0.5)
 
 
 def pieces(total: int, count: int) -> list[int]:
