@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "tc/base/system/stack.h"
 #include "tc/gradient/choices.h"
 #include "tc/gradient/histories.h"
+#include "tc/gradient/jacobian.h"
 #include "tc/gradient/saving.h"
 #include "tc/gradient/source/text.h"
 #include "tc/lang/resolver.h"
@@ -85,7 +87,8 @@ class Library {
     return add(forward.name + "_backward", std::move(listing), inputs, backward.wanted);
   }
 
-  void add_forward(const Forward& forward, const std::map<int, Type>& saved, Gradient& gradient) {
+  void add_forward(const Forward& forward, const std::map<int, Type>& saved, const std::optional<Jacobian>& jacobian,
+                   Gradient& gradient) {
     Listing listing = forward.listing;
     std::vector<int> outputs = forward.outputs;
     for (auto [tensor, type] : saved) {
@@ -96,6 +99,11 @@ class Library {
       }
       if (std::ranges::count(outputs, kept) == 0) outputs.push_back(kept);
       gradient.saved.push_back(static_cast<int>(std::ranges::find(outputs, kept) - outputs.begin()));
+    }
+    if (jacobian) {
+      listing.names.insert(jacobian->tensor.name);
+      gradient.saved.push_back(static_cast<int>(outputs.size()));
+      listing.start(listing.for_all(outputs.emplace_back(listing.add_tensor(jacobian->tensor)), jacobian->value));
     }
     if (outputs != forward.outputs)
       gradient.forward = add(forward.name + "_forward", listing, inputs_of(forward), outputs);
@@ -174,16 +182,22 @@ Gradient write_program(const lang::CheckedDef& def, const Request& request) {
   Gradient gradient;
   std::map<int, Type> saved;
   std::set<int> histories;
+  std::optional<Jacobian> jacobian;
   if (request.save && !def.has_inouts()) {
     Selection all_given = selection;
     all_given.outputs = positions_of({}, def, def.outputs, "output");
     Backward whole = library.backward_of(forward, all_given);
     histories = read_histories(forward, whole);
     saved = choose_saved(forward, whole);
+    for (const int exponentials : std::views::keys(forward.exponentials)) {
+      if (!jacobian && histories.empty() && saved.contains(exponentials))
+        jacobian = jacobian_for(exponentials, forward, whole);
+    }
+    if (jacobian) saved = choose_saved(forward, jacobian->backward);
     for (const int history : histories) saved.emplace(history, forward.listing.tensors[history].type);
-    library.add_forward(forward, saved, gradient);
+    library.add_forward(forward, saved, jacobian, gradient);
   }
-  Backward backward = library.backward_of(forward, selection);
+  Backward backward = jacobian ? jacobian->backward : library.backward_of(forward, selection);
   if (Backward shorter = backward;
       !histories.empty() && std::ranges::includes(histories, read_histories(forward, shorter)))
     backward = std::move(shorter);

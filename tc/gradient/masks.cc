@@ -4,8 +4,6 @@
 #include <span>
 
 namespace tc::gradient {
-namespace {
-
 void add_conjuncts(const Formula& condition, Formulas& all) {
   if (condition && condition->op == Op::And) {
     for (const Formula& operand : condition->operands) add_conjuncts(operand, all);
@@ -13,8 +11,6 @@ void add_conjuncts(const Formula& condition, Formulas& all) {
     all.push_back(condition);
   }
 }
-
-}  // namespace
 
 bool GradientMasks::suits(const Formula& condition, int tensor) const {
   const Indices& dimensions = listing_.tensors[tensor].dimensions;

@@ -5,6 +5,9 @@
 
 namespace tc::gradient {
 
+/// Appends the operands of a chain of `&&`, in their order, unless they are there.
+void add_conjuncts(const Formula& condition, Formulas& all);
+
 /// Carries the masks of weights over to their gradients, statement by statement. Each backward statement then has the
 /// mask as a guard of its own, so its kernel skips the tiles that the forward one does.
 class GradientMasks {

@@ -145,24 +145,27 @@ TEST(ChainGradients, AreNotRecomputedWhereScoresAreComparedWithAnExtreme) {
   }
 }
 
-constexpr std::string_view kLoss = R"(def f(bfloat16(M,K) X, bfloat16(V,K) W, int64(M) Label) -> (Loss) {
+constexpr std::string_view kLoss = R"(def f(bfloat16(M,K) X, bfloat16(V,K) W, int64(M) Label) -> (Loss) {{
   Logit(m,v) +=! float(X(m,k)) * W(v,k)  Top(m) max=! Logit(m,v)  Z(m) +=! exp(Logit(m,v) - Top(m))
-  Loss(m) = log(Z(m)) + Top(m) - Logit(m,Label(m)) })";
+  Loss(m) = {} log(Z(m)) + Top(m) - Logit(m,Label(m)) }})";
 
 TEST(SavedExponentials, AreAllThatAWideLayerIntoALossStores) {
   const Shapes shapes{{4096, 2048}, {128256, 2048}, {4096}};
-  const Example backward = backward_of(std::string(kLoss), shapes, true);
-  const auto forward = lang::check(lang::parse(backward.source, "gradient"), "f_forward");
-  EXPECT_THAT(backward.source, HasSubstr("bfloat16(M, V) ExponentialSaved"));
-  for (const Program& program : {specialise_def(*forward, signature_of(*forward, shapes)), Trial(backward).program()}) {
-    for (const char* target : {"sm_90", "sm_80"})
-      EXPECT_LT(lower(program, {}, target_named(target)).list.workspace_bytes, 4096 * 128256 / 4)
-          << program.name << target;
+  for (const char* guard : {"", "Label(m) < 0 ? 0 :"}) {
+    const Example backward = backward_of(fmt::format(kLoss, guard), shapes, true);
+    const auto forward = lang::check(lang::parse(backward.source, "gradient"), "f_forward");
+    EXPECT_THAT(backward.source, HasSubstr("bfloat16(M, V) Jacobian"));
+    for (const Program& program :
+         {specialise_def(*forward, signature_of(*forward, shapes)), Trial(backward).program()}) {
+      for (const char* target : {"sm_90", "sm_80"})
+        EXPECT_LT(lower(program, {}, target_named(target)).list.workspace_bytes, 4096 * 128256 / 4)
+            << program.name << target << guard;
+    }
   }
 }
 
 TEST(SavedExponentials, AreRescaledToWhatTheSourceGives) {
-  for (const char* result : {"E(m,v)", "E(m,v) / Z(m)"}) {
+  for (const char* result : {"E(m,v)", "E(m,v) / Z(m)", "(v == m ? 2 : 0) + (m > 3 ? E(m,v) / Z(m) : 0)"}) {
     Example example = example_of(
         fmt::format("def f(bfloat16(M,K) X, bfloat16(V,K) W, float(M,V) Bias) -> (P, Z) {{\n"
                     "  Dot(m,v) +=! float(X(m,k)) * W(v,k)  S(m,v) = Dot(m,v) * 0.25 + Bias(m,v) + v / 32\n"

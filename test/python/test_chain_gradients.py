@@ -189,3 +189,48 @@ def test_65536_tokens_train_in_little_memory_with_the_same_bits_every_time(ops):
     o = F.scaled_dot_product_attention(q[None, -64:], k[None], v[None], mask)[0]
     exact = [o.detach(), *(x[-64:] for x in torch.autograd.grad(o, (q, k, v), seed[5, -64:].double()))]
     assert max(errors([x[5, -64:] for x in results], exact)) < 1e-2
+
+
+LAYER = """def f(bfloat16(M,K) X, bfloat16(V,K) W, bfloat16(V) Bias, int64(M) Label) -> (Result) {
+  Dot(m,v) +=! float(X(m,k)) * W(v,k)
+  Logit(m,v) = Dot(m,v) + Bias(v)
+  Top(m) max=! Logit(m,v)
+  Z(m) +=! exp(Logit(m,v) - Top(m))
+  Total(m) = log(Z(m)) + Top(m)
+"""
+LOSSES = {
+    "Result(m) = Label(m) >= 0 ? Total(m) - Logit(m,Label(m)) : 0": lambda s, y: F.cross_entropy(
+        s, y, reduction="none"
+    ),
+    "Result +=! Label(m) < 0 ? 0 : (Total(m) - Logit(m,Label(m))) / M": (
+        lambda s, y: F.cross_entropy(s, y, reduction="sum") / len(y)
+    ),
+    "Result(m) = Total(m) * Total(m)": lambda s, y: s.logsumexp(1) ** 2,
+    "Mean(m) +=! Logit(m,v) / V  Result(m) = Total(m) - Mean(m)": lambda s, y: s.logsumexp(1) - s.mean(1),
+}
+
+
+def layer_inputs(device):
+    x, w = (torch.randn(n, 1024, device=device).bfloat16() for n in (9, 70))
+    label = torch.tensor([3, -100, 69, 0, 5, -100, 5, 5, 41], device=device)
+    return [x, w / 16, torch.randn(70, device=device).bfloat16(), label]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_loss_of_a_wide_layer_saves_its_jacobian(device, loss):
+    inputs = layer_inputs(device)
+    results, saved = step(tc.define(LAYER + loss + "}").f, inputs)
+    exact, _ = step(
+        lambda x, w, b, y: LOSSES[loss](F.linear(x, w, b), y), [*(x.double() for x in inputs[:3]), inputs[3]]
+    )
+    assert max(errors(results, exact)) < 6e-3
+    assert [(x.dtype, x.shape) for x in saved] == [(torch.bfloat16, (9, 70))]
+
+
+def test_a_row_that_a_loss_ignores_has_no_gradient_whatever_its_seed(device):
+    inputs = layer_inputs(device)
+    function = tc.define(LAYER + next(iter(LOSSES)) + "}").f
+    seed = torch.ones(9, device=device)
+    usual, _ = step(function, inputs, seed)
+    results, _ = step(function, inputs, torch.where(inputs[3] < 0, torch.inf, seed))
+    assert all(torch.equal(x, y) for x, y in zip(results, usual, strict=True))
