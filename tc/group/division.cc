@@ -16,14 +16,14 @@ bool is_moderate_constant(const Expr& b) {
          std::abs(b->value.real) <= kLargestDivisor;
 }
 
+}  // namespace
+
 bool decides(const Expr& node) {
   using enum Builtin;
   if (node->op != Op::Call) return !is_floating(node->type) || node->op == Op::Modulo;
   return std::ranges::count(std::array{Ceil, Floor, Fmod, Logb, Nextafter, Remainder, Rint, Round, Trunc},
                             node->builtin) > 0;
 }
-
-}  // namespace
 
 bool is_shared_division(const Expr& expr) { return expr->op == Op::Call && expr->builtin == Builtin::Fdivide; }
 

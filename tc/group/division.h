@@ -17,6 +17,9 @@ Expr shared_division(const Expr& a, const Expr& b);
 /// signs of zeros. Any other is rounded as IEEE 754 says, unless it is within 2^-20 units of a tie.
 Expr by_reciprocal(const Expr& a, const Expr& b);
 
+/// Whether the last digit of an operand may change the result by far more, as in a comparison or a rounding.
+bool decides(const Expr& node);
+
 /// For each definition, the divisions whose results reach a comparison, a rounding to an integer or a subscript, there
 /// or in a later one.
 std::vector<ExprSet> deciding_divisions(std::span<const Definition> definitions);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tc/base/error.h"
+#include "tc/group/expressions.h"
 #include "tc/group/reductions/across_rows.h"
 #include "tc/group/reductions/row_epilogue.h"
 #include "tc/map/selection.h"
@@ -23,6 +24,9 @@ constexpr double kLaunchMicroseconds = 1.5;
 
 /// Reducing across rows in their own kernel takes workspace, so it has to save a tenth.
 constexpr double kClearGain = 0.9, kAnyGain = 0.99;
+
+/// The code for more instructions on each result may cost a product its large tiles.
+constexpr double kShortEpilogue = 48;
 
 /// An estimate for the planner only has to be comparable with its like.
 constexpr double kPlanningEffort = 0.15;
@@ -381,7 +385,15 @@ class Fuser {
     if (!merged || (!moves_down && !moves_up) || std::ranges::any_of(flow_.definitions, changes) ||
         first.operations + second.operations > most_operations_)
       return false;
-    if (strategy_ != FusionStrategy::Max && time_of(*merged) > share * (time_of(first) + time_of(second))) return false;
+    const double apart = time_of(first) + time_of(second);
+    // The gain may come only with the next node, which is the last to read what the first would store.
+    const auto pays_with_next = [&] {
+      std::optional<Node> all =
+          later + 1 < nodes_.size() && moves_down ? (this->*join)(*merged, nodes_[later + 1]) : std::nullopt;
+      return all && merged->operations + nodes_[later + 1].operations <= most_operations_ &&
+             time_of(*all) < share * (apart + time_of(nodes_[later + 1]));
+    };
+    if (strategy_ != FusionStrategy::Max && time_of(*merged) > share * apart && !pays_with_next()) return false;
     nodes_[moves_up ? earlier : later] = std::move(*merged);
     nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(moves_up ? later : earlier));
     return true;
@@ -408,9 +420,12 @@ class Fuser {
       return loses_none || parallel >= (strategy_ == FusionStrategy::Max ? 1 : 3) ||
              refuse(first, second, "one kernel would have {} parallel axes, too few for the fusion strategy", parallel);
     }
-    // An epilogue always pays, however little that is beside the error of the estimates.
+    // A short epilogue always pays, however little that is beside the error of the estimates.
+    double work = 0;
+    for (const Definition& definition : second.definitions) work += instructions_for(definition);
     const bool is_epilogue = merged.group.stages.size() == 1 && second.group.stages[0].reductions.empty() &&
-                             intersect(second.reads, first.writes);
+                             intersect(second.reads, first.writes) &&
+                             (work <= kShortEpilogue || first.group.stages[0].reductions.empty() || !target_.is_gpu());
     return is_epilogue || is_faster(merged, first, second);
   }
 

@@ -40,6 +40,15 @@ void write_out_if_short(Definition& definition, const Tensors& tensors) {
   definition.reducer = ReduceOp::None;
 }
 
+/// A narrow temporary that only chose among narrow values, as a padded copy does, leaves no rounding behind.
+Expr without_idle_rounding(const Expr& node) {
+  const bool is_round_trip =
+      node->op == Op::Cast && node[0]->op == Op::Cast && node[0][0]->type == node->type && node[0][0]->op == Op::Select;
+  const bool is_narrow =
+      is_round_trip && node[0]->type != Type::Bool && (is_16_bit_float(node[0]->type) || size_of(node[0]->type) == 1);
+  return is_narrow && is_exact_in(node[0]->type, node[0][0]) ? node[0][0] : node;
+}
+
 class Inliner {
  public:
   Inliner(Dataflow& flow, const Target& target)
@@ -171,7 +180,9 @@ class Inliner {
   }
 
   static void inline_into(Definition& reader, const Definition& producer) {
-    reader = reader.rewritten([&](const Expr& expr) { return expr->has_reads ? inline_reads(expr, producer) : expr; });
+    reader = reader.rewritten([&](const Expr& expr) {
+      return expr->has_reads ? Rewriter({}, without_idle_rounding)(inline_reads(expr, producer)) : expr;
+    });
     for (const std::string& text : producer.texts) {
       if (std::ranges::find(reader.texts, text) == reader.texts.end()) reader.texts.insert(reader.texts.begin(), text);
     }

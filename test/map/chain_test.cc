@@ -46,6 +46,15 @@ constexpr std::string_view kGuarded = R"(
 constexpr std::string_view kGuardedOnce = R"(
   Top(h,i) max=! S(h,i,j)  E(h,i,j) = j < i - 3 ? exp(Dot(h,i,j) * 0.25 - Top(h,i)) : 0  Z(h,i) +=! E(h,i,j)
   O(h,i,c) +=! {0}(E(h,i,j) / Z(h,i)) * V({1},j,c) where h in 0:H)";
+constexpr std::string_view kWithScale = R"(
+  Top(h,i) max=! S(h,i,j)  E(h,i,j) = exp((S(h,i,j) - Top(h,i)) * Bias(i,0) / 8)  Z(h,i) +=! E(h,i,j)
+  O(h,i,c) +=! {0}(E(h,i,j) / Z(h,i)) * V({1},j,c) where h in 0:H)";
+constexpr std::string_view kWithTemperature = R"(
+  Top(h,i) max=! S(h,i,j)  E(h,i,j) = exp((S(h,i,j) - Top(h,i)) / (fabs(Bias(i,0)) + 0.25))  Z(h,i) +=! E(h,i,j)
+  O(h,i,c) +=! {0}(E(h,i,j) / Z(h,i)) * V({1},j,c) where h in 0:H)";
+constexpr std::string_view kAllIn16Bits = R"(
+  Top(h,i) max=! S(h,i,j)  E(h,i,j) = {0}(exp(S(h,i,j) - Top(h,i)))  Z(h,i) +=! E(h,i,j)
+  P(h,i,j) = E(h,i,j) / Z(h,i)  O(h,i,c) +=! P(h,i,j) * V({1},j,c) where h in 0:H)";
 constexpr std::string_view kSigmoid = "O(h,i,c) +=! {0}(0.125 / (1 + exp(-S(h,i,j)))) * V({1},j,c) where h in 0:H";
 
 struct Attention {
@@ -112,6 +121,11 @@ std::vector<Example> attentions() {
       {.score = "Dot(h,i,j) * 0.125", .queries = 20, .keys = 70, .head_size = 328, .columns = 40, .heads = 1},
       {.queries = 33, .keys = 45, .head_size = 19, .columns = 21},
       {.score = masked("j <= i"), .rest = kSigmoid, .keys = 90},
+      // A scale that is known only at run time may be 0 or negative.
+      {.rest = kWithScale, .outputs = "O, Z", .bias = {{-2, 2}}},
+      {.score = masked("j <= i"), .rest = kWithTemperature, .bias = {{-2, 2}}},
+      {.score = "bfloat16(Dot(h,i,j) * 0.125)", .rest = kAllIn16Bits},
+      {.score = "half(Dot(h,i,j) * 0.25)", .rest = kAllIn16Bits, .type = "half"},
       {.rest = kUnrounded, .keys = 90},
       {.rest = kRoundedAtLast, .keys = 90},
       {.rest = kRoundedAtLast, .keys = 90, .type = "half"},
@@ -232,6 +246,15 @@ TEST(Chains, NeedNoWorkspaceForTheirScores) {
     const Lowered result = lowered(causal.example(), nullptr, target);
     EXPECT_EQ(result.kernels.size(), 1);
     EXPECT_EQ(result.list.workspace_bytes, 0);
+  }
+}
+
+TEST(Chains, TakeScalesAtRunTimeAndSoftmaxesOf16BitsOnTensorCores) {
+  for (const std::string_view rest : {kWithScale, kWithTemperature, kAllIn16Bits}) {
+    Trace trace;
+    const Attention large{"bfloat16(Dot(h,i,j) * 0.25)", rest, 2048, 2048, 64, 64, 64};
+    EXPECT_EQ(lowered(large.example(), &trace).list.workspace_bytes, 0) << rest;
+    EXPECT_THAT(trace.schedule, HasSubstr("warpgroups")) << rest;
   }
 }
 

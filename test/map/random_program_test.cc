@@ -156,6 +156,18 @@ TEST(RandomPrograms, ReachEveryMapperAndAgreeWithTheEvaluatorOnTheEmulator) {
                  {"kernel that shares a launch", 5}});
 }
 
+TEST(RandomPrograms, ReachTheNarrowAndWideAtoms) {
+  expect_shares(
+      run_without_failure({.devices = devices_of_kind("emulator"), .family = "quantised"}, chosen_seeds(10000)),
+      {{"kernel that promotes partial sums", 5},
+       {"kernel with a transform", 2},
+       {"mma.sync of double", 1},
+       {"mma.sync of int8", 0.7},
+       {"mma.sync of float8_e4m3", 0.7},
+       {"wgmma of int8", 1},
+       {"wgmma of float8_e4m3", 0.7}});
+}
+
 TEST(RandomPrograms, ReachEveryKindOfNestAndAgreeWithTheEvaluatorOnTheCpu) {
   expect_shares(run_without_failure({devices_of_kind("cpu")}, chosen_seeds(46)), {{"mapper affine", 30},
                                                                                   {"mapper reduction", 10},

@@ -93,7 +93,8 @@ double tolerance_of(const LaunchList& list, bool allow_tf32) {
   double tolerance = allow_tf32 ? tolerance_of(Type::Half) : 0;
   for (const BufferSlot& slot : list.buffers) {
     const bool is_only_read = is_8_bit_float(slot.layout.type) && slot.role == Role::Input && !slot.inout;
-    if (!is_only_read) tolerance = std::max(tolerance, tolerance_of(slot.layout.type));
+    // Sums of their products may be about as short as a half.
+    tolerance = std::max(tolerance, tolerance_of(is_only_read ? Type::Half : slot.layout.type));
   }
   return tolerance;
 }

@@ -37,19 +37,20 @@ class OnlineReductionFinder {
     }
   }
 
-  std::optional<OnlineReduction> run(bool stores_weights) && {
+  std::optional<OnlineReduction> run(bool is_chain) && {
     if (std::ranges::any_of(all_, &Definition::scatter)) return std::nullopt;
     for (const Definition& definition : all_) {
       const Definition& whole = expanded_[definition.tensor] = definition.rewritten(std::ref(expand_));
       if (whole.is_reduction()) note_scores(whole);
     }
+    if (is_chain && may_keep_floats()) keep_floats();
     for (const Definition& definition : all_) {
       if (definition.is_reduction() && !scores_.contains(definition.tensor) && !add_reduction(definition))
         return std::nullopt;
     }
     if (online_.keys.empty()) return std::nullopt;
     for (const int tensor : std::set(online_.stored)) {
-      if (stores_weights && !exact_math_ && store_weight(expanded_.at(tensor))) online_.stored.erase(tensor);
+      if (is_chain && !exact_math_ && store_weight(expanded_.at(tensor))) online_.stored.erase(tensor);
     }
     for (const int tensor : online_.stored) {
       if (!finish(tensor)) return std::nullopt;
@@ -87,6 +88,47 @@ class OnlineReductionFinder {
     }
   }
 
+  bool reads_group(const Expr& value) const {
+    return std::ranges::any_of(reads_in(value), [&](const Expr& read) { return by_tensor_.contains(read->id); });
+  }
+
+  /// Whether all that is stored is of 16 bits and has columns, and no rounding could decide a comparison.
+  bool may_keep_floats() const {
+    bool may = !exact_math_ && !scores_.empty() && std::ranges::all_of(online_.stored, [&](int tensor) {
+      const Definition& own = expanded_.at(tensor);
+      const auto is_score = [&](const Expr& read) { return scores_.contains(read->id); };
+      return is_16_bit_float(own.value->type) && online_.has_columns(own) &&
+             std::ranges::none_of(own.reads(), is_score);
+    });
+    bool has_extreme = false;
+    for (const auto& [tensor, definition] : expanded_) {
+      has_extreme = has_extreme || (definition.reducer >= ReduceOp::Min && !scores_.contains(tensor));
+      for_each_node(definition.value, [&](const Expr& node) {
+        may = may && !(!node->operands.empty() && decides(node) && reads_group(node));
+      });
+    }
+    return may && has_extreme;
+  }
+
+  /// Leaves out the roundings to 16 bits on the way from the scores to their exponentials.
+  void keep_floats() {
+    const auto is_power = [](const Expr& node) {
+      return node->op == Op::Call && (node->builtin == Builtin::Exp || node->builtin == Builtin::Exp2);
+    };
+    Rewriter unrounded({}, [&](const Expr& node) {
+      if (node->op != Op::Cast || node->type != Type::Float || node[0]->op != Op::Cast ||
+          !is_16_bit_float(node[0]->type) || node[0][0]->type != Type::Float || !reads_group(node))
+        return node;
+      bool is_later = false;
+      for_each_node(node[0][0],
+                    [&](const Expr& part) { is_later = is_later || (is_power(part) && part != node[0][0]); });
+      return is_later ? node : node[0][0];
+    });
+    for (auto& [tensor, definition] : expanded_) {
+      if (definition.is_reduction()) definition.value = unrounded(definition.value);
+    }
+  }
+
   /// Returns the definition with the keys in place of its reduced axes, and the columns in place of its free ones.
   std::optional<Definition> aligned(const Definition& definition) {
     const std::vector<Expr> free = free_axes(definition);
@@ -120,9 +162,7 @@ class OnlineReductionFinder {
     if (const auto known = std::ranges::find(online_.scores, read->id, &Definition::tensor);
         known != online_.scores.end())
       return known->element() == read;
-    const auto reads_group = [&](const Expr& inner) { return by_tensor_.contains(inner->id); };
-    if (!score.is_reduction() || score.sorts() || read->checked != 0 || std::ranges::any_of(score.reads(), reads_group))
-      return false;
+    if (!score.is_reduction() || score.sorts() || read->checked != 0 || reads_group(score.value)) return false;
     ExprMap<Expr> names;
     std::vector<Expr> keys;
     for (std::size_t d = 0; d < score.subscripts.size(); ++d) {
@@ -147,6 +187,18 @@ class OnlineReductionFinder {
     });
   }
 
+  /// Collects the parts with scores that the value only combines by arithmetic, selects, or tests for NaN.
+  void add_parts_with_scores(const Expr& value, ExprSet& parts) const {
+    if (std::ranges::none_of(reads_in(value), [&](const Expr& read) { return scores_.contains(read->id); })) return;
+    constexpr std::array kArithmetic{Op::Cast, Op::Negate, Op::Add, Op::Subtract, Op::Multiply, Op::Select};
+    const bool is_fma = value->op == Op::Call && value->builtin == Builtin::Fma;
+    const bool opens = is_floating(value->type)
+                           ? is_division(value) || is_fma || std::ranges::count(kArithmetic, value->op) > 0
+                           : value->op == Op::And || (value->op == Op::NotEqual && value[0] == value[1]);
+    if (!opens) parts.insert(value);
+    for (std::size_t i = 0; opens && i < value->operands.size(); ++i) add_parts_with_scores(value[i], parts);
+  }
+
   /// Adds an expanded definition to the stored weights, if it is one.
   bool store_weight(Definition definition) {
     const Tensor& tensor = tensors_[definition.tensor];
@@ -157,9 +209,11 @@ class OnlineReductionFinder {
     definition.reduced = free_axes(definition);
     definition.axes = online_.shared;
     std::optional<Definition> term = definition.reduced.empty() ? std::nullopt : aligned(definition);
-    if (!term || !reads_in_place(*term) || !totals_.add_stored_weight(*term)) return false;
-    for (const Expr& read : reads_in(online_.stored_weights.back().factor)) {
-      if (by_tensor_.contains(read->id)) online_.stored.insert(read->id);
+    ExprSet parts;
+    if (term) add_parts_with_scores(term->value, parts);
+    if (parts.size() != 1 || !reads_in_place(*term) || !totals_.add_stored_weight(*term, *parts.begin())) return false;
+    for (const Expr& read : joined(reads_in(online_.stored_weights.back().factor), term->reads())) {
+      if (by_tensor_.contains(read->id) && !is_score(read)) online_.stored.insert(read->id);
     }
     return true;
   }
@@ -289,13 +343,13 @@ Group OnlineReduction::outline() const {
 }
 
 std::optional<OnlineReduction> as_online_reduction(const Group& group, Tensors& tensors, bool exact_math,
-                                                   bool stores_weights) {
+                                                   bool is_chain) {
   // All lanes of a row finish it, and would read what one of them overwrites.
   if (reads_what_it_writes(group, tensors)) return std::nullopt;
   double points = 0;
   for (const Definition& definition : group.definitions())
     points = std::max(points, most_points_of(group.shared) * most_points_of(definition.reduced));
-  return points > 0x1p50 ? std::nullopt : OnlineReductionFinder(group, tensors, exact_math).run(stores_weights);
+  return points > 0x1p50 ? std::nullopt : OnlineReductionFinder(group, tensors, exact_math).run(is_chain);
 }
 
 }  // namespace tc

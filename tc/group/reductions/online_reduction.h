@@ -13,7 +13,7 @@ namespace tc {
 /// serves in the same way, and goes by the same name here. Whatever else a reduction needs of other results must be a
 /// factor of all its terms, and is applied after the pass.
 struct OnlineReduction {
-  /// A weight replaces a term's dependence on a running maximum `m` of `u`. It is `weight_of(u, m, rate)`, which
+  /// A weight replaces a term's dependence on a running maximum `m` of `u`. It is `weight_of(u, m, rate, scale)`, which
   /// never exceeds 1.
   struct Weight {
     /// Terms refer to the weight by this read.
@@ -21,6 +21,8 @@ struct OnlineReduction {
     /// The position of the running maximum in `totals`.
     std::size_t running_max = 0;
     double rate = 0;
+    /// In terms of the shared axes, or null.
+    Expr scale;
   };
 
   /// A total is a reduction over the keys into a temporary. It has the shared axes, and perhaps the columns.
@@ -30,14 +32,16 @@ struct OnlineReduction {
     std::optional<std::size_t> weight;
   };
 
-  /// An output with an element for each key, such as a softmax: a weight, times a factor for its row. The pass stores
-  /// the weight, and a later kernel rescales that in place.
+  /// An output with an element for each key, such as a softmax, that sees the scores through one exponential: a weight,
+  /// times a factor for its row. The pass stores the weight, and a later kernel computes the output from that in place.
   struct StoredWeight {
     /// Its value is the rounded weight.
     Definition definition;
     std::size_t weight = 0;
     /// In terms of the results, and of the running maximum that the weight is relative to.
     Expr factor;
+    /// The output's own value, and the exponential in it.
+    Expr value, power;
   };
 
   /// Unless `exact_math` is set, rescaling may be put off until a weight would be 2 to this power.
@@ -67,8 +71,9 @@ struct OnlineReduction {
 };
 
 /// Returns nothing if the group needs more than one pass. Temporaries that never reach memory are added to `tensors`.
-/// Weights are stored only if the caller `stores_weights`, and only as `bfloat16`, which may be rounded twice.
+/// Only if it `is_chain` does it take the liberties that the language gives chains: weights are then stored as
+/// `bfloat16`, which may be rounded twice, and a softmax of 16 bits may be computed in `float`.
 std::optional<OnlineReduction> as_online_reduction(const Group& group, Tensors& tensors, bool exact_math,
-                                                   bool stores_weights = false);
+                                                   bool is_chain = false);
 
 }  // namespace tc

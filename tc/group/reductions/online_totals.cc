@@ -1,5 +1,6 @@
 #include "tc/group/reductions/online_totals.h"
 
+#include <cfloat>
 #include <cmath>
 #include <numbers>
 #include <utility>
@@ -38,6 +39,25 @@ double slope_in(const Expr& expr, std::size_t operand) {
     case Op::Call: return expr->builtin != Builtin::Fma ? 0 : operand == 2 ? 1 : constant(1 - operand);
     default: return 0;
   }
+}
+
+/// Returns what `expr` multiplies its operand `operand` by, or null.
+Expr factor_in(const Expr& expr, std::size_t operand) {
+  if (is_division(expr)) return operand == 0 ? floating(expr->type, 1) / expr[1] : Expr();
+  const bool multiplies =
+      expr->op == Op::Multiply || (expr->op == Op::Call && expr->builtin == Builtin::Fma && operand < 2);
+  return multiplies ? expr[1 - operand] : Expr();
+}
+
+bool is_never_negative(const Expr& value) {
+  if (value->op == Op::Constant) return value->value.real >= 0;
+  if (value->op == Op::Cast)
+    return is_floating(value[0]->type) ? is_never_negative(value[0]) : value[0]->range.low >= 0;
+  if (value->op == Op::Multiply || value->op == Op::Add || is_division(value))
+    return (value->op != Op::Add && value[0] == value[1]) ||
+           (is_never_negative(value[0]) && is_never_negative(value[1]));
+  return value->op == Op::Call &&
+         (value->builtin == Builtin::Fabs || value->builtin == Builtin::Sqrt || rate_of_exponential(value) != 0);
 }
 
 /// Whether a sum of such terms could overflow, if its exponentials are 1 at most. That of halves or integers cannot.
@@ -135,16 +155,16 @@ Expr TotalFinder::result_of(ReduceOp reducer, const Expr& term, std::optional<st
   return online_.totals[total].definition.element();
 }
 
-Expr TotalFinder::weight_for(std::size_t running_max, double rate) {
+Expr TotalFinder::weight_for(std::size_t running_max, double rate, const Expr& scale) {
   const auto is_same = [&](const OnlineReduction::Weight& weight) {
-    return weight.running_max == running_max && weight.rate == rate;
+    return weight.running_max == running_max && weight.rate == rate && weight.scale == scale;
   };
   weight_ = std::ranges::find_if(online_.weights, is_same) - online_.weights.begin();
   if (*weight_ == online_.weights.size()) {
     const Type type = rate == 0 ? Type::Bool : online_.totals[running_max].definition.value->type;
     const std::vector<Expr> axes = joined(online_.shared, online_.keys);
     const int tensor = add_temporary(tensors_, "weight", type, extents_of(axes));
-    online_.weights.push_back({make_read(tensor, type, axes), running_max, rate});
+    online_.weights.push_back({make_read(tensor, type, axes), running_max, rate, scale});
   }
   return online_.weights[*weight_].element;
 }
@@ -185,12 +205,18 @@ Expr TotalFinder::among_ties(ReduceOp reducer, const Expr& term) {
 
 std::optional<TotalFinder::Factors> TotalFinder::factors_of_power(const Expr& power, const Expr& guard) {
   double rate = rate_of_exponential(power);
-  Expr u = power[0];
+  Expr u = power[0], scale;
   while (reads_results(u)) {
     const auto is_varying = [&](const Expr& operand) { return varies(operand); };
     if (std::ranges::count_if(u->operands, is_varying) != 1) return std::nullopt;
     const auto operand = std::ranges::find_if(u->operands, is_varying);
-    rate *= slope_in(u, operand - u->operands.begin());
+    const std::size_t position = operand - u->operands.begin();
+    const Expr factor = slope_in(u, position) == 0 && u->type == Type::Float ? factor_in(u, position) : Expr();
+    if (factor && (factor->op == Op::Constant || reads_results(factor) || has_checks(factor) ||
+                   mentions_any(factor, online_.columns)))
+      return std::nullopt;
+    scale = times(scale, factor);
+    rate *= factor ? 1 : slope_in(u, position);
     u = Expr(*operand);
   }
   const ReduceOp reducer = rate > 0 ? ReduceOp::Max : ReduceOp::Min;
@@ -211,11 +237,21 @@ std::optional<TotalFinder::Factors> TotalFinder::factors_of_power(const Expr& po
   const Expr identity = identity_for(reducer, u->type);
   const auto guarded = as_guarded(known);
   const bool has_guard = is_true(guard) || (guarded && (*guarded)[2] == identity && is_part_of((*guarded)[0], guard));
-  const std::size_t running_max = total_of(reducer, has_guard ? known : select(guard, scaled.inner, identity));
+  Expr term = has_guard ? known : select(guard, scaled.inner, identity);
+  // The sign of a scale joins the score, so that no weight exceeds 1.
+  const Expr sign = !scale || is_never_negative(scale)
+                        ? Expr()
+                        : select(less(scale, floating(u->type, 0)), floating(u->type, -1), floating(u->type, 1));
+  if (const auto masked = as_guarded(term); sign) {
+    term = masked && (*masked)[2] == identity ? select((*masked)[0], (*masked)[1] * sign, identity) : term * sign;
+  }
+  const std::size_t running_max = total_of(reducer, term);
   if (online_.has_columns(online_.totals[running_max].definition)) return std::nullopt;
+  // A scale of 0 would make NaN of the infinity that stands for no key.
+  if (scale) scale = simplified(Op::Max, {make_call(Builtin::Fabs, {scale}), floating(u->type, FLT_MIN)});
   // The factor is what the source computes for the extreme term itself.
-  const Expr extreme = scaled.applied_to(online_.totals[running_max].definition.element());
-  return Factors{weight_for(running_max, rate), Rewriter(ExprMap<Expr>{{u, extreme}})(power), guard};
+  const Expr extreme = scaled.applied_to(times(online_.totals[running_max].definition.element(), sign));
+  return Factors{weight_for(running_max, rate, scale), Rewriter(ExprMap<Expr>{{u, extreme}})(power), guard};
 }
 
 std::optional<TotalFinder::Factors> TotalFinder::factors_of_product(const Expr& product, const Expr& guard) {
@@ -271,17 +307,17 @@ Expr TotalFinder::weighted_sum(const Expr& term) {
   return sum * cast(sum->type, headroom_);
 }
 
-bool TotalFinder::add_stored_weight(const Definition& definition) {
+bool TotalFinder::add_stored_weight(const Definition& definition, const Expr& power) {
   present_ = definition;
   weight_.reset();
-  const std::optional<Factors> factors = factors_of(definition.value, make_bool(true));
+  const std::optional<Factors> factors = factors_of(power, make_bool(true));
   if (!factors || !factors->guard || !is_true(factors->guard) ||
       without_casts(factors->varying) != online_.weights[*weight_].element)
     return false;
   Definition stored = definition;
   stored.axes = joined(std::move(stored.axes), std::exchange(stored.reduced, {}));
   stored.value = cast(definition.value->type, factors->varying);
-  online_.stored_weights.push_back({std::move(stored), *weight_, factors->constant});
+  online_.stored_weights.push_back({std::move(stored), *weight_, factors->constant, definition.value, power});
   return true;
 }
 

@@ -14,9 +14,9 @@ class TotalFinder {
   /// needs a pass of its own. Its term may read those results, and nothing else of the group's but scores.
   Expr add(const Definition& reduction);
 
-  /// Adds to the stored weights a definition that has the keys as its reduced axes, if its value is a weight times a
-  /// factor.
-  bool add_stored_weight(const Definition& definition);
+  /// Adds to the stored weights a definition that has the keys as its reduced axes, if `power`, a part of its value, is
+  /// a weight times a factor.
+  bool add_stored_weight(const Definition& definition, const Expr& power);
 
   bool reads_results(const Expr& expr) const;
 
@@ -33,7 +33,7 @@ class TotalFinder {
   bool varies(const Expr& expr) const;
   std::size_t total_of(ReduceOp reducer, const Expr& term, std::optional<std::size_t> weight = {});
   Expr result_of(ReduceOp reducer, const Expr& term, std::optional<std::size_t> weight = {});
-  Expr weight_for(std::size_t running_max, double rate);
+  Expr weight_for(std::size_t running_max, double rate, const Expr& scale = {});
   Expr independent(ReduceOp reducer, const Expr& term);
   Expr among_ties(ReduceOp reducer, const Expr& term);
   Expr weighted_sum(const Expr& term);

@@ -13,9 +13,9 @@ Expr finite_running_max(const Expr& m, double rate) {
   return select(equal(m, floating(m->type, rate > 0 ? -INFINITY : INFINITY)), floating(m->type, 0), m);
 }
 
-Expr weight_of(const Expr& u, const Expr& m, double rate, bool is_exact) {
+Expr weight_of(const Expr& u, const Expr& m, double rate, const Expr& scale, bool is_exact) {
   if (rate == 0) return equal(u, m);
-  const Expr gap = u - m;
+  const Expr gap = scale ? (u - m) * scale : u - m;
   if (is_exact || gap->type != Type::Float)
     return make_call(Builtin::Exp, {rate == 1 ? gap : gap * floating(gap->type, rate)});
   return make_call(Builtin::FastExp2, {gap * floating(Type::Float, rate * std::numbers::log2e)});

@@ -55,8 +55,8 @@ std::vector<SlicedReduction> slice_totals(const OnlineReduction& online, const s
     if (!weight) continue;
     const OnlineReduction::Weight& by = online.weights[*weight];
     const Expr overall = finite_running_max(sliced[by.running_max].total.element(), by.rate);
-    total.value =
-        rescaled(total.value, whole.reducer, weight_of(sliced[by.running_max].partial.element(), overall, by.rate));
+    total.value = rescaled(total.value, whole.reducer,
+                           weight_of(sliced[by.running_max].partial.element(), overall, by.rate, by.scale));
   }
   return sliced;
 }
@@ -124,9 +124,9 @@ class Splitter {
     const Cut cut(online.keys, slices_, next_axis_);
     const std::vector<SlicedReduction> sliced = slice_totals(online, cut.slices, &group_.shared, tensors_);
     ExprMap<Expr> weights;
-    for (const auto& [element, running_max, rate] : online.weights) {
+    for (const auto& [element, running_max, rate, scale] : online.weights) {
       const Definition& maximum = sliced[running_max].partial;
-      const Expr weight = weight_of(maximum.value, finite_running_max(maximum.element(), rate), rate);
+      const Expr weight = weight_of(maximum.value, finite_running_max(maximum.element(), rate), rate, scale);
       weights.emplace(element, with_headroom(weight, online.headroom));
     }
     Rewriter weigh(std::move(weights)), in_slice(pair_up(online.keys, cut.point));

@@ -237,8 +237,8 @@ std::optional<Chain> as_chain(const Group& group, const Context& context) {
   Rewriter in_loops(chain.coordinates);
   for (const auto& [definition, weight] : online->totals)
     chain.totals.push_back({definition.rewritten(std::ref(in_loops)), weight});
-  for (const auto& [element, running_max, rate] : online->weights)
-    chain.weights.push_back({in_loops(element), running_max, rate});
+  for (const auto& [element, running_max, rate, scale] : online->weights)
+    chain.weights.push_back({in_loops(element), running_max, rate, scale ? in_loops(scale) : scale});
   bool has_factors = true;
   std::optional<Stage> output = mask_and_output(chain, context.tensors, has_factors);
   const auto cannot_sort = [&](const OnlineReduction::Total& total) {

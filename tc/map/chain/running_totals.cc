@@ -86,6 +86,11 @@ RunningTotals::RunningTotals(Emitter& emitter, const ChainKernel& kernel, std::v
     }
   }
   emitter_.prefetch(joined(chain_.terms(), {&chain_.mask, 1}), rows_, chain_.key);
+  for (const OnlineReduction::Weight& weight : chain_.weights) {
+    if (!weight.scale) continue;
+    for (Expr& scale : scales_[weight.scale] = emitter_.evaluate({&weight.scale, 1}, rows_)[0])
+      scale = builder_.let("scale", scale);
+  }
 }
 
 void RunningTotals::prefetch(const KeyTile& tile) { emitter_.prefetch(chain_.terms(), tile.points); }
@@ -153,8 +158,10 @@ Expr RunningTotals::across_lanes(ReduceOp reducer, const Expr& value) {
   return partials.results()[0];
 }
 
-Expr RunningTotals::correction(const OnlineReduction::Weight& weight, const Expr& from, const Expr& to) {
-  return builder_.let("correction", weight_of(from, finite_running_max(to, weight.rate), weight.rate, is_exact_));
+Expr RunningTotals::correction(const OnlineReduction::Weight& weight, std::size_t row, const Expr& from,
+                               const Expr& to) {
+  return builder_.let("correction", weight_of(from, finite_running_max(to, weight.rate), weight.rate,
+                                              scale_of(weight, row), is_exact_));
 }
 
 Expr RunningTotals::corrected(std::size_t total, std::size_t row, const Expr& value) const {
@@ -165,9 +172,6 @@ Expr RunningTotals::corrected(std::size_t total, std::size_t row, const Expr& va
 void RunningTotals::raise_running_max(std::size_t total, std::span<const Expr> tile_maxima) {
   State& state = states_[total];
   const ReduceOp reducer = chain_.totals[total].definition.reducer;
-  double steepest = 0;
-  for (const OnlineReduction::Weight& weight : chain_.weights)
-    steepest = std::max(steepest, weight.running_max == total ? std::abs(weight.rate) : 0);
   std::vector<Expr> before;
   Expr is_behind = make_bool(!state.lags);
   for (std::size_t r = 0; r < rows_.size(); ++r) {
@@ -175,9 +179,12 @@ void RunningTotals::raise_running_max(std::size_t total, std::span<const Expr> t
     builder_.assign(
         state.running[r],
         combine(reducer, state.running[r], state.is_row_wide ? across_lanes(reducer, tile_maxima[r]) : tile_maxima[r]));
-    if (!state.lags) continue;
-    is_behind = either(
-        is_behind, less(floating(before[r]->type, kLongestLag / steepest), magnitude(state.running[r] - before[r])));
+    for (const OnlineReduction::Weight& weight : chain_.weights) {
+      if (!state.lags || weight.running_max != total) continue;
+      const Expr lag = magnitude(state.running[r] - before[r]);
+      is_behind = either(is_behind, less(floating(lag->type, kLongestLag / std::abs(weight.rate)),
+                                         weight.scale ? lag * scale_of(weight, r) : lag));
+    }
   }
   const Expr catches_up = builder_.vote(is_behind);
   if (state.is_row_wide) is_stale_ = either(is_stale_, catches_up);
@@ -187,7 +194,7 @@ void RunningTotals::raise_running_max(std::size_t total, std::span<const Expr> t
     if (chain_.weights[w].running_max != total) continue;
     corrections_[w].clear();
     for (std::size_t r = 0; r < rows_.size(); ++r)
-      corrections_[w].push_back(correction(chain_.weights[w], before[r], state.reference[r]));
+      corrections_[w].push_back(correction(chain_.weights[w], r, before[r], state.reference[r]));
   }
 }
 
@@ -215,28 +222,34 @@ void RunningTotals::supply_weights(std::size_t running_max, std::vector<Expr> va
   // Beside tensor cores every instruction counts, so the subtraction joins the multiplication by the rate.
   const bool fuses = !is_exact_ && kernel_.tiling.scores.operation != TileOperation::Registers && weights.size() == 1 &&
                      weights[0].rate != 0 && values[0]->type == Type::Float;
-  const Expr scale = floating(Type::Float, weights[0].rate * std::numbers::log2e);
+  const double rate = weights[0].rate * std::numbers::log2e;
+  std::vector<Expr> scales(bases.size(), floating(Type::Float, rate));
   const int headroom = chain_.online.headroom;
   if (fuses) {
     Expr is_huge = make_bool(false);
-    for (const Expr& base : bases)
-      is_huge =
-          either(is_huge, less(floating(Type::Float, kLargestOffset / std::abs(scale->value.real)), magnitude(base)));
+    for (std::size_t r = 0; r < bases.size(); ++r) {
+      const Expr own = scale_of(weights[0], r);
+      if (own) scales[r] = builder_.let("rate", own * scales[r]);
+      is_huge = either(is_huge, less(floating(Type::Float, kLargestOffset / std::abs(rate)),
+                                     magnitude(own ? bases[r] * own : bases[r])));
+    }
     for (Expr& value : values) value = builder_.assignable("score", value);
     builder_.when(builder_.vote(is_huge), [&] {
       for (std::size_t p = 0; p < values.size(); ++p) builder_.assign(values[p], values[p] - bases[tile.rows[p]]);
       for (const Expr& base : bases) builder_.assign(base, floating(Type::Float, 0));
     });
     const Expr start = floating(Type::Float, -headroom);
-    for (Expr& base : bases)
-      base = builder_.let("offset", make_call(Builtin::Fma, {base, simplified(Op::Negate, {scale}), start}));
+    for (std::size_t r = 0; r < bases.size(); ++r)
+      bases[r] = builder_.let("offset", fma(bases[r], simplified(Op::Negate, {scales[r]}), start));
   }
   for (const OnlineReduction::Weight& weight : weights) {
     std::vector<Expr> own;
     for (std::size_t p = 0; p < values.size(); ++p) {
       const Expr& base = (weight.rate == 0 ? state.running : bases)[tile.rows[p]];
-      own.push_back(fuses ? make_call(Builtin::FastExp2, {fma(values[p], scale, base)})
-                          : with_headroom(weight_of(values[p], base, weight.rate, is_exact_), headroom));
+      own.push_back(
+          fuses ? make_call(Builtin::FastExp2, {fma(values[p], scales[tile.rows[p]], base)})
+                : with_headroom(weight_of(values[p], base, weight.rate, scale_of(weight, tile.rows[p]), is_exact_),
+                                headroom));
     }
     supply(weight.element, "weight", own, tile);
   }
@@ -314,7 +327,8 @@ void RunningTotals::supply_alone(const KeyTile& tile) {
     std::vector<Expr> values = emitter_.evaluate({&term, 1}, tile.points)[0];
     for (std::size_t r = 0; r < values.size(); ++r) {
       const Expr base = finite_running_max(states_[weight.running_max].reference[r], weight.rate);
-      values[r] = with_headroom(weight_of(values[r], base, weight.rate, is_exact_), chain_.online.headroom);
+      values[r] = with_headroom(weight_of(values[r], base, weight.rate, scale_of(weight, r), is_exact_),
+                                chain_.online.headroom);
     }
     supply(weight.element, "weight", values, tile);
   }
@@ -370,7 +384,7 @@ void RunningTotals::finish() {
       if (chain_.weights[w].running_max != t) continue;
       corrections_[w].clear();
       for (std::size_t r = 0; r < rows_.size(); ++r)
-        corrections_[w].push_back(correction(chain_.weights[w], state.reference[r], results[t][r]));
+        corrections_[w].push_back(correction(chain_.weights[w], r, state.reference[r], results[t][r]));
     }
   }
   for (RunningList& list : lists_) list.finish(rows_);

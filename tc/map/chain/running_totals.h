@@ -58,7 +58,11 @@ class RunningTotals {
   void supply_weights(std::size_t running_max, std::vector<Expr> values, const KeyTile& tile);
   /// Returns the factor that rescales a total from the running maximum `from` to `to`; for ties, the condition to keep
   /// it.
-  Expr correction(const OnlineReduction::Weight& weight, const Expr& from, const Expr& to);
+  Expr correction(const OnlineReduction::Weight& weight, std::size_t row, const Expr& from, const Expr& to);
+  /// Returns the weight's scale in a row, or null.
+  Expr scale_of(const OnlineReduction::Weight& weight, std::size_t row) const {
+    return weight.scale ? scales_.at(weight.scale)[row] : Expr();
+  }
   Expr corrected(std::size_t total, std::size_t row, const Expr& value) const;
 
   Emitter& emitter_;
@@ -70,6 +74,7 @@ class RunningTotals {
   bool is_exact_;
   std::vector<State> states_;
   std::vector<RunningList> lists_;
+  ExprMap<std::vector<Expr>> scales_;
   /// For each weight and row, the latest correction; and whether any of those for the second product matters.
   std::vector<std::vector<Expr>> corrections_;
   Expr is_stale_;

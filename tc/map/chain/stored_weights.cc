@@ -15,7 +15,7 @@ StoredWeights::StoredWeights(const Chain& chain, std::int64_t keys_in_tile, Tens
   Expr key = make_index(0);
   for (const Expr& axis : online.keys) key = key * extent_of(axis) + axis;
   Rewriter in_loops(chain.coordinates);
-  for (const auto& [weight, number, factor] : online.stored_weights) {
+  for (const auto& [weight, number, factor, value, power] : online.stored_weights) {
     const Definition& maximum = online.totals[online.weights[number].running_max].definition;
     const Definition kept = define(tensors, "running_max", joined(online.shared, {&tile_, 1}), maximum.element());
     weights_.push_back(weight.rewritten(std::ref(in_loops)));
@@ -25,14 +25,14 @@ StoredWeights::StoredWeights(const Chain& chain, std::int64_t keys_in_tile, Tens
     std::tie(view.role, view.alias_of) = std::tuple(Role::Temporary, weight.tensor);
     const Expr stored =
         cast(factor->type, make_read(tensors.add(std::move(view)), weight.value->type, weight.subscripts));
-    const auto factor_at = [&](const Expr& value) { return at(factor, maximum.element(), value); };
+    const auto factor_at = [&](const Expr& reference) { return at(factor, maximum.element(), reference); };
     // A weight of 0 gives what the least of all scores would, even beside an infinite one.
     const Expr rescaled =
         select(equal(stored, floating(stored->type, 0)), factor_at(identity_for(maximum.reducer, maximum.value->type)),
                stored * floating(stored->type, std::exp2(online.headroom)) *
                    factor_at(at(kept.element(), tile_, key / keys_in_tile)));
     Definition result = weight;
-    result.value = cast(weight.value->type, rescaled);
+    result.value = Rewriter(ExprMap<Expr>{{power, cast(power->type, rescaled)}})(value);
     rescaling_.push_back(group_of(result));
   }
 }

@@ -12,6 +12,8 @@ constexpr double kCyclesPerWorkTile = 1500;
 constexpr double kInstructionsPerTile = 150;
 /// A tile of this many keys leaves the update of the totals no registers to work in.
 constexpr std::int64_t kTooManyKeys = 256;
+/// Three warpgroups have registers only for narrow `wgmma`s, which wait for shared memory while K tiles pour into it.
+constexpr double kThreeOnKTiles = 1.12;
 
 /// Returns the columns of one warpgroup's `wgmma`s.
 double columns_of(const Product& product, std::int64_t k, std::int64_t n, bool from_registers) {
@@ -41,7 +43,8 @@ Demand demand_in_warpgroups(const ChainModel& model, const ChainTiling& tiling, 
   // Uneven work ends with some block's longest work tile.
   const double tiles =
       std::max(work_tiles * model.mean_tiles(tiling) + (chain.mask->has_reads ? longest : 0), longest) *
-      (1 + 0.02 / real(plan.keys.depth - 1)) * (tiling.keys() >= kTooManyKeys ? 1.15 : 1);
+      (1 + 0.02 / real(plan.keys.depth - 1)) * (tiling.keys() >= kTooManyKeys ? 1.15 : 1) *
+      (!plan.keeps_rows && plan.roles.consumers == 3 ? kThreeOnKTiles : 1);
   const double columns = columns_of(chain.scores, k, tiling.keys(), false) +
                          real(chain.pieces) * columns_of(chain.output, tiling.keys(), plan.values.tile[1], true);
   const double update = kInstructionsPerTile * (chain.mask->has_reads ? 3 : 1) + model.insertions(tiling) +

@@ -120,7 +120,12 @@ Footprint footprint_of(const Access& access, std::span<const std::int64_t> itera
   for (const Access::Dimension& dimension : access.dimensions) {
     double points = std::min(sites, static_cast<double>(dimension.spread + 1));
     for (std::size_t loop = 0; loop < iterations.size(); ++loop) {
-      if (dimension.slopes[loop] != 0) points *= static_cast<double>(iterations[loop]);
+      // A gather picks one element from each row that its loop goes through.
+      const auto follows = [&](const Access::Dimension& other) {
+        return other.slopes[loop] != 0 && other.slopes[loop] < kScattered;
+      };
+      const bool picks = dimension.slopes[loop] >= kScattered && std::ranges::any_of(access.dimensions, follows);
+      if (dimension.slopes[loop] != 0 && !picks) points *= static_cast<double>(iterations[loop]);
     }
     const double span = span_of(dimension, iterations);
     const double touched = std::min(span, points);

@@ -53,6 +53,9 @@ class Estimator {
     demand_.rounds = k_tiles_;
     // Copies come in a burst at the start of a K tile, and a long burst fills the queue to memory.
     demand_.stalls = 0.002 * std::max(0.0, copy_instructions_ / 3 - 12);
+    // With doubles, the tensor cores stand still at each barrier unless a second block fits the registers.
+    if (on_tensor_cores() && product_.atom.left == Type::Double && 2 * demand_.threads * demand_.registers > kRegisters)
+      demand_.stalls += 0.1;
     demand_.instructions = k_tiles_ * k_tile_instructions_ + epilogue;
     const double idle_slots =
         on_tensor_cores() ? tile_k * points * model_.inner_work * (1 - 2 / product_.atom.slots()) : 0;

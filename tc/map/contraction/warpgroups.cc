@@ -23,7 +23,10 @@ double work_of_transform(const Operand& operand) {
     const bool is_lookup = node->op == Op::Read && node != operand.read && mentions(node, operand.read);
     work += is_lookup ? 8 : node->op == Op::Cast ? 0 : instructions_of(node);
   });
-  return 1.5 + work * (is_integer(operand.read->type) && size_of(operand.transform->type) == 2 ? 0.5 : 1.2);
+  // Bytes that lie across K are loaded one by one.
+  const bool is_scattered = !operand.k_major && size_of(operand.read->type) == 1;
+  return (is_scattered ? 5 : 1.5) +
+         work * (is_integer(operand.read->type) && size_of(operand.transform->type) == 2 ? 0.5 : 1.2);
 }
 
 /// Sizes that are stated may rule out the atoms of 8 bits.
@@ -55,7 +58,13 @@ PipelinedProduct describe(Product product, Tensors tensors, std::vector<Group> p
   }
   for (const Expr& promotion : p.promotions)
     pipelined.promotion_work += std::max(1.0, instructions_in(promotion) - 0.5);
-  for (const Definition& definition : p.stage.pointwise) pipelined.outer_work += instructions_for(definition);
+  // What several definitions have in common is computed once.
+  std::vector<Expr> values;
+  for (const Definition& definition : p.stage.pointwise) {
+    values.push_back(definition.value);
+    pipelined.outer_work += definition.is_reduction() ? 1.5 : 0;
+  }
+  for_each_node(values, [&](const Expr& node) { pipelined.outer_work += instructions_of(node); });
   for (const EpiloguePlan::Output& output : pipelined.epilogue.outputs)
     pipelined.outer_bytes += size_of(output.definition.value->type);
   return pipelined;
@@ -68,7 +77,7 @@ std::optional<PipelinedProduct> pipelined_product(const Group& group, const Cont
   double least = INFINITY;
   std::vector<Expr> order = group.stages[0].reduced;
   for (std::size_t turns = 0; turns < order.size() && least > 0; ++turns, std::ranges::rotate(order, order.end() - 1)) {
-    std::optional<Product> product = as_product(group, context.tensors, order);
+    std::optional<Product> product = as_product(group, context.tensors, order, true);
     if (product)
       product = for_tensor_cores(*product, context, [&](const Product& form) { return suits(form, settings); });
     if (!product) return std::nullopt;
@@ -76,7 +85,7 @@ std::optional<PipelinedProduct> pipelined_product(const Group& group, const Cont
     Tensors tensors = context.tensors;
     std::optional<std::vector<Group>> packing = pack_for_pipelines(*product, tensors, policy);
     const double time = packing ? packing_microseconds(*packing, tensors, context.target) : INFINITY;
-    if (time >= least) continue;
+    if (time >= least || (product->side_axes[swapped ? 1 : 0].empty() && !product->has_transforms())) continue;
     least = time;
     best = describe(std::move(*product), std::move(tensors), std::move(*packing));
     best->swapped = swapped;
@@ -139,9 +148,9 @@ std::int64_t WarpgroupTiling::held_registers(const PipelinedProduct& pipelined) 
 }
 
 std::int64_t WarpgroupTiling::step(const PipelinedProduct& pipelined) const {
-  constexpr std::int64_t kRegistersOfMainloop = 30;
+  const std::int64_t for_mainloop = pipelined.product.run > 0 ? 42 : 30;
   return pipelined.steps.length({accumulator_tiles, tile_n, tile_k},
-                                roles(pipelined).registers() - held_registers(pipelined) - kRegistersOfMainloop);
+                                roles(pipelined).registers() - held_registers(pipelined) - for_mainloop);
 }
 
 }  // namespace tc::map

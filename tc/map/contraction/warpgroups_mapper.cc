@@ -153,7 +153,9 @@ class TilingSearch : public Search<Choice> {
     }
     line = std::min<std::int64_t>(line, 256);
     const bool is_small = tiling.tile_m() * tiling.tile_n <= 8192 && extent_of(pipelined.product.k).likely() > 4 * line;
-    for (const std::int64_t tile_k : stated_or(settings_.unroll, {line, is_small ? 2 * line : line})) {
+    for (const std::int64_t tile_k :
+         stated_or(settings_.unroll,
+                   {line, is_small ? 2 * line : line, is_small && pipelined.product.has_transforms() ? 256 : line})) {
       for (const std::int64_t cluster : stated_or(settings_.cluster_size, {1, 2})) {
         for (const std::int64_t ping_pong : stated_or(settings_.ping_pong, {0, 1})) {
           std::tie(tiling.tile_k, tiling.cluster, tiling.ping_pong) = std::tuple(tile_k, cluster, ping_pong != 0);
@@ -174,7 +176,7 @@ class TilingSearch : public Search<Choice> {
       counts.insert(usable_slices(slices, tiling, pipelined.product));
     for (const std::int64_t slices : counts) {
       tiling.slices = slices;
-      tiling.depth = settings_.pipeline_depth.value_or(kMostDepth / 2);
+      tiling.depth = settings_.pipeline_depth.value_or(tiling.tile_k == 256 ? 5 : kMostDepth / 2);
       while (tiling.shared_bytes(pipelined) > target_.max_shared_per_block) --tiling.depth;
       tiling.band = settings_.tile_band.value_or(usual_band(tiling, pipelined, target_));
       consider({&pipelined, tiling});
@@ -313,7 +315,7 @@ std::unique_ptr<Mapping> map_warpgroup_product(const Group& group, const Context
        settings.match_library_calls == false || settings.use_shared_memory == false || settings.max_shared_memory)) {
     return nullptr;
   }
-  if (!as_product(group, context.tensors)) return nullptr;
+  if (!as_product(group, context.tensors, {}, true)) return nullptr;
   std::vector<PipelinedProduct> forms =
       context.target.has_wgmma() ? pipelined_forms(group, context, settings) : std::vector<PipelinedProduct>{};
   if (is_asked) {

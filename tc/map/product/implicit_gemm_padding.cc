@@ -16,7 +16,7 @@ namespace {
 Expr padded_term(const Guarded& guarded, const Product& product, const Tensors& tensors, std::vector<Expr>& suspects) {
   const auto& [term, zero, conditions] = guarded;
   const auto is_mask = [](const Expr& condition) { return is_affine(condition) || can_mask(condition); };
-  if (!is_floating(term->type) || term->op != Op::Multiply || !std::ranges::all_of(conditions, is_mask)) return {};
+  if (term->type == Type::Bool || term->op != Op::Multiply || !std::ranges::all_of(conditions, is_mask)) return {};
   std::vector<Expr> factors = term->operands;
   if (mentions_any(factors[0], product.side_axes[1])) std::swap(factors[0], factors[1]);
   if (mentions_any(factors[0], product.side_axes[1]) || mentions_any(factors[1], product.side_axes[0])) return {};

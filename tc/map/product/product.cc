@@ -45,6 +45,16 @@ std::optional<std::array<std::vector<Expr>, 2>> find_sides(const Group& group) {
   return best;
 }
 
+/// Finds the axes of N for a single row, which is a read that lacks them all.
+std::optional<std::array<std::vector<Expr>, 2>> find_columns(const Group& group) {
+  const Stage& stage = group.stages[0];
+  const auto is_row = [&](const Expr& read) {
+    return mentions_any(read, stage.reduced) && !mentions_any(read, group.shared);
+  };
+  if (group.shared.empty() || std::ranges::none_of(stage.reductions[0].reads(), is_row)) return std::nullopt;
+  return std::array{std::vector<Expr>{}, group.shared};
+}
+
 /// Merges the reduced axes into the loop K. Where some reads are contiguous along one of them and some along another, K
 /// interleaves the two in blocks of 8 x 8, so that a K tile has whole sectors of either.
 Expr merge_k_axes(const Stage& stage, const Tensors& tensors, ExprMap<Expr>& coordinates) {
@@ -216,10 +226,12 @@ ExprMap<Expr> Product::positions() const {
   return all;
 }
 
-std::optional<Product> as_product(const Group& group, const Tensors& tensors, std::span<const Expr> order) {
+std::optional<Product> as_product(const Group& group, const Tensors& tensors, std::span<const Expr> order,
+                                  bool or_one_row) {
   if (group.stages.size() != 1 || group.stages[0].reductions.empty()) return std::nullopt;
   if (most_points_of(group.shared) > 0x1p40 || most_points_of(group.stages[0].reduced) > 0x1p40) return std::nullopt;
-  const auto sides = find_sides(group);
+  auto sides = find_sides(group);
+  if (!sides && or_one_row) sides = find_columns(group);
   if (!sides) return std::nullopt;
   std::vector<Expr> batch = group.shared;
   std::erase_if(batch, [&](const Expr& axis) { return contains((*sides)[0], axis) || contains((*sides)[1], axis); });

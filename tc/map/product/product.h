@@ -112,8 +112,10 @@ struct ProductMask {
 };
 
 /// Returns nothing unless the group is one stage of reductions whose reads each lack M or lack N. K follows `order`, a
-/// permutation of the reduced axes, if that is given.
-std::optional<Product> as_product(const Group& group, const Tensors& tensors, std::span<const Expr> order = {});
+/// permutation of the reduced axes, if that is given. With `or_one_row`, a matrix times a vector is a product too,
+/// whose M has no axes.
+std::optional<Product> as_product(const Group& group, const Tensors& tensors, std::span<const Expr> order = {},
+                                  bool or_one_row = false);
 
 /// Completes a product whose stage is already in terms of its loops, by finding its operands.
 std::optional<Product> with_operands_found(Product product, const Tensors& tensors);

@@ -13,6 +13,8 @@ namespace {
 /// A smaller product takes less time than the further launches.
 constexpr double kFewestTerms = 1 << 18;
 constexpr double kFewestRowsInGroup = 2;
+/// With few rows in a group, it is quicker to read a matrix for each row up to so many terms.
+constexpr double kFewRowsInGroup = 8, kFewestTermsForFewRows = 1 << 26;
 
 /// Most groups should fill a piece at least by half.
 std::int64_t rows_in_piece(double mean) { return mean >= 96 ? 128 : mean >= 40 ? 64 : mean >= 12 ? 32 : 16; }
@@ -48,8 +50,8 @@ std::optional<Replacement> in_pieces(const Group& group, Tensors& tensors, const
   if (!segments) return std::nullopt;
   const Extent rows = product_of(extents_of(segments->rows));
   const double mean = real(rows.likely()) / real(extent_of(segments->owner).likely());
-  if (mean < kFewestRowsInGroup ||
-      points_of(group.shared) * points_of(segments->stage.reductions[0].reduced) < kFewestTerms)
+  if (mean < kFewestRowsInGroup || points_of(group.shared) * points_of(segments->stage.reductions[0].reduced) <
+                                       (mean < kFewRowsInGroup ? kFewestTermsForFewRows : kFewestTerms))
     return std::nullopt;
   const std::int64_t size = rows_in_piece(mean);
 

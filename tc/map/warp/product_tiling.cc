@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "tc/group/expressions.h"
+
 namespace tc::map {
 
 std::int64_t ProductTiling::unrolled_k() const {
@@ -22,7 +24,13 @@ std::int64_t ProductTiling::neighbouring_columns(const Product& product) const {
   // The instruction gives a thread pairs. Columns that are copied one by one can be staged in any order.
   const bool any_order = std::ranges::all_of(
       product.operands, [](const Operand& operand) { return operand.side == 0 || operand.k_major; });
-  return any_order ? std::gcd(points[1], 8) : 2;
+  // They should make one vector, or the stores of a warp would fill halves of sectors.
+  std::int64_t lanes = 8;
+  for (const Definition& definition : product.stage.definitions()) {
+    if (product.group.stored.contains(definition.tensor) && mentions(definition.element(), product.sides[1]))
+      lanes = std::min<std::int64_t>(lanes, kVectorBytes / size_of(definition.value->type));
+  }
+  return any_order ? std::gcd(points[1], lanes) : 2;
 }
 
 std::int64_t ProductTiling::pitch(const Operand& operand) const {
