@@ -47,7 +47,7 @@ int branches_in(Builtin builtin, Type type) {
     case Builtin::Lgamma:
     case Builtin::Tgamma:
     case Builtin::Y0:
-    case Builtin::Y1: return 20;
+    case Builtin::Y1: return is_double ? 45 : 20;
     default: return is_double ? 4 : 1;
   }
 }

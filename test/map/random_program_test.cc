@@ -19,7 +19,7 @@
 namespace tc::test {
 namespace {
 
-constexpr int kUsualPrograms = 459;
+constexpr int kUsualPrograms = 506;
 
 Tally run_without_failure(const Campaign& campaign, const Seeds& seeds) {
   std::atomic<std::int64_t> next = 0;
@@ -139,8 +139,6 @@ TEST(RandomPrograms, ReachEveryMapperAndAgreeWithTheEvaluatorOnTheEmulator) {
                  {"mapper recurrence, as a wavefront", 0.3},
                  {"wavefront from isl", 0.5},
                  {"time tiles", 0.5},
-                 {"loop of the host", 1.5},
-                 {"loop with double buffers", 0.5},
                  {"kernel of a split", 5},
                  {"kernel with cooperative blocks", 0.5},
                  {"kernel with clusters", 0.3},
@@ -154,6 +152,11 @@ TEST(RandomPrograms, ReachEveryMapperAndAgreeWithTheEvaluatorOnTheEmulator) {
                  {"kernel that loads by TMA", 3},
                  {"kernel that stores by TMA", 0.3},
                  {"kernel that shares a launch", 5}});
+}
+
+TEST(RandomPrograms, ReachTheRarerFormsOfLoops) {
+  expect_shares(run_without_failure({.devices = devices_of_kind("emulator"), .family = "loops"}, chosen_seeds(5000)),
+                {{"loop of the host", 4}, {"loop with double buffers", 1}});
 }
 
 TEST(RandomPrograms, ReachTheNarrowAndWideAtoms) {

@@ -86,8 +86,10 @@ class Estimator {
                           (is_scalar && bytes == 1 ? 32
                            : on_tensor_cores()     ? 4
                                                    : std::max(1.0, run * bytes / 8));
+    // The assembler loads only a part of the next doubles ahead.
     demand_.registers +=
-        2 * (on_tensor_cores() ? blocks * real(product_.instruction_k()) / 4 : own * std::max(1, bytes / 4));
+        (on_tensor_cores() && bytes == 8 ? 1.5 : 2) *
+        (on_tensor_cores() ? blocks * real(product_.instruction_k()) / 4 : own * std::max(1, bytes / 4));
     demand_.shared_bytes += depth_ * static_cast<double>(tiling_.stage_layout(operand).size() * bytes);
   }
 

@@ -176,7 +176,7 @@ class TilingSearch : public Search<Choice> {
       counts.insert(usable_slices(slices, tiling, pipelined.product));
     for (const std::int64_t slices : counts) {
       tiling.slices = slices;
-      tiling.depth = settings_.pipeline_depth.value_or(tiling.tile_k == 256 ? 5 : kMostDepth / 2);
+      tiling.depth = settings_.pipeline_depth.value_or(tiling.tile_k == 256 ? 4 : kMostDepth / 2);
       while (tiling.shared_bytes(pipelined) > target_.max_shared_per_block) --tiling.depth;
       tiling.band = settings_.tile_band.value_or(usual_band(tiling, pipelined, target_));
       consider({&pipelined, tiling});

@@ -205,7 +205,7 @@ void promote(Emitter& emitter, const Product& product, std::size_t reduction, st
     for (std::size_t p = 0; p < points.size(); ++p) {
       const Expr next = with_term(ReduceOp::Sum, totals[p], terms[p]);
       // The partial sums' registers have to be free for the next run.
-      builder.assign(totals[p], builder.anchored("total", next));
+      builder.assign(totals[p], next->type == Type::Float ? builder.anchored("total", next) : next);
     }
   });
 }

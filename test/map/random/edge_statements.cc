@@ -258,7 +258,7 @@ void add_builtins(Draft& draft) {
   // get more.
   std::vector builtins{random.pick({Builtin::Exp, Builtin::Log, Builtin::Tanh, Builtin::Erf, Builtin::Rsqrt}),
                        random.pick({Builtin::Sigmoid, Builtin::Softplus}), Builtin::Fdivide};
-  for (int i = 0; i < 7; ++i) builtins.push_back(static_cast<Builtin>((draft.seed / 6 + i) % kBuiltins));
+  for (int i = 0; i < 8; ++i) builtins.push_back(static_cast<Builtin>((draft.seed / 6 + i) % kBuiltins));
   for (const Builtin builtin : builtins) {
     std::vector<std::string> own{operands[0]};
     while (std::ssize(own) < operand_count(builtin)) own.push_back(operands[random.between(1, 2)]);
