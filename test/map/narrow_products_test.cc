@@ -244,6 +244,22 @@ TEST(NarrowProducts, UseOnlyTheAtomsThatAGpuHas) {
   EXPECT_THAT(schedule("double", "sm_86"), Not(HasSubstr("tensor cores")));
 }
 
+// The assembler loses terms of a single accumulator tile of doubles.
+TEST(NarrowProducts, OfDoublesNeedTwoAccumulatorTiles) {
+  for (const std::int64_t n : {8, 9}) {
+    const Example example =
+        example_of("def f(double(M,K) X, double(N,K) W) -> (Y) { Y(m,n) +=! X(m,k) * W(n,k) }", plain({5, n, 641}));
+    Settings settings = on_tensor_cores(TileOperation::Mma);
+    settings.kernel.unroll = 32;
+    const auto device = cuda::device_count() > 0 ? open_device("cuda") : small_emulator();
+    if (n == 8 || !device->target().has_double_mma()) {
+      EXPECT_THROW(Trial(example).difference_on(device, settings), OptionsError);
+    } else {
+      EXPECT_EQ(Trial(example).difference_on(device, settings), "");
+    }
+  }
+}
+
 TEST(NarrowProducts, KeepToSixteenBitsWhereTheOptionsHaveKTilesForThose) {
   Settings settings = on_tensor_cores(TileOperation::Wgmma);
   settings.kernel.unroll = 64;

@@ -56,6 +56,9 @@ class Estimator {
     // With doubles, the tensor cores stand still at each barrier unless a second block fits the registers.
     if (on_tensor_cores() && product_.atom.left == Type::Double && 2 * demand_.threads * demand_.registers > kRegisters)
       demand_.stalls += 0.1;
+    // On an H100, a tile of doubles is that much slower than its transpose if it is wider than high.
+    if (on_tensor_cores() && product_.atom.left == Type::Double && tiling_.tile(1) > tiling_.tile(0))
+      demand_.stalls += 0.04;
     demand_.instructions = k_tiles_ * k_tile_instructions_ + epilogue;
     const double idle_slots =
         on_tensor_cores() ? tile_k * points * model_.inner_work * (1 - 2 / product_.atom.slots()) : 0;

@@ -170,9 +170,11 @@ std::optional<Product> for_tensor_cores(const Product& product, const Context& c
   std::optional<Product> form = context.target.has_bit_mma() ? counting_bits(product) : std::nullopt;
   const Type type = product.operands.empty() ? Type::Bool : product.operands[0].value->type;
   const auto has_type = [&](const Operand& operand) { return operand.value->type == type; };
+  // Where a loop has only one accumulator tile of doubles in use, the assembler of CUDA 13.0 does not wait for it
+  // between two iterations, and terms are lost.
+  const bool takes_doubles = context.target.has_double_mma() && product.extent(1).bound() > MmaAtom::kN;
   if (!form && sums_outer_products(product) && std::ranges::all_of(product.operands, has_type) &&
-      (type == Type::Double ? context.target.has_double_mma()
-                            : type == Type::Float && context.settings.allow_tf32.value_or(false))) {
+      (type == Type::Double ? takes_doubles : type == Type::Float && context.settings.allow_tf32.value_or(false))) {
     form = product;
     set_atom(*form, {{type}});
   }

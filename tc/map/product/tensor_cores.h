@@ -7,7 +7,7 @@ namespace tc::map {
 /// What a product must be like, for errors and reports.
 constexpr const char* kProductsOfTensorCores =
     "a sum of products of values that are exact in 8 or 16 bits, perhaps with scales for runs of 16 terms or more, or "
-    "'allow_tf32'";
+    "of doubles with an N above 8, or 'allow_tf32'";
 
 /// Returns a value in a type of 8 or 16 bits, or null if that type does not hold it exactly.
 Expr narrowed(const Expr& value, Type type);
