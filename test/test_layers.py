@@ -13,7 +13,8 @@ LAYERS = "base lang gradient program poly specialise options group kernel map pl
 SUBFOLDERS = {
     "base": ["", "system"],
     "lang": ["syntax", ""],
-    "gradient": ["source", "forward", ""],
+    "gradient": ["source", "forward", "analysis", ""],
+    "cuda": ["printing", ""],
     "group": ["", "reductions"],
     "map": [
         "common",

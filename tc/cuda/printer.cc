@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "tc/cuda/instructions.h"
-#include "tc/cuda/packing_printer.h"
-#include "tc/cuda/routines.h"
-#include "tc/cuda/tensor_cores.h"
+#include "tc/cuda/printing/instructions.h"
+#include "tc/cuda/printing/packing_printer.h"
+#include "tc/cuda/printing/routines.h"
+#include "tc/cuda/printing/tensor_cores.h"
 #include "tc/kernel/walk.h"
 
 namespace tc::cuda {

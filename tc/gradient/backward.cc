@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "tc/gradient/adjoints.h"
+#include "tc/gradient/analysis/invariance.h"
 #include "tc/gradient/choices.h"
 #include "tc/gradient/contraction.h"
-#include "tc/gradient/invariance.h"
 #include "tc/gradient/masks.h"
 #include "tc/gradient/reversed_loop.h"
 

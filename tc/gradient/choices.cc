@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tc/gradient/invariance.h"
+#include "tc/gradient/analysis/invariance.h"
 
 namespace tc::gradient {
 namespace {

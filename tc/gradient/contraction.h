@@ -1,8 +1,8 @@
 #pragma once
 
+#include "tc/gradient/analysis/products.h"
+#include "tc/gradient/analysis/weights.h"
 #include "tc/gradient/chain_rule.h"
-#include "tc/gradient/products.h"
-#include "tc/gradient/weights.h"
 
 namespace tc::gradient {
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "tc/gradient/recomputation.h"
+#include "tc/gradient/analysis/recomputation.h"
 #include "tc/lang/check.h"
 
 namespace tc::gradient {

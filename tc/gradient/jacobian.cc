@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "tc/gradient/analysis/products.h"
 #include "tc/gradient/masks.h"
-#include "tc/gradient/products.h"
 
 namespace tc::gradient {
 namespace {

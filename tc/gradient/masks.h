@@ -1,7 +1,7 @@
 #pragma once
 
+#include "tc/gradient/analysis/weights.h"
 #include "tc/gradient/chain_rule.h"
-#include "tc/gradient/weights.h"
 
 namespace tc::gradient {
 

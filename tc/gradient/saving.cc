@@ -4,7 +4,7 @@
 #include <array>
 #include <ranges>
 
-#include "tc/gradient/products.h"
+#include "tc/gradient/analysis/products.h"
 
 namespace tc::gradient {
 namespace {

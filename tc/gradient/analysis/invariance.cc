@@ -1,4 +1,4 @@
-#include "tc/gradient/invariance.h"
+#include "tc/gradient/analysis/invariance.h"
 
 #include <algorithm>
 #include <cmath>

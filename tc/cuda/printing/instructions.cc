@@ -1,4 +1,4 @@
-#include "tc/cuda/instructions.h"
+#include "tc/cuda/printing/instructions.h"
 
 #include <fmt/format.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "tc/gradient/analysis/weights.h"
 #include "tc/gradient/forward/forward.h"
-#include "tc/gradient/weights.h"
 
 namespace tc::gradient {
 

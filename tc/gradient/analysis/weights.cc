@@ -1,10 +1,10 @@
-#include "tc/gradient/weights.h"
+#include "tc/gradient/analysis/weights.h"
 
 #include <algorithm>
 #include <cmath>
 #include <ranges>
 
-#include "tc/gradient/products.h"
+#include "tc/gradient/analysis/products.h"
 
 namespace tc::gradient {
 namespace {

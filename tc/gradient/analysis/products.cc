@@ -1,4 +1,4 @@
-#include "tc/gradient/products.h"
+#include "tc/gradient/analysis/products.h"
 
 #include <algorithm>
 #include <span>

@@ -1,10 +1,10 @@
-#include "tc/cuda/tensor_cores.h"
+#include "tc/cuda/printing/tensor_cores.h"
 
 #include <fmt/format.h>
 
 #include <vector>
 
-#include "tc/cuda/instructions.h"
+#include "tc/cuda/printing/instructions.h"
 
 namespace tc::cuda {
 namespace {

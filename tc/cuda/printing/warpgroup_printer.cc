@@ -1,10 +1,10 @@
-#include "tc/cuda/warpgroup_printer.h"
+#include "tc/cuda/printing/warpgroup_printer.h"
 
 #include <fmt/format.h>
 
 #include "tc/base/arithmetic.h"
-#include "tc/cuda/instructions.h"
-#include "tc/cuda/tensor_cores.h"
+#include "tc/cuda/printing/instructions.h"
+#include "tc/cuda/printing/tensor_cores.h"
 #include "tc/kernel/registers.h"
 
 namespace tc::cuda {
@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kHelpers =
 #include "tc/base/layout.h"
-#include "tc/cuda/warpgroup_helpers.cuh.inc"
+#include "tc/cuda/printing/warpgroup_helpers.cuh.inc"
     ;
 
 std::string map_name(std::size_t number) { return fmt::format("tc_map_{}", number); }

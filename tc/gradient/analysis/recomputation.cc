@@ -1,9 +1,9 @@
-#include "tc/gradient/recomputation.h"
+#include "tc/gradient/analysis/recomputation.h"
 
 #include <algorithm>
 
-#include "tc/gradient/invariance.h"
-#include "tc/gradient/products.h"
+#include "tc/gradient/analysis/invariance.h"
+#include "tc/gradient/analysis/products.h"
 
 namespace tc::gradient {
 namespace {

@@ -1,4 +1,4 @@
-#include "tc/cuda/packing_printer.h"
+#include "tc/cuda/printing/packing_printer.h"
 
 #include <fmt/format.h>
 

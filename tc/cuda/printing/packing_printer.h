@@ -3,8 +3,8 @@
 #include <optional>
 #include <unordered_map>
 
-#include "tc/cuda/instructions.h"
-#include "tc/cuda/warpgroup_printer.h"
+#include "tc/cuda/printing/instructions.h"
+#include "tc/cuda/printing/warpgroup_printer.h"
 
 namespace tc::cuda {
 

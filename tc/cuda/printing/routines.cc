@@ -1,4 +1,4 @@
-#include "tc/cuda/routines.h"
+#include "tc/cuda/printing/routines.h"
 
 #include <map>
 
