@@ -3,11 +3,11 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <span>
 
 #include "tc/base/special_functions.h"
-#include <functional>
-#include <numeric>
 
 namespace tc::emulator {
 namespace {
@@ -51,7 +51,8 @@ Line::Line(const kernel::Factors& factors, Type type, const char* elements) {
     case Type::BFloat16: decode(std::uint16_t{}, tc_from_bfloat16); break;
     case Type::Double: decode(0.0, std::identity()); break;
     default:
-      decode(std::uint32_t{}, [](std::uint32_t bits) { return std::bit_cast<float>(bits >> kDroppedByTf32 << kDroppedByTf32); });
+      decode(std::uint32_t{},
+             [](std::uint32_t bits) { return std::bit_cast<float>(bits >> kDroppedByTf32 << kDroppedByTf32); });
   }
 }
 
@@ -73,7 +74,8 @@ std::uint64_t Line::dot(const kernel::Factors& factors, const Line& other, std::
   }
   auto sum = std::bit_cast<float>(low_word);
   if (is_8_bit_float(factors.left)) return std::bit_cast<std::uint32_t>(static_cast<float>(short_sum(sum, a, b)));
-  return std::bit_cast<std::uint32_t>(static_cast<float>(std::transform_reduce(a.begin(), a.end(), b.begin(), double{sum})));
+  return std::bit_cast<std::uint32_t>(
+      static_cast<float>(std::transform_reduce(a.begin(), a.end(), b.begin(), double{sum})));
 }
 
 }  // namespace tc::emulator

@@ -143,8 +143,7 @@ bool is_sound(const Instruction& instruction, const Bytecode& code) {
     case Opcode::Shuffle: return is_below(instruction.low, kWarpSize);
     case Opcode::StoreMatrix:
     case Opcode::LoadMatrix:
-      return is_below(instruction.target, code.buffers.size()) &&
-             size_of(code.buffers[instruction.target].type) <= 4 &&
+      return is_below(instruction.target, code.buffers.size()) && size_of(code.buffers[instruction.target].type) <= 4 &&
              is_below(instruction.low, 4);
     case Opcode::MultiplyMatrices: return factors_of(instruction).is_valid() && is_below(instruction.low, 2);
     case Opcode::Arrive:

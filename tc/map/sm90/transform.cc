@@ -140,10 +140,9 @@ std::vector<Expr> transformed(Emitter& emitter, const Product& product, std::siz
     if (!is_even) values[p] = select(counts, values[p], identity_for(ReduceOp::Sum, values[p]->type));
     if ((p + 1) % run != 0) continue;
     const Expr fragment = product.atom.packed(emitter.builder(), std::span(values).subspan(p + 1 - run, run))[0];
-    fragments.push_back(
-        is_even && !is_true(counts)
-            ? emitter.builder().pack({select(counts, fragment, identity_for(ReduceOp::Sum, Type::UInt32))})
-            : fragment);
+    fragments.push_back(is_even && !is_true(counts) ? emitter.builder().pack({select(
+                                                          counts, fragment, identity_for(ReduceOp::Sum, Type::UInt32))})
+                                                    : fragment);
   }
   return fragments;
 }
