@@ -169,6 +169,7 @@ auto CExpressionPrinter::division(const Expr& expr, const std::vector<Code>& ope
   const std::string_view name = divides ? "div" : "mod";
   const Type type = operands[0].type;
   if (is_floating(type)) {
+    if (divides && qualifiers_of(name, type) != qualifiers_) return helper_call(name, "return a / b;", operands);
     if (divides) return infix(operands[0], "/", operands[1], kProduct, type);
     const Code rest{"rest", kPrimary, type};
     const Code b{"b", kPrimary, type};

@@ -209,6 +209,21 @@ TEST_P(Gpu, ARoutineWithSlowPathsIsNotCopiedForEachAccumulator) {
   }
 }
 
+TEST(Divisions, AreCalledWhereEachAccumulatorHasSeveral) {
+  const auto device = cuda::offline_device(target_named("sm_90"));
+  for (const auto& [epilogue, is_called] : {std::pair{"Sum(m,n) / H(m,n)", false},
+                                            {"Sum(m,n) / H(m,n) / (H(m,n) + 1) / (H(m,n) + 2) / (H(m,n) + 3)", true}}) {
+    const std::string source = fmt::format(
+        "def f(half(M,K) X, half(N,K) W, half(M,N) H) -> (Y) {{\n"
+        "  Sum(m,n) +=! float(X(m,k)) * W(n,k)  Y(m,n) = float({}) }}",
+        epilogue);
+    const Settings settings{
+        .kernel = {.threads = {64, 4}, .thread_tile = {2, 64}, .tile_operation = TileOperation::Wgmma}};
+    const PrintedDef def = print_def(Workload{source.c_str(), Shapes(3, {4096, 4096})}.program(), settings, *device);
+    EXPECT_EQ(def.sources.back().find("__noinline__ float tc_div_float") != std::string::npos, is_called) << epilogue;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(All, Gpu, testing::ValuesIn(kArchitectures), testing::PrintToStringParamName());
 
 }  // namespace

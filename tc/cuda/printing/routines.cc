@@ -9,6 +9,8 @@ namespace {
 
 /// NVRTC takes about half a second for so many.
 constexpr int kMostBranches = 192;
+/// The assembler gives each floating division a slow path. Among selects it takes 10 s for 256, and a minute for 512.
+constexpr std::size_t kMostDivisions = 224;
 
 /// Roughly, as in the PTX of CUDA 13.
 int branches_in(Builtin builtin, Type type) {
@@ -54,12 +56,16 @@ int branches_in(Builtin builtin, Type type) {
 
 std::map<Routine, int> branches_by_routine(const kernel::Kernel& kernel) {
   std::map<Routine, int> branches;
+  ExprSet divisions;
   const auto note = [&](const Expr& node) {
     const Type type = node->type;
     if (node->op == Op::Call) branches[{name_of(node->builtin), type}] += branches_in(node->builtin, type);
     if (node->op != Op::Divide && node->op != Op::Modulo) return;
     const Routine routine{node->op == Op::Divide ? "div" : "mod",
                           is_signed(type) && size_of(type) < 4 ? Type::Int32 : type};
+    if (is_floating(type) && node->op == Op::Divide && divisions.insert(node).second &&
+        divisions.size() > kMostDivisions)
+      branches[routine] = kMostBranches + 1;
     if (is_floating(type) && node->op == Op::Modulo) branches[routine] += branches_in(Builtin::Fmod, type);
     if (is_integer(type) && node[1]->op != Op::Constant) branches[routine] += size_of(type) == 8 ? 8 : 3;
   };
