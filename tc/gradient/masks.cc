@@ -4,6 +4,7 @@
 #include <span>
 
 namespace tc::gradient {
+
 void add_conjuncts(const Formula& condition, Formulas& all) {
   if (condition && condition->op == Op::And) {
     for (const Formula& operand : condition->operands) add_conjuncts(operand, all);

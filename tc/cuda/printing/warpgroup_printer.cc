@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "tc/base/arithmetic.h"
+#include "tc/base/layout.h"
 #include "tc/cuda/printing/instructions.h"
 #include "tc/cuda/printing/tensor_cores.h"
 #include "tc/kernel/registers.h"
@@ -11,7 +12,6 @@ namespace tc::cuda {
 namespace {
 
 constexpr std::string_view kHelpers =
-#include "tc/base/layout.h"
 #include "tc/cuda/printing/warpgroup_helpers.cuh.inc"
     ;
 
