@@ -76,12 +76,18 @@ Definition Definition::rewritten(const std::function<Expr(const Expr&)>& rewrite
 
 bool reads_memory_of(std::span<const Definition> definitions, int written, const Tensors& tensors) {
   const int owner = tensors.owner_of(written);
-  const auto is_earlier_view = [&](const Expr& read) {
-    return tensors.owner_of(read->id) == owner && (read->id != written || tensors[written].inout);
-  };
-  return tensors[owner].is_result() && std::ranges::any_of(definitions, [&](const Definition& definition) {
-           return std::ranges::any_of(definition.reads(), is_earlier_view);
-         });
+  if (!tensors[owner].is_result()) return false;
+  bool has_old_values = tensors[written].inout;
+  for (const Definition& definition : definitions) {
+    for (const Expr& read : definition.reads()) {
+      if (tensors.owner_of(read->id) == owner && (read->id != written || has_old_values)) return true;
+    }
+    // Statements around a loop replace all of an inout without a view of it.
+    if (definition.tensor == written && !definition.scatter && is_true(definition.condition) &&
+        points_of(definition.axes) == elements_of(tensors[written]))
+      has_old_values = false;
+  }
+  return false;
 }
 
 bool reads_what_it_writes(const Group& group, const Tensors& tensors) {

@@ -77,6 +77,18 @@ TEST(Inouts, ThatAProductOfOneRowUpdatesAreReadByOneThread) {
                {.kernel = {.tile_operation = TileOperation::Wgmma}});
 }
 
+TEST(Inouts, ThatAreReplacedAfterALoopCanBeReadInAChain) {
+  const Example example = example_of(R"(
+      def f(float(N) A, float(M) B, int32(N) I, inout float(N) Row, inout float(N,M) Table) -> (Y) {
+        Row(I(i)) += A(i)
+        for t in 0:N { Table(j,i) = sin(Table(t,1)) }
+        Row(j) +=! tanh(Table(j,j))
+        T(j) +=! B(j) * A(i) / (2 + sin(Row(i)))
+        Y(j) +=! Table(I(j),i) / (1 + exp(T(i))) })",
+                                     {{7}, {4}, {7}, {7}, {7, 4}});
+  checked_plan(example, {.outer_schedule = {FusionStrategy::Max}});
+}
+
 TEST(Inouts, AreNotOverwrittenWhileAnEarlierStageStillReadsThem) {
   Example example = example_of(R"(def f(inout float(2,9,2,2) X, int32(2) I) -> (T) {
       T(j,i,l,k) = X(j,i,l,k)  X(j,i,l,k) = j  X(j,I(i),l,k) = 0  T(j,k,l,0) += X(j,i,l,k) })",
