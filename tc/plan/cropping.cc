@@ -1,37 +1,42 @@
+#include <deque>
 #include <map>
 
 #include "tc/group/expressions.h"
 #include "tc/plan/passes.h"
+#include "tc/plan/writes.h"
 
 namespace tc {
 namespace {
 
-/// Whether the read takes a smaller box out of its tensor, with an axis of its own for each dimension.
-bool is_crop(const Expr& read, const Tensor& tensor) {
+constexpr std::size_t kMostBoxes = 4;
+
+struct Box {
+  std::vector<std::int64_t> origin;
+  std::vector<Extent> shape;
+
+  bool operator==(const Box&) const = default;
+};
+
+/// Returns the box that the read takes out of its tensor, if it adds only a constant to an axis for each dimension.
+std::optional<Box> box_of(const Expr& read, const Tensor& tensor) {
+  Box box;
   ExprSet axes;
-  double elements = 1;
   for (std::size_t d = 0; d < read->operands.size(); ++d) {
-    const Interval range = read[d]->range;
-    if (read[d]->has_parameters || !tensor.size(d).is_fixed()) {
-      if (read[d]->op != Op::Variable || extent_of(read[d]) != tensor.size(d) || !axes.insert(read[d]).second)
-        return false;
-      elements *= real(tensor.layout.shape[d]);
-      continue;
-    }
-    if (!is_affine(read[d]) || !Interval{0, tensor.layout.shape[d] - 1}.contains(range)) return false;
-    const Expr axis = read[d] - range.low;
-    if (axis->op != Op::Constant && (axis->op != Op::Variable || !axes.insert(axis).second)) return false;
-    elements *= real(range.size());
+    const std::int64_t start = box.origin.emplace_back(read[d]->range.low);
+    if (read->checked != 0 || start < 0 || !is_affine(read[d])) return std::nullopt;
+    const Expr axis = read[d] - start;
+    if (axis->op != Op::Constant && (axis->op != Op::Variable || !axes.insert(axis).second)) return std::nullopt;
+    if ((tensor.size(d) - box.shape.emplace_back(extent_of(axis))).least() < start) return std::nullopt;
   }
-  return elements < elements_of(tensor);
+  return box;
 }
 
 /// Whether the producer reads a temporary at an axis that would be cropped. The two could then share no kernel.
-bool goes_with_temporary(const Definition& producer, const Expr& read, const Tensors& tensors) {
+bool goes_with_temporary(const Definition& producer, const Box& box, const Tensors& tensors) {
   return std::ranges::any_of(producer.reads(), [&](const Expr& operand) {
-    for (std::size_t d = 0; tensors[operand->id].role != Role::Input && d < read->operands.size(); ++d) {
-      if (read[d]->range != producer.subscripts[d]->range && contains(operand->operands, producer.subscripts[d]))
-        return true;
+    for (std::size_t d = 0; tensors[operand->id].role != Role::Input && d < box.shape.size(); ++d) {
+      const Expr& axis = producer.subscripts[d];
+      if (box.shape[d] != extent_of(axis) && contains(operand->operands, axis)) return true;
     }
     return false;
   });
@@ -40,50 +45,68 @@ bool goes_with_temporary(const Definition& producer, const Expr& read, const Ten
 /// The reads of a tensor, each with its reader.
 using Uses = std::vector<std::pair<Definition*, Expr>>;
 
-void crop(Definition& producer, const Uses& uses, Tensors& tensors) {
-  const Expr& read = uses[0].second;
-  ExprMap<Expr> shifted;
-  std::vector<Expr> axes, subscripts;
-  for (std::size_t d = 0; d < read->operands.size(); ++d) {
-    const Expr& old = producer.subscripts[d];
-    const Interval range = read[d]->range;
-    subscripts.push_back(range.size() == 1
-                             ? make_index(0)
-                             : axes.emplace_back(make_axis(old->id, old->name,
-                                                           read[d]->has_parameters ? extent_of(old) : range.size())));
-    if (old->op == Op::Variable) shifted.emplace(old, subscripts.back() + range.low);
+/// Returns the boxes in which the producer is read, or none unless it is better computed box by box.
+std::vector<Box> boxes_for(const Definition& producer, const Uses& uses, const Tensors& tensors, const Target& target) {
+  const Tensor& tensor = tensors[producer.tensor];
+  if (!producer.is_reduction() || producer.sorts() || tensor.role != Role::Temporary || has_checks(producer.value))
+    return {};
+  std::vector<Box> boxes;
+  double elements = 0;
+  for (const auto& [reader, read] : uses) {
+    const std::optional<Box> box = box_of(read, tensor);
+    if (!box || box->shape == tensor.geometry().shape || goes_with_temporary(producer, *box, tensors)) return {};
+    if (std::ranges::count(boxes, *box) > 0) continue;
+    elements += real(product_of(boxes.emplace_back(*box).shape).likely());
+    if (boxes.size() > (target.is_gpu() ? kMostBoxes : 1) || elements > elements_of(tensor)) return {};
   }
+  std::ranges::sort(boxes, {}, &Box::origin);
+  return boxes;
+}
+
+Definition cropped(Definition producer, const Box& box, Tensors& tensors) {
+  ExprMap<Expr> shifted;
+  for (std::size_t d = 0; d < box.shape.size(); ++d) {
+    const Expr old = producer.subscripts[d];
+    if (old->op != Op::Variable) continue;
+    producer.subscripts[d] = simplified(make_axis(old->id, old->name, box.shape[d]), {});
+    shifted.emplace(old, producer.subscripts[d] + box.origin[d]);
+  }
+  producer.axes = without_units(producer.subscripts);
   producer.value = Rewriter(std::move(shifted))(producer.value);
-  producer.axes = std::move(axes);
-  producer.subscripts = std::move(subscripts);
-  tensors.set_geometry(read->id, Geometry::dense(extents_of(producer.subscripts)));
-  Rewriter redirect({}, [&](const Expr& node) {
-    if (node->op != Op::Read || node->id != read->id) return node;
-    std::vector<Expr> place = node->operands;
-    for (std::size_t d = 0; d < place.size(); ++d) place[d] = place[d] - read[d]->range.low;
-    return make_read(node->id, node->type, std::move(place));
-  });
-  for (const auto& [reader, own] : uses) *reader = reader->rewritten(std::ref(redirect));
+  producer.tensor = add_temporary(tensors, tensors[producer.tensor].name, producer.value->type, box.shape);
+  return producer;
+}
+
+void redirect(const Uses& uses, std::span<const Box> boxes, std::span<const Definition> parts, const Tensors& tensors) {
+  ExprMap<Expr> replacements;
+  for (const auto& [reader, read] : uses) {
+    const auto box = std::ranges::find(boxes, box_of(read, tensors[read->id]));
+    std::vector<Expr> place = read->operands;
+    for (std::size_t d = 0; d < place.size(); ++d) place[d] = place[d] - box->origin[d];
+    replacements.emplace(read, make_read(parts[box - boxes.begin()].tensor, read->type, std::move(place)));
+  }
+  Rewriter replace(std::move(replacements));
+  for (const auto& [reader, read] : uses) *reader = reader->rewritten(std::ref(replace));
 }
 
 }  // namespace
 
-void crop_reductions(Dataflow& flow) {
+void crop_reductions(Dataflow& flow, const Target& target) {
+  AxisRenamer renamer(flow);
   std::map<int, Uses> uses;
-  for (auto definition = flow.definitions.rbegin(); definition != flow.definitions.rend(); ++definition) {
-    const Tensor tensor = flow.tensors[definition->tensor];
-    const Uses& own = uses[definition->tensor];
-    const auto takes_the_box = [&](const auto& use) {
-      const auto range_of = [](const Expr& subscript) { return subscript->range; };
-      return is_crop(use.second, tensor) && std::ranges::count(own, use.first, &Uses::value_type::first) == 1 &&
-             std::ranges::equal(use.second->operands, own[0].second->operands, {}, range_of, range_of);
-    };
-    if (definition->is_reduction() && !definition->sorts() && tensor.role == Role::Temporary && !own.empty() &&
-        std::ranges::all_of(own, takes_the_box) && !has_checks(definition->value) &&
-        !goes_with_temporary(*definition, own[0].second, flow.tensors))
-      crop(*definition, own, flow.tensors);
-    for (const Expr& read : definition->reads()) uses[read->id].emplace_back(&*definition, read);
+  std::deque<Definition> done;
+  for (auto whole = flow.definitions.rbegin(); whole != flow.definitions.rend(); ++whole) {
+    const std::vector<Box> boxes = boxes_for(*whole, uses[whole->tensor], flow.tensors, target);
+    std::vector<Definition> parts;
+    for (const Box& box : boxes) parts.push_back(renamer.with_fresh_axes(cropped(*whole, box, flow.tensors)));
+    if (!parts.empty()) redirect(uses[whole->tensor], boxes, parts, flow.tensors);
+    if (parts.empty()) parts = {*whole};
+    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+      Definition& reader = done.emplace_front(*part);
+      for (const Expr& read : reader.reads()) uses[read->id].emplace_back(&reader, read);
+    }
   }
+  flow.definitions.assign(done.begin(), done.end());
 }
 
 }  // namespace tc

@@ -82,12 +82,9 @@ void write_out(Definition& reduction);
 /// one thread makes each gather once. Returns whether it has changed anything.
 bool unroll_along_gathers(Dataflow& flow);
 
-/// Where only one box of a temporary reduction is read, computes just that, so that its reader can be its epilogue.
-void crop_reductions(Dataflow& flow);
-
-/// Where a temporary reduction is read in a few slices, as the gates of a recurrent cell are, gives each a reduction of
-/// its own.
-void slice_reductions(Dataflow& flow);
+/// Where only a box of a temporary reduction is read, computes just that, so that its reader can be its epilogue. On a
+/// GPU there may be a few boxes, such as the gates of a recurrent cell, and each gets a reduction of its own.
+void crop_reductions(Dataflow& flow, const Target& target);
 
 /// Moves out of a sum the factors that all its terms have, where that leaves two which are exact in 16 bits. With
 /// `exact`, only for halves, whose sums cannot overflow for want of those factors.

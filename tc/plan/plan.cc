@@ -56,8 +56,7 @@ Plan plan_statements(const Program& program, const Settings& settings, const Tar
     if (target.is_gpu() && unroll_along_gathers(flow)) inline_pointwise(flow, target);
   }
   remove_dead_definitions(flow);
-  crop_reductions(flow);
-  if (flow.is_part && target.is_gpu()) slice_reductions(flow);
+  crop_reductions(flow, target);
   if (target.has_mma()) {
     if (!exact && settings.outer_schedule.fusion_strategy != FusionStrategy::Min) merge_nested_sums(flow);
     hoist_common_factors(flow, exact);
