@@ -54,6 +54,17 @@ std::vector<Case> fused_cases() {
        "def f(float(N) X) -> (Y, Z) { Y(i) = exp(X(i))  Z(i) = Y(i) * X(i) }",
        {{1 << 24}},
        {"Y Z"}},
+      {"NormsOfSomeHeadsEach",
+       R"(def f(float(T,A,D) X) -> (float(T,12,D) Q, float(T,4,D) K) {
+         S(t,a) +=! X(t,a,d) * X(t,a,d)  U(t,a,d) = X(t,a,d) * rsqrt(S(t,a))
+         Q(t,a,d) = U(t,a,d)  K(t,a,d) = U(t,a + 12,d) })",
+       {{16384, 20, 128}},
+       {"Q", "K"}},
+      {"GateAndValueInOneMatrix",
+       R"(def f(float(M,K) X, float(K,N) W) -> (Y) {
+         T(m,n) +=! X(m,k) * W(k,n)  Y(m,n) = T(m,n) * sigmoid(T(m,n + 4096)) where n in 0:4096 })",
+       {{4096, 1024}, {1024, 8192}},
+       {"Y"}},
       {"ReductionWithItsProducer",
        "def f(float(M,N) X) -> (S) { Q(m,n) = X(m,n) * X(m,n)  S(m) +=! Q(m,n) }",
        {{16384, 1024}},

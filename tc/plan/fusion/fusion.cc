@@ -70,8 +70,13 @@ class Fuser {
     for (std::vector<Definition>& unit : find_chains(flow_, chaining == Chaining::Always, accept)) {
       const bool is_chain = unit.size() > 1 && target_.is_gpu();
       nodes_.push_back(factory_.make_node(std::move(unit), is_chain));
-      std::optional<std::size_t> position = nodes_.size() - 1;
-      while (position && strategy_ != FusionStrategy::Min) position = merge_with_any(*position);
+      if (strategy_ != FusionStrategy::Min) merge_while_possible(nodes_.size() - 1);
+    }
+    have_readers_come_ = true;
+    for (auto node = nodes_.begin();
+         (node = std::ranges::find(nodes_, true, &Node::waits_for_readers)) != nodes_.end();) {
+      node->waits_for_readers = false;
+      merge_while_possible(node - nodes_.begin());
     }
     if (joins_neighbours) merge_neighbours(&Fuser::across_rows, kClearGain);
     if (has_row_epilogues_) merge_neighbours(&Fuser::as_row_epilogue, kAnyGain);
@@ -122,6 +127,10 @@ class Fuser {
     }
     links = std::move(chain.definitions);
     return true;
+  }
+
+  void merge_while_possible(std::optional<std::size_t> position) {
+    while (position) position = merge_with_any(*position);
   }
 
   /// Tries the node's producers, then other recent nodes. Returns where the merged node is.
@@ -178,6 +187,10 @@ class Fuser {
     }
 
     Node merged = factory_.joined_nodes(first, second);
+    if (!have_readers_come_ && would_shut_out_readers(merged, first, second)) {
+      second.waits_for_readers = true;
+      return std::nullopt;
+    }
     if (!is_wanted(merged, first, second)) return std::nullopt;
     if (!factory_.is_legal(merged, first.definitions.size())) {
       refusals_.refuse(first, second, "a block would need what other blocks compute");
@@ -193,6 +206,14 @@ class Fuser {
     std::ranges::move(before, nodes_.begin() + static_cast<std::ptrdiff_t>(earlier));
     nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(later));
     return position;
+  }
+
+  /// Whether two nodes that do not read each other would both lose an axis, which they could share with a reader.
+  bool would_shut_out_readers(const Node& merged, const Node& first, const Node& second) const {
+    const auto is_temporary = [&](int tensor) { return flow_.tensors[tensor].role == Role::Temporary; };
+    return !strategy_ && !merged.group.is_chain && !intersect(second.reads, first.writes) &&
+           merged.group.shared.size() < std::min(first.group.shared.size(), second.group.shared.size()) &&
+           std::ranges::any_of(merged.group.stored, is_temporary);
   }
 
   using Join = std::optional<Node> (Fuser::*)(const Node&, const Node&) const;
@@ -319,7 +340,7 @@ class Fuser {
 
   const Dataflow& flow_;
   std::optional<FusionStrategy> strategy_;
-  bool may_tile_, has_row_epilogues_ = false;
+  bool may_tile_, has_row_epilogues_ = false, have_readers_come_ = false;
   int most_operations_;
   const Target& target_;
   fusion::NodeFactory factory_;
