@@ -25,13 +25,18 @@ Access describe(std::vector<Expr> sites, std::span<const Expr> loops, const Tens
   for (int d = 0; d < layout.rank(); ++d) {
     if (layout.strides[d] == 0) continue;
     Access::Dimension& dimension = access.dimensions.emplace_back(layout.shape[d], std::abs(layout.strides[d]));
-    Interval constants{Interval::kUnbounded, -Interval::kUnbounded};
+    Interval constants{Interval::kUnbounded, -Interval::kUnbounded}, reached = access.sites[0][d]->range;
     for (const Expr& site : access.sites) {
       const std::int64_t constant = std::clamp(Linear::of(site[d]).constant, -layout.shape[d], layout.shape[d]);
       constants = hull(constants, {constant, constant});
+      reached = hull(reached, site[d]->range);
     }
     dimension.spread = constants.size() - 1;
     for (const Expr& loop : loops) dimension.slopes.push_back(std::abs(slope_of(first[d], loop)));
+    const bool has_no_gaps = std::ranges::all_of(Linear::of(first[d]).terms,
+                                                 [](const auto& term) { return std::abs(term.coefficient) == 1; });
+    dimension.reach =
+        has_no_gaps && Interval{0, dimension.size - 1}.contains(reached) ? reached.size() : dimension.size;
   }
   std::ranges::sort(access.dimensions, {}, &Access::Dimension::stride);
 
@@ -115,7 +120,7 @@ double span_of(const Access::Dimension& dimension, std::span<const std::int64_t>
   for (std::size_t loop = 0; loop < iterations.size(); ++loop) {
     span += dimension.slopes[loop] * static_cast<double>(iterations[loop] - 1);
   }
-  return std::min(std::floor(span), static_cast<double>(dimension.size));
+  return std::min(std::floor(span), static_cast<double>(dimension.reach));
 }
 
 Footprint footprint_of(const Access& access, std::span<const std::int64_t> iterations) {

@@ -17,6 +17,8 @@ struct Access {
     std::int64_t size = 1, stride = 1;
     /// The difference between the largest and the smallest constant.
     std::int64_t spread = 0;
+    /// The most elements that the subscript spans, however long the loops are.
+    std::int64_t reach = 1;
     /// For each loop, how far the subscript moves in one iteration.
     std::vector<double> slopes;
   };

@@ -37,7 +37,12 @@ class Estimator {
       const auto is_operand = [](const Access& access) { return !access.is_write && access.uses[0] && access.uses[1]; };
       for (const Access& access : stage.accesses) {
         const bool again = !access.is_write && !seen_.emplace(access.tensor(), access.steps).second;
-        if (again && held) continue;
+        if (again && held) {
+          const double shifted = (alignments_of(access) - 1) * elements;
+          demand_.wavefronts += shifted * access.bytes / 4;
+          instructions += shifted;
+          continue;
+        }
         const double requests = add_access(access, stage, again);
         instructions += requests * (!access.is_regular                                          ? 5
                                     : access.periods[0] != 0 && access.most_lanes < layout_.run ? 3
@@ -45,6 +50,12 @@ class Estimator {
         if (!access.is_write) words += std::max(requests, elements * access.bytes / 4 * (access.uses[1] ? 1 : 0));
       }
       if (words > 0) demand_.waiting += batches * kMemoryLatency;
+      // A row that is chosen by data is asked for once its subscript has come.
+      const auto is_chosen_row = [](const Access& access) {
+        return access.steps[1] == 1 && std::ranges::any_of(access.sites[0]->operands,
+                                                           [](const Expr& subscript) { return subscript->has_reads; });
+      };
+      if (std::ranges::any_of(stage.accesses, is_chosen_row)) demand_.waiting += kMemoryLatency;
       if (stage.live && stage.live->reads_data()) demand_.waiting += kMemoryLatency;
       demand_.rounds = std::max(demand_.rounds, batches);
       // Only beside other blocks is a second operand worth counting: elsewhere the compiler has registers to spare.
@@ -120,6 +131,17 @@ class Estimator {
     return 1 + 0.2 * ranges_in(kWarpSize) + 0.04 * ranges_in(layout_.threads());
   }
 
+  /// Sites that lie a whole number of a thread's steps apart share their loads, as the halves of a rotation may.
+  /// Returns how many sets of such sites there are.
+  double alignments_of(const Access& access) const {
+    const std::int64_t gaps = std::ssize(access.sites) - 1;
+    const auto is_shifted = [&](const Access::Dimension& dimension) {
+      return dimension.slopes[1] == 1 && dimension.spread >= gaps * layout_.lanes &&
+             dimension.spread % (gaps * layout_.across * layout_.lanes) != 0;
+    };
+    return gaps > 0 && std::ranges::any_of(access.dimensions, is_shifted) ? real(gaps + 1) : 1;
+  }
+
   /// Returns how many requests a thread makes.
   double add_access(const Access& access, const RowStage& stage, bool again) {
     const auto aligned = [&](std::int64_t run, double other_step) {
@@ -127,7 +149,12 @@ class Estimator {
     };
     std::int64_t lanes = access.steps[0] == 1 ? aligned(layout_.run, access.steps[1]) : 1;
     if (access.steps[1] == 1) lanes = layout_.shifts(rows_) ? layout_.lanes : aligned(layout_.lanes, access.steps[0]);
-    const auto along = static_cast<double>(steps_of(stage) * layout_.lanes);
+    // A subscript that wraps along the row comes back to elements that the thread has.
+    const std::int64_t period = access.jumps[1] == 0 && is_held() ? access.periods[1] : 0;
+    const std::int64_t steps =
+        period == 0 ? steps_of(stage)
+                    : std::min(steps_of(stage), period / std::gcd(period, layout_.across * layout_.lanes));
+    const double along = real(steps * layout_.lanes) * alignments_of(access);
     double requests =
         (access.uses[0] ? static_cast<double>(layout_.repeats * layout_.run) : 1) * (access.uses[1] ? along : 1);
     requests /= static_cast<double>(lanes);
