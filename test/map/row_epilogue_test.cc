@@ -4,6 +4,7 @@
 #include "tc/core/devices.h"
 #include "tc/cuda/device.h"
 #include "test/map/fixtures.h"
+#include "test/map/random/devices.h"
 #include "test/random.h"
 
 namespace tc::test {
@@ -107,7 +108,8 @@ TEST(WideRows, AreRightOnTheEmulator) {
 
 TEST(WideRows, AreRightOnTheGpu) {
   if (cuda::device_count() == 0 || !open_device("cuda")->target().has_wgmma()) GTEST_SKIP() << "there is no sm_90";
-  expect_right_wide_rows_on(open_device("cuda"), 12000);
+  // Few clusters go through many tiles, though the rows are few enough for the evaluator.
+  expect_right_wide_rows_on(with_processors(open_device("cuda"), 18), 600);
 }
 
 }  // namespace

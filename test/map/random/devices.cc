@@ -62,12 +62,15 @@ std::vector<NamedDevice> cpus(InstructionSet widest) {
 std::vector<NamedDevice> gpus() {
   const auto real = open_device("cuda");
   std::vector<NamedDevice> devices(3, {"gpu", real});
-  for (const int processors : {1, 5})
-    devices.push_back({"tiny gpu", std::make_shared<Disguised>(real, tiny_gpu(real->target(), processors))});
+  for (const int processors : {1, 5}) devices.push_back({"tiny gpu", with_processors(real, processors)});
   return devices;
 }
 
 }  // namespace
+
+std::shared_ptr<const Device> with_processors(const std::shared_ptr<const Device>& gpu, int processors) {
+  return std::make_shared<Disguised>(gpu, tiny_gpu(gpu->target(), processors));
+}
 
 std::vector<NamedDevice> devices_of_kind(std::string_view kind) {
   if (kind == "emulator") return emulators();
