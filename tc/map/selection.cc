@@ -151,21 +151,23 @@ Candidate map_with_row_epilogue(const Group& group, const Tensors& tensors, cons
 }
 
 /// A block has one tile. On a GPU all stages get the same threads, which the estimates for single stages would not
-/// give them: a warp goes along each row, and each thread has four neighbours in two rows.
+/// give them: each has two neighbours in four rows. More neighbours would scatter the accesses to rows of odd length.
 Candidate map_with_halos(const Group& group, Tensors tensors, Request request) {
-  constexpr std::int64_t kRows = 32, kLanes = 4, kWarps = 8, kCpuColumns = 256, kLongestWindow = 64;
+  constexpr std::int64_t kRows = 32, kColumns = 128, kCpuColumns = 256, kLongestWindow = 64;
+  constexpr std::int64_t kThreads = 256, kOwnRows = 4, kOwnColumns = 2, kThreadsInRow = kColumns / kOwnColumns;
   const bool is_gpu = request.target.is_gpu();
-  const Group tiled = with_halos(group, kRows, is_gpu ? kWarpSize * kLanes : kCpuColumns, tensors).value();
+  const Group tiled = with_halos(group, kRows, is_gpu ? kColumns : kCpuColumns, tensors).value();
   KernelSettings& own = request.own;
   own.split = 1;
   if (const std::size_t free = tiled.stages.back().free.size(), loops = tiled.shared.size() + free;
       is_gpu && free > 0 && own.threads.empty() && own.block.empty()) {
     if (own.tile.empty()) own.tile.assign(tiled.shared.size(), 1);
     own.threads.assign(loops, 1);
-    own.threads.back() = free > 1 ? kWarpSize : kWarpSize * kWarps;
+    own.threads.back() = free > 1 ? kThreadsInRow : kThreads;
     own.thread_tile.assign(loops, 1);
-    own.thread_tile.back() = kLanes;
-    if (free > 1) std::tie(own.threads[loops - 2], own.thread_tile[loops - 2]) = std::pair(kWarps, 2);
+    own.thread_tile.back() = kOwnColumns;
+    if (free > 1)
+      std::tie(own.threads[loops - 2], own.thread_tile[loops - 2]) = std::pair(kThreads / kThreadsInRow, kOwnRows);
     std::tie(own.unroll, own.use_private_memory) = std::pair(kLongestWindow, false);
   }
   return choose_mapper(tiled, tensors, request);
