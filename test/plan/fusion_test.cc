@@ -65,6 +65,12 @@ std::vector<Case> fused_cases() {
          T(m,n) +=! X(m,k) * W(k,n)  Y(m,n) = T(m,n) * sigmoid(T(m,n + 4096)) where n in 0:4096 })",
        {{4096, 1024}, {1024, 8192}},
        {"Y"}},
+      {"StencilsOverRowsOfOddLength",
+       R"(def f(float(N,H,W) X) -> (Y) {
+         G(n,y,x) = hypot(X(n,y + 1,x + 2) - X(n,y + 1,x), X(n,y + 2,x + 1) - X(n,y,x + 1))
+         Y(n,y,x) +=! G(n,y + r,x + s) where r in 0:3, s in 0:3 })",
+       {{12, 1081, 1921}},
+       {"Y"}},
       {"ReductionWithItsProducer",
        "def f(float(M,N) X) -> (S) { Q(m,n) = X(m,n) * X(m,n)  S(m) +=! Q(m,n) }",
        {{16384, 1024}},
@@ -175,6 +181,18 @@ TEST(Planner, GivesALargeConsumerOfAFullReductionAKernelOfItsOwn) {
   // Both passes over the data keep most of the GPU busy.
   EXPECT_GE(lowered.kernels.front().grid[0].fixed(), target_named("sm_90").processors / 2);
   EXPECT_GE(lowered.kernels.back().grid[0].fixed(), target_named("sm_90").processors / 2);
+}
+
+TEST(Planner, TakesInAReaderThatPaysOnlyBesideALaterOne) {
+  const auto def = def_of(R"(def f(bfloat16(M,V) S, bfloat16(M,V) T) -> (L, G) {
+    A(m) max=! float(S(m,v))  B(m) max=! float(T(m,v))  Y(m) +=! exp(S(m,v) - A(m))  Z(m) +=! exp(T(m,v) - B(m))
+    P(m,v) = S(m,v) - A(m) - log(Y(m))  Q(m,v) = T(m,v) - B(m) - log(Z(m))
+    L(m) +=! exp(Q(m,v)) * (Q(m,v) - P(m,v))  G(m,v) = bfloat16(exp(P(m,v)) - exp(Q(m,v))) })");
+  for (const std::int64_t length : {32000, 128256, 152064, 262144}) {
+    const Argument logits{Layout::dense(Type::BFloat16, {1024, length})};
+    const Plan plan = make_plan(specialise_def(*def, {.inputs = {logits, logits}}), {}, target_named("sm_90"));
+    EXPECT_EQ(stored_by(plan), Groups{"G L"}) << length;
+  }
 }
 
 TEST(Planner, FollowsTheFusionStrategiesOf2018) {

@@ -73,9 +73,8 @@ class Fuser {
       if (strategy_ != FusionStrategy::Min) merge_while_possible(nodes_.size() - 1);
     }
     have_readers_come_ = true;
-    for (auto node = nodes_.begin();
-         (node = std::ranges::find(nodes_, true, &Node::waits_for_readers)) != nodes_.end();) {
-      node->waits_for_readers = false;
+    for (auto node = nodes_.begin(); (node = std::ranges::find(nodes_, true, &Node::is_tried_again)) != nodes_.end();) {
+      node->is_tried_again = false;
       merge_while_possible(node - nodes_.begin());
     }
     if (joins_neighbours) merge_neighbours(&Fuser::across_rows, kClearGain);
@@ -188,7 +187,7 @@ class Fuser {
 
     Node merged = factory_.joined_nodes(first, second);
     if (!have_readers_come_ && would_shut_out_readers(merged, first, second)) {
-      second.waits_for_readers = true;
+      second.is_tried_again = true;
       return std::nullopt;
     }
     if (!is_wanted(merged, first, second)) return std::nullopt;
@@ -200,6 +199,7 @@ class Fuser {
     std::vector<Node> before, after;
     for (std::size_t i = earlier + 1; i < later; ++i)
       (moves[i - earlier - 1] ? after : before).push_back(std::move(nodes_[i]));
+    for (Node& node : after) node.is_tried_again |= intersect(node.reads, first.writes);
     const std::size_t position = earlier + before.size();
     before.push_back(std::move(merged));
     std::ranges::move(after, std::back_inserter(before));

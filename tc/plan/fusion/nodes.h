@@ -12,8 +12,8 @@ struct Node {
   std::set<int> reads, writes;
   int operations = 0;
   std::optional<double> microseconds;
-  /// Whether a merge is to be tried again once the nodes that read it have had their turn.
-  bool waits_for_readers = false;
+  /// Whether its merges are tried again once all nodes have come: it waits for its readers, or its producer has grown.
+  bool is_tried_again = false;
 
   bool is_solitary() const { return definitions[0].scatter || definitions[0].pinned; }
 };
