@@ -8,6 +8,7 @@ namespace {
 
 constexpr double kShuffleLatency = 30;
 constexpr double kCooperativeBarrierLatency = 3500;
+constexpr double kLongPitch = 4096;
 
 class Estimator {
  public:
@@ -62,6 +63,7 @@ class Estimator {
       const double operands =
           layout_.cooperative_blocks > 1 ? (1 + real(std::ranges::count_if(stage.accesses, is_operand))) / 2 : 1;
       const double kept = held && rows_.passes() > 1 ? elements * std::max(1.0, operands) : 0;
+      kept_ = std::max(kept_, kept);
       demand_.registers =
           std::max(demand_.registers, 18 + own_rows + std::max(kept, std::min(words / batches, 64.0)) +
                                           (kept > 0 && layout_.lanes < rows_.most_lanes ? words / 4 : 0));
@@ -111,16 +113,18 @@ class Estimator {
   }
 
   double slowdown() const {
+    // A cooperative group runs at the pace of its slowest block, and has nothing to do while it waits for that.
+    if (layout_.cooperative_blocks > 1)
+      return (1.12 + 0.002 * real(layout_.cooperative_blocks)) * (1 + 0.004 * std::max(0.0, kept_ - 64));
     // The assembler keeps fewer loads in flight the more a thread has to hold.
     const std::int64_t held =
         layout_.repeats * layout_.run * layout_.lanes * std::min(layout_.unroll, layout_.steps(rows_, rows_.longest()));
     const double crowding = 1 + 0.002 * static_cast<double>(std::max<std::int64_t>(0, held - 32));
-    // A cooperative group runs at the pace of its slowest block.
-    const double straggling =
-        layout_.cooperative_blocks == 1 ? 1 : 1.12 + 0.0005 * static_cast<double>(layout_.cooperative_blocks);
-    // So does a kernel at that of its longest rows, which may be many times the mean.
+    // Down the columns of a long and odd pitch, memory is the faster the more of a column one block reads at once.
+    const double scattering = has_odd_pitch_ ? 1 + 0.02 * std::log2(std::max(1.0, 32 / real(layout_.across))) : 1;
+    // A kernel runs at the pace of its longest rows, which may be many times the mean.
     const double batches = real(layout_.steps(rows_, rows_.likely_range())) / real(layout_.unroll);
-    return crowding * straggling * (rows_.likely_range() > 0 ? (1 + 0.04 * std::min(batches, 32.0)) * divergence() : 1);
+    return crowding * scattering * (rows_.likely_range() > 0 ? (1 + 0.04 * std::min(batches, 32.0)) * divergence() : 1);
   }
 
   /// A warp, and less so a block, waits for the longest of the different ranges that it has.
@@ -149,6 +153,9 @@ class Estimator {
     };
     std::int64_t lanes = access.steps[0] == 1 ? aligned(layout_.run, access.steps[1]) : 1;
     if (access.steps[1] == 1) lanes = layout_.shifts(rows_) ? layout_.lanes : aligned(layout_.lanes, access.steps[0]);
+    const double pitch = std::abs(access.steps[1]) * access.bytes;
+    has_odd_pitch_ |= access.steps[0] == 1 && access.is_regular && pitch > kLongPitch &&
+                      std::fmod(pitch, kVectorBytes) != 0 && stage.likely_length() > 32;
     // A subscript that wraps along the row comes back to elements that the thread has.
     const std::int64_t period = access.jumps[1] == 0 && is_held() ? access.periods[1] : 0;
     const std::int64_t steps =
@@ -220,6 +227,9 @@ class Estimator {
   const RowLayout& layout_;
   const Target& target_;
   Demand demand_;
+  /// The most registers that a stage takes for the row.
+  double kept_ = 0;
+  bool has_odd_pitch_ = false;
   /// The tensors that earlier stages have read, and by what steps.
   std::set<std::pair<int, std::vector<double>>> seen_;
 };

@@ -148,8 +148,12 @@ RowLayout best_layout(const Rows& rows, const Target& target) {
       }
       for (std::int64_t columns = 2; columns <= 128 && columns * width < 2 * rows.count().likely(); columns *= 2) {
         if (across * columns <= 1024 && has_vectors_across(rows, width) && is_power_of_two(across) &&
-            columns * width >= std::min<std::int64_t>(4, rows.count().likely()))
+            columns * width >= std::min<std::int64_t>(4, rows.count().likely())) {
           consider({.across = across, .columns = columns, .run = width});
+          // Two columns for each thread make up for the vectors that an odd pitch rules out.
+          if (columns == kWarpSize && across > 1 && !has_vectors_across(rows, 2) && rows.likely_range() == 0)
+            consider({.across = across, .columns = columns, .repeats = 2});
+        }
       }
     }
   }
