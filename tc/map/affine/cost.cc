@@ -76,6 +76,8 @@ class Estimator {
     // The compiler keeps loads in flight as far as it has registers, and needs at least one step's.
     const double live = std::max(body.words / unrolled_ * 2, std::min(body.words, running + 32));
     demand_.registers = 16 + running + std::min(live, body.words) + std::min(copy.words, 24.0);
+    // A block keeps its place until its requests have drained.
+    demand_.waiting += 4 * demand_.written_lines + 0.5 * demand_.wavefronts;
     demand_.cache_bytes *= passes_;
     demand_.stalls = 0.12;
     demand_.rounds = passes_ * (copy.instructions > 0 ? k_tiles_ : iterations);
