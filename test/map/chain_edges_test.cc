@@ -43,6 +43,20 @@ void expect_right(const Example& example) {
   }
 }
 
+TEST(Chains, CopyNothingThatOnlyAGuardKeptInBounds) {
+  for (const char* term : {"S(i,j) * (X(i,c) - Y(j + 5,c))", "max(S(i,j), Y(j + 5,c))"}) {
+    expect_right(example_of(fmt::format(R"(def f(float(M,D) X, float(N,D) Y) -> (O) {{
+      S(i,j) +=! X(i,d) * Y(j,d)  O(i,c) +=! i + j + 5 < N ? {} : 0 where j in 0:N }})",
+                                        term),
+                            {{20, 8}, {41, 8}}));
+  }
+  expect_right(example_of(R"(def f(float(C,M) X, float(C,L,N) Y, float(L,N,C) V, float(M,M) W) -> (O, P) {
+    S(i,l,j) +=! X(d,i) * Y(d,l,j)
+    O(c,i) = X(c,i)  O(c / 3,i) += V(l,j,c) * S(i,l,j)
+    P(k,l,j) +=! W(k,i) * S(i,l,j) })",
+                          {{4, 2}, {4, 2, 4}, {2, 4, 4}, {2, 2}}));
+}
+
 TEST(Chains, KeepTheAxesOfEachReduction) {
   expect_right(after_scores("O(i) +=! S(i,j)  P(i) +=! S(i,j) * W(n)", "O, P"));
   expect_right(after_scores("O(i,n) +=! S(i,j) * W(n)  P(i,n,c) +=! S(i,j) * (V(j,c) * W(n))", "O, P"));

@@ -210,6 +210,7 @@ std::optional<Chain> chain_of(const Group& group, const Context& context, bool m
       product(k, chain.key, Stage{.reductions = online->scores}.rewritten(Rewriter(with_k)), inner, keys);
   std::optional<Product> second = product(chain.key, chain.column, std::move(*output), keys, online->columns);
   if (!first || !second || mentions(chain.mask, chain.column)) return std::nullopt;
+  if (!has_factors) second->bound_reads(context.tensors);
   // The rows' operands are staged once for all layers.
   for (const Operand& operand : first->operands) {
     if (operand.side == 0 && differs_by_layer(operand.value, chain)) return chain_of(group, context, false);

@@ -119,15 +119,7 @@ class OperandFinder {
   }
 
   bool safe() const { return safe_; }
-
-  /// A read may have been proven in bounds only under a guard that has stayed behind in the term.
-  void bound_guarded_reads() {
-    for (Operand& operand : product_.operands) {
-      for (std::size_t d = 0; guarded_ && operand.is_plain() && d < operand.read->operands.size(); ++d) {
-        operand.guard = both(operand.guard, within(operand.read[d], tensors_[operand.read->id].size(d)));
-      }
-    }
-  }
+  bool guarded() const { return guarded_; }
 
  private:
   /// An M of extent 1 has no variable, and shows only in reads that lack N and are no other read's subscript.
@@ -185,6 +177,16 @@ void Operand::set_value(Expr expr) {
            mentions(data, read->operands.back());
   };
   if (read->op != Op::Read || std::ranges::any_of(reads_in(guard), is_per_element)) read = guard = {};
+}
+
+void Product::bound_reads(const Tensors& tensors) {
+  for (Operand& operand : operands) {
+    if (!operand.is_plain()) continue;
+    Expr guard = operand.guard;
+    for (std::size_t d = 0; d < operand.read->operands.size(); ++d)
+      guard = both(guard, within(operand.read[d], tensors[operand.read->id].size(d)));
+    operand.set_value(select(guard, operand.read, identity_for(ReduceOp::Sum, operand.read->type)));
+  }
 }
 
 std::array<std::size_t, 2> Product::factors_of(std::size_t reduction) const {
@@ -262,7 +264,7 @@ std::optional<Product> with_operands_found(Product product, const Tensors& tenso
                               core->op == Op::Multiply && std::ranges::all_of(core->operands, is_placeholder);
   }
   if (!finder.safe() || product.operands.size() > kMostOperands) return std::nullopt;
-  finder.bound_guarded_reads();
+  if (finder.guarded()) product.bound_reads(tensors);
   return product;
 }
 

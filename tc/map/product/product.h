@@ -89,6 +89,9 @@ struct Product {
   bool has_transforms() const {
     return std::ranges::any_of(operands, [](const Operand& operand) { return static_cast<bool>(operand.transform); });
   }
+  /// Guards the plain operands by the bounds of their tensors. A copy needs that if its read was proven in bounds only
+  /// under a guard that has stayed behind in the term, or has become a mask.
+  void bound_reads(const Tensors& tensors);
   /// Returns the positions in `operands` of the factors of a sum on tensor cores: A, which has M, and B, which has N.
   std::array<std::size_t, 2> factors_of(std::size_t reduction) const;
   /// `coordinates` gives each axis in terms of its loop, and `positions` each loop in terms of its axes.

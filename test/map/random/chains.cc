@@ -38,6 +38,7 @@ class ChainWriter {
                             &ChainWriter::add_ties, &ChainWriter::add_second_product, &ChainWriter::add_total}))();
     }
     if (random_.one_in(3)) add_sums_both_ways();
+    if (random_.one_in(8)) add_shifted_terms();
   }
 
  private:
@@ -173,6 +174,22 @@ class ChainWriter {
     if (random_.one_in(2)) return void(result(Type::Float, axes, "+=!", term));
     const std::string sum = step(Type::Float, axes, "+=!", term);
     result(type_, axes, "=", fmt::format("{} + {}", sum, finite_input(type_, draft_.some_of(axes))));
+  }
+
+  /// An exact sum of terms that are no products, with a read that only their guard keeps in bounds.
+  void add_shifted_terms() {
+    const Axes axes = concatenated(keys_, columns_);
+    const Axis shifted = random_.pick(axes);
+    const std::string place = fmt::format("{} + {}", shifted.name, random_.between(1, 9));
+    std::vector<std::string> subscripts;
+    for (const Axis& axis : axes) subscripts.push_back(axis == shifted ? place : axis.name);
+    Array& values = draft_.add_input(random_.pick({type_, Type::Float}), axes, {});
+    values.is_open = false;
+    const std::string read = values.at(subscripts), row = random_.one_in(2) ? rows_.back().name : "0";
+    const std::string_view form = random_.pick({"max({} % 7, {})", "fabs({} % 7 - {})"});
+    result(Type::Float, concatenated(rows_, columns_), "+=!",
+           fmt::format("{} + {} < {} ? {} : 0", place, row, shifted.extent,
+                       fmt::format(fmt::runtime(form), score_, read)));
   }
 
   /// Exact sums over the rows and over the keys, which may stream the scores' own factors, as in a backward def.
