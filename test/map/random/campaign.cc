@@ -128,9 +128,13 @@ class Attempt {
     if (std::string misfit = misfit_in(def.lowered, trace, device.target()); !misfit.empty()) return misfit;
     if (campaign_.depth == Depth::Lower) return "";
     if (campaign_.depth == Depth::Run && campaign_.dynamic) {
-      return difference_with_parameters(
-          trial.example(), seed_, def, place_.device, [&](Trial& other) { return passes_plainly(other); },
-          [&] { count("runs with parameters"); });
+      // At other sizes an element may fail that no output depends on. Then kernels for those very sizes skip it too.
+      const auto is_fair = [&](Trial& other) {
+        return passes_plainly(other) && (other.expected_values() ||
+                                         caught([&] { return other.difference_on(place_.device, settings); }).empty());
+      };
+      return difference_with_parameters(trial.example(), seed_, def, place_.device, is_fair,
+                                        [&] { count("runs with parameters"); });
     }
     if (campaign_.depth == Depth::Run) return trial.difference_of(def, place_.device);
     return std::ranges::count(Builder(device).build(def, 1).code, "", &KernelCode::binary) == 0 ? ""
