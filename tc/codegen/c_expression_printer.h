@@ -55,6 +55,7 @@ class CExpressionPrinter {
   virtual Code wrapped(const Code& value, Type type) { return convert(value, type); }
   /// The code of a `Select`, given as C has it.
   virtual Code chosen(const Code& choice, const Expr& /*select*/) { return choice; }
+  virtual Code bitcast(const Code& operand, Type type);
   /// The body of a function that converts a floating `x` to an integer type as a cast does.
   virtual std::string saturation(Type from, Type to) const;
   /// What goes before the helper "tc_<name>_<type>".
@@ -74,7 +75,6 @@ class CExpressionPrinter {
   static Code constant(const Scalar& value);
   static Code infix(const Code& left, std::string_view symbol, const Code& right, Precedence precedence, Type type);
   Code cast(const Expr& expr);
-  Code bitcast(const Code& operand, Type type);
   Code on_bits(const Expr& expr, const std::vector<Code>& operands);
   Code saturate(const Code& operand, Type type);
   Code arithmetic(const Expr& expr, std::vector<Code> operands, Type type);

@@ -207,7 +207,7 @@ static __device__ __forceinline__ uint32 tc_bytes_to_bfloat16_pair(uint32 bytes)
 }
 
 // For sm_90 the assembler joins two integer minima into one instruction, and loses the sign of a negated operand. This
-// permutation changes nothing and costs no instruction, but keeps them apart.
+// permutation changes nothing and costs at most one instruction, but keeps them apart.
 static __device__ __forceinline__ int tc_apart(int x) {
   asm("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(x));
   return x;

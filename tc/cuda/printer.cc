@@ -71,6 +71,13 @@ class Printer final : public PackingPrinter {
     return select->type == Type::Int32 ? function_call("tc_apart", {choice}, Type::Int32) : choice;
   }
 
+  /// The assembler converts a choice between the bits 1 and 0 as if it were one between 1.0 and 0.0.
+  Code bitcast(const Code& operand, Type type) override {
+    if (!is_integer(operand.type) || (type != Type::Half && type != Type::Float))
+      return CExpressionPrinter::bitcast(operand, type);
+    return CExpressionPrinter::bitcast(convert(function_call("tc_apart", {operand}, Type::Int32), operand.type), type);
+  }
+
   std::string saturation(Type from, Type to) const override { return saturating_conversion(from, to); }
 
   std::string_view qualifiers_of(std::string_view name, Type type) const override {

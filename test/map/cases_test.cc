@@ -98,6 +98,20 @@ TEST(Casts, SaturateAChoiceBetweenMinusOneAndZeroOnTheGpu) {
   }
 }
 
+TEST(Bitcasts, KeepTheBitsOfAConditionOnTheGpu) {
+  if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
+  for (const char* value : {"float(bitcast(half, int16(c)))", "double(bitcast(float, int32(c)))",
+                            "half(bitcast(float, uint32(c)))", "rint(bitcast(float, c ? 1 : 0))"}) {
+    const Example example{
+        fmt::format("def f(float(M,N) X) -> (Y, Z) {{ Y(i,j) = {} where c = X(i,j) > 0 || X(i,0) > 1  "
+                    "Z(i,j) = X(i,j) + 1 }}",
+                    value),
+        {{floats({32, 9})}}};
+    for (const Settings& settings : {Settings{}, Settings{.kernel = {.tile = {1, 12}, .block = {4}, .unroll = 1}}})
+      EXPECT_EQ(Trial(example).difference_on(open_device("cuda"), settings), "") << value;
+  }
+}
+
 TEST(Negation, WrapsTheLowestByteOnTheGpu) {
   if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
   const Example negated{
