@@ -157,7 +157,8 @@ auto VectorPrinter::vector_cast(const Expr& expr) -> Code {
   if (is_8_bit_float(type) || (is_floating(expr[0]->type) && is_integer(type))) return lane_by_lane(expr);
   Code operand = vector(expr[0]);
   if (operand.type == type) return operand;
-  if (operand.type == Type::Bool) operand = {'-' + operand.in(kPrimary), kUnary, Type::Int32};
+  // The mask is not negated, since GCC 12 turns `c > -x` into `-c < x` for vectors even where `-c` overflows.
+  if (operand.type == Type::Bool) operand = {operand.in(kUnary) + " & 1", kBitwise, Type::Int32};
   if (is_narrow_float(operand.type))
     operand = function_call(fmt::format("tc_from_{}s", type_name(operand.type)), {operand}, Type::Float);
   if (type == Type::Bool) return converted({operand.in(kUnary) + " != 0", kComparison, Type::Int32}, type);

@@ -5,6 +5,7 @@
 #include "tc/base/error.h"
 #include "tc/cpu/device.h"
 #include "test/lowering.h"
+#include "test/map/fixtures.h"
 #include "test/map/trial.h"
 
 namespace tc::test {
@@ -64,6 +65,14 @@ TEST(CpuMapper, PacksAnOperandWhoseFirstRowsAreGuarded) {
   const KernelSettings packing{
       .mapper = MapperKind::Contraction, .tile = {0, 12, 0, 0}, .thread_tile = {1, 1, 6, 5}, .pack_operands = true};
   EXPECT_EQ(trial.difference_on(cpu::open_device_with(InstructionSet::Avx2), {.kernel = packing}), "");
+}
+
+TEST(CpuMapper, ComparesTheLowestIntegerWithWhatIsNegated) {
+  for (const char* value : {"X(i) > 0", "-int8(X(i))", "-int32(X(i) > 0)", "-(i % 7)"}) {
+    const Example example = example_of(
+        fmt::format("def f(float(N) X) -> (Y) {{ Y(i) = max(-2147483648, {}) where i in 0:N }}", value), {{40}});
+    EXPECT_EQ(Trial(example).difference_on(cpu::open_device(), {}), "") << value;
+  }
 }
 
 TEST(CpuMapper, PacksASubscript) {
