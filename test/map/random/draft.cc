@@ -105,7 +105,9 @@ void Draft::write(Array& target, const std::string& left, std::string_view assig
                   const Axes& scope, std::vector<std::string> conditions) {
   // What no point writes may be 0 beside an infinite factor, or infinite beside a guarded one.
   const bool starts_anew = assign.ends_with("!") || (!target.is_inout && std::ranges::count(written_, &target) == 0);
-  if (!conditions.empty() && starts_anew && (has_outliers_ || (is_floating(target.type) && assign.starts_with("m"))))
+  const bool starts_infinite = is_floating(target.type) && assign.starts_with("m");
+  if (starts_anew &&
+      (conditions.empty() ? starts_infinite && left != target.element() : has_outliers_ || starts_infinite))
     target.is_open = false;
   const bool has_values = target.is_inout || std::ranges::count(written_, &target) > 0;
   const bool is_new = !target.is_declared && !has_values;
