@@ -1,5 +1,6 @@
 // The loop nests of a CPU, at sizes that have several tiles and K tiles and that no vector divides.
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "tc/base/error.h"
