@@ -41,6 +41,8 @@ ProcessResult run_compiler(const std::string& source_path, const std::string& li
   command.insert(command.end(), {"-std=c11", "-O2", "-fno-tree-vectorize", "-ftree-slp-vectorize", "-ffp-contract=off",
                                  "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-w", "-pipe",
                                  "-fPIC", "-shared", "-s", source_path, "-o", library_path, "-lm"});
+  // GCC 12 rewrites some addresses as offsets from 0, takes them for null pointers, and drops the whole kernel.
+  command.emplace_back("-fno-delete-null-pointer-checks");
 #ifdef __x86_64__
   command.emplace_back("-mfpmath=sse");
   if (instructions != InstructionSet::Portable) command.emplace_back("-march=native");

@@ -18,7 +18,7 @@ constexpr std::string_view kPragmas = R"(#ifdef __clang__
 #elif __GNUC__ >= 12 || __GCC_IEC_559 == 0
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "signed-zeros")
 #pragma GCC optimize("no-finite-math-only", "no-single-precision-constant", "fp-contract=off", "no-trapping-math")
-#pragma GCC optimize("no-strict-aliasing", "no-tree-loop-vectorize")
+#pragma GCC optimize("no-strict-aliasing", "no-tree-loop-vectorize", "no-delete-null-pointer-checks")
 #if defined __x86_64__ && __FLT_EVAL_METHOD__ != 0 && __FLT_EVAL_METHOD__ != 16
 #pragma GCC target("fpmath=sse")
 #endif

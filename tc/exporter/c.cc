@@ -17,7 +17,7 @@ constexpr std::string_view kPrologue =
 #ifdef __clang__
 #pragma STDC FP_CONTRACT OFF
 #elif defined __GNUC__
-#pragma GCC optimize("fp-contract=off", "no-strict-aliasing", "no-tree-loop-vectorize")
+#pragma GCC optimize("fp-contract=off", "no-strict-aliasing", "no-tree-loop-vectorize", "no-delete-null-pointer-checks")
 #pragma GCC diagnostic ignored "-Wpsabi"
 #endif
 

@@ -7,6 +7,7 @@
 #include "tc/cpu/device.h"
 #include "test/lowering.h"
 #include "test/map/fixtures.h"
+#include "test/map/random/devices.h"
 #include "test/map/trial.h"
 
 namespace tc::test {
@@ -74,6 +75,14 @@ TEST(CpuMapper, ComparesTheLowestIntegerWithWhatIsNegated) {
         fmt::format("def f(float(N) X) -> (Y) {{ Y(i) = max(-2147483648, {}) where i in 0:N }}", value), {{40}});
     EXPECT_EQ(Trial(example).difference_on(cpu::open_device(), {}), "") << value;
   }
+}
+
+TEST(CpuMapper, KeepsAKernelThatAddressesOneArrayByTheOffsetsOfAnother) {
+  Argument padded = floats({8, 8});
+  padded.layout.type = Type::Int32;
+  padded.layout.strides = {9, 1};
+  Trial trial(Example{"def f(inout int32(N,N) X) { for t in 0:2 { X(i,j) = X(i,j) - X(j,i) } }", {{padded}}});
+  for (const auto& [name, device] : devices_of_kind("cpu")) EXPECT_EQ(trial.difference_on(device, {}), "") << name;
 }
 
 TEST(CpuMapper, PacksASubscript) {
