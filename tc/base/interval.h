@@ -23,6 +23,8 @@ struct Interval {
   std::int64_t high = kUnbounded;
 
   constexpr bool bounded() const { return low > -kUnbounded && high < kUnbounded; }
+  /// As is the range of an axis with no points, and so of what is computed from it.
+  constexpr bool empty() const { return high < low; }
   constexpr std::int64_t size() const { return high - low + 1; }
   constexpr bool contains(const Interval& other) const { return low <= other.low && other.high <= high; }
   constexpr bool fits_32_bits() const { return Interval{-0x7fffffff, 0x7fffffff}.contains(*this); }

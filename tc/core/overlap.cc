@@ -27,7 +27,7 @@ Interval byte_span(const Layout& layout) {
   const Interval elements = layout.span();
   if (!elements.bounded()) return elements;
   const std::int64_t size = size_of(layout.type);
-  return elements.high < elements.low ? elements : elements * Interval{size, size} + Interval{0, size - 1};
+  return elements.empty() ? elements : elements * Interval{size, size} + Interval{0, size - 1};
 }
 
 bool may_overlap(const Layout& first, const Layout& second, std::int64_t distance) {

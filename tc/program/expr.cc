@@ -15,6 +15,7 @@ Interval range_of(Type type) {
 }
 
 Interval quotient_range(const Interval& a, const Interval& b) {
+  if (b.empty()) return b;
   if (a.bounded() && b.bounded() && b.low > 0) {
     return {std::min(floor_div(a.low, b.low), floor_div(a.low, b.high)),
             std::max(floor_div(a.high, b.low), floor_div(a.high, b.high))};
@@ -27,6 +28,7 @@ Interval quotient_range(const Interval& a, const Interval& b) {
 
 Interval range_of_bits(const ExprNode& node) {
   const Interval a = node.operands[0]->range, b = node.operands.back()->range;
+  if (a.empty() || b.empty()) return a.empty() ? a : b;
   if (node.op == Op::BitNot) return -a + Interval{-1, -1};
   if (node.op == Op::Popcount) return {0, 64};
   if (is_shift(node.op)) {

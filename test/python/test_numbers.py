@@ -259,3 +259,10 @@ def test_the_time_to_compile_a_filter_follows_its_length(joint):
         return sum(os.times()[:4]) - start
 
     assert processor_seconds(1000) < 2 * 10 * processor_seconds(100)
+
+
+@pytest.mark.parametrize("operator", ["/", "%", "<<", ">>", "|", "&"])
+@pytest.mark.parametrize("operands", ["X(n) # (n + 1)", "X(n) # (N - n)", "X(n) # -n", "n # X(n)", "12 # int32(n + 1)"])
+def test_integer_arithmetic_on_an_index_with_no_points(operator, operands):
+    source = f"def f(int32(N) X) -> (Y) {{ Y() +=! X(n) + int32({operands.replace('#', operator)}) }}"
+    assert run(source, np.zeros(0, np.int32), device="emulator") == 0
