@@ -158,6 +158,12 @@ bool has_checks(const Expr& expr) {
   return found;
 }
 
+Expr in_bounds(std::span<const Expr> subscripts, const Tensor& tensor) {
+  std::vector<Expr> inside;
+  for (std::size_t d = 0; d < subscripts.size(); ++d) inside.push_back(within(subscripts[d], tensor.size(d)));
+  return all_of(inside);
+}
+
 Expr out_of_bounds(const Expr& access, const Tensors& tensors) {
   std::vector<Expr> inside;
   for (std::size_t d = 0; d < access->operands.size(); ++d) {

@@ -19,6 +19,8 @@ bool mentions_any(const Expr& expr, std::span<const Expr> parts);
 
 /// Whether some read in it is checked at run time.
 bool has_checks(const Expr& expr);
+/// The condition under which the subscripts name an element of the tensor.
+Expr in_bounds(std::span<const Expr> subscripts, const Tensor& tensor);
 /// The condition under which an access fails its check.
 Expr out_of_bounds(const Expr& access, const Tensors& tensors);
 /// What a read gives, which is `value` unless it is of a floating type and fails its check.

@@ -165,10 +165,7 @@ class Tiler {
 
   /// Where a tile overhangs, its points compute on zeros, and nothing that counts reads them.
   Expr bounded(const Expr& read) const {
-    std::vector<Expr> inside;
-    for (std::size_t d = 0; d < read->operands.size(); ++d)
-      inside.push_back(within(read[d], tensors_[read->id].size(d)));
-    return select(all_of(inside), read, identity_for(ReduceOp::None, read->type));
+    return select(in_bounds(read->operands, tensors_[read->id]), read, identity_for(ReduceOp::None, read->type));
   }
 
   void add_part(const Group& part, std::vector<Definition>& definitions) {

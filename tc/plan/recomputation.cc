@@ -147,9 +147,8 @@ class Splitter {
 
   /// Whether the read goes over all of its score, and over no element twice.
   bool covers(const Expr& read, std::span<const Expr> axes, const Definition& reader) const {
-    for (std::size_t d = 0; d < read->operands.size(); ++d) {
-      if (!is_affine(read[d]) || !is_true(within(read[d], tensors_[read->id].size(d)))) return false;
-    }
+    if (!std::ranges::all_of(read->operands, is_affine) || !is_true(in_bounds(read->operands, tensors_[read->id])))
+      return false;
     return std::ranges::is_permutation(axes_in(read, joined(reader.axes, reader.reduced)), axes) &&
            points_of(axes) == elements_of(tensors_[read->id]);
   }

@@ -134,10 +134,7 @@ class Updater {
     statement.axes = box;
     if (is_true(statement.condition)) return;
     // The condition may be what keeps the subscripts in bounds, and then the box may miss the tensor.
-    statement.condition = make_bool(true);
-    for (std::size_t d = 0; d < box.size(); ++d)
-      statement.condition =
-          both(statement.condition, within(statement.subscripts[d], program_.tensors[statement.target].size(d)));
+    statement.condition = in_bounds(statement.subscripts, program_.tensors[statement.target]);
   }
 
   /// A narrow element is rounded once, so its terms are combined in a row of the first point that picks it. Then every

@@ -182,9 +182,7 @@ void Operand::set_value(Expr expr) {
 void Product::bound_reads(const Tensors& tensors) {
   for (Operand& operand : operands) {
     if (!operand.is_plain()) continue;
-    Expr guard = operand.guard;
-    for (std::size_t d = 0; d < operand.read->operands.size(); ++d)
-      guard = both(guard, within(operand.read[d], tensors[operand.read->id].size(d)));
+    const Expr guard = all_of(std::array{operand.guard, in_bounds(operand.read->operands, tensors[operand.read->id])});
     operand.set_value(select(guard, operand.read, identity_for(ReduceOp::Sum, operand.read->type)));
   }
 }

@@ -69,10 +69,7 @@ Expr in_order(std::span<const Expr> conditions, Expr first) {
 /// Whether the reads need neither a check nor a guard.
 bool are_in_bounds(std::span<const Expr> reads, const Tensors& tensors) {
   return std::ranges::all_of(reads, [&](const Expr& read) {
-    for (std::size_t d = 0; d < read->operands.size(); ++d) {
-      if (!is_true(within(read[d], tensors[read->id].size(d)))) return false;
-    }
-    return read->checked == 0;
+    return read->checked == 0 && is_true(in_bounds(read->operands, tensors[read->id]));
   });
 }
 

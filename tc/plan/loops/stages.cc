@@ -83,9 +83,8 @@ class StageMaker {
     for (const Expr& conjunct : conjuncts_of(statement.condition)) {
       if (!mentions_any(conjunct, reduced) && !has_checks(conjunct)) condition = both(condition, conjunct);
     }
-    for (std::size_t d = 0; condition != statement.condition && d < statement.subscripts.size(); ++d)
-      condition = both(condition, within(statement.subscripts[d], tensors_[statement.target].size(d)));
-    return condition;
+    if (condition == statement.condition) return condition;
+    return all_of(std::array{condition, in_bounds(statement.subscripts, tensors_[statement.target])});
   }
 
   bool add(const Statement& statement) {
