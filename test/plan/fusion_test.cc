@@ -195,6 +195,24 @@ TEST(Planner, TakesInAReaderThatPaysOnlyBesideALaterOne) {
   }
 }
 
+TEST(Planner, DoesNotStoreALoopsHistoryForPointwiseReaders) {
+  const auto stored_with = [](std::string_view readers) {
+    const std::string source = fmt::format(R"(def f(float(T,N) X, float(T,N) G) -> (Y) {{
+      S(n) = 0.0 where n in 0:N
+      for t in 0:T {{ S(n) = tanh(S(n) + X(t,n))  H(t,n) = S(n) }}
+      {} }})",
+                                           readers);
+    return stored_by(plan_of(source, {{512, 8192}, {512, 8192}}));
+  };
+  EXPECT_EQ(stored_with("Y(t,n) = H(t,n) * G(t,n)"), Groups{"Y"});
+  EXPECT_EQ(stored_with("Y(n,t) = H(t,n) * H(t,n)"), Groups{"Y"});
+  EXPECT_EQ(stored_with("A(t,n) = exp(H(t,n))  Y(t,n) = A(t,n) * G(t,n)"), Groups{"Y"});
+  EXPECT_EQ(stored_with("A(t,n) = exp(H(t,n))  Y(t,n) = A(t,n) * H(t,n)"), Groups{"Y"});
+  // These need another step's slice, or the last state.
+  EXPECT_EQ(stored_with("Y(t,n) = H(t,n) * H(T - 1 - t,n)"), (Groups{"H", "Y"}));
+  EXPECT_EQ(stored_with("Y(t,n) = H(t,n) * S(n)"), (Groups{"H S", "Y"}));
+}
+
 TEST(Planner, FollowsTheFusionStrategiesOf2018) {
   struct Row {
     std::string source;

@@ -16,9 +16,7 @@ bool covers(const Statement& statement, std::vector<Expr> axes, const Tensors& t
   for (std::size_t d = 0; d < statement.subscripts.size(); ++d) {
     const Expr& subscript = statement.subscripts[d];
     const Extent size = tensors[statement.target].size(d);
-    const auto runs_over_it = [&](const Expr& axis) {
-      return extent_of(axis) == size && (subscript == axis || subscript + axis == (size - 1).expr());
-    };
+    const auto runs_over_it = [&](const Expr& axis) { return runs_over(subscript, axis, size); };
     if (size != 1 && std::erase_if(axes, runs_over_it) != 1) return false;
   }
   return true;

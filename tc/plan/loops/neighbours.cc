@@ -100,8 +100,7 @@ class NeighbourFusion {
 
   /// Whether the iterations have all slices of a dimension of this size.
   bool covers(const Slice& slice, const Extent& size) const {
-    const Expr& index = loop_.loop.index;
-    return extent_of(index) == size && (slice.subscript == index || slice.subscript + index == (size - 1).expr());
+    return runs_over(slice.subscript, loop_.loop.index, size);
   }
 
   /// Moves a statement that writes what the loop reads slice by slice, or reads what it writes so.
@@ -146,14 +145,19 @@ class NeighbourFusion {
     const auto first = std::ranges::find(fused.body, tensor, [](const Node& node) { return node.statement.target; });
     Statement part = first->statement;
     part.subscripts = slice->of(part.subscripts);
-    const bool replaces =
-        part.resets || (part.reducer == ReduceOp::None && is_true(part.condition) && is_whole(part, slice->of(shape)));
+    const bool assigns = part.reducer == ReduceOp::None && is_true(part.condition) && is_whole(part, slice->of(shape));
     const auto resets = [&](const Node& node) { return node.statement.target == tensor && node.statement.resets; };
     // A reset that was in the loop all along clears the other slices too.
     if (std::ranges::any_of(loop_.body, resets) || (partial_.contains(tensor) && is_live)) return false;
-    if (!replaces || read_by({fused.body.begin(), first + 1}).contains(tensor) ||
+    if (!(assigns || part.resets) || read_by({fused.body.begin(), first + 1}).contains(tensor) ||
         (is_live && !covers(*slice, shape[slice->dimension])))
       return std::ranges::none_of(fused.body, resets);
+    // A slice that is only assigned needs no temporary on its way out.
+    if (is_live && assigns && !read_by(fused.body).contains(tensor) &&
+        std::none_of(first + 1, fused.body.end(), resets)) {
+      first->statement.resets = false;
+      return true;
+    }
 
     const int small = planning_.new_tensor(tensor, slice->of(shape));
     redirect(fused, tensor, tensors_,

@@ -16,7 +16,7 @@ void loop_over_prefixes(Block& block, Planning& planning);
 void parallelise(Block& block, const Live& after, Planning& planning, std::vector<Expr> outer = {});
 
 /// Where a loop stores a tensor only for pointwise statements that follow it, moves those into the loop.
-void fuse_epilogues(Block& block, Planning& planning);
+void fuse_epilogues(Block& block, const Live& after, Planning& planning);
 
 /// Where a loop and its neighbours multiply small matrices slice by slice, as the chunks of linear attention are, moves
 /// those statements into the loop if that is estimated to be faster.

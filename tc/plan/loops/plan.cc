@@ -144,7 +144,7 @@ Plan plan_with_loops(const Program& program, const Settings& settings, const Tar
   parallelise(block, results, planning);
   loop_over_prefixes(block, planning);
   tidy();
-  fuse_epilogues(block, planning);
+  fuse_epilogues(block, results, planning);
   tidy();
   if (target.has_mma()) fuse_products(block, results, planning);
   choose_forms(block, results, planning);

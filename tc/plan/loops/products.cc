@@ -73,7 +73,7 @@ void fuse_products(Block& block, const Live& after, Planning& planning) {
   if (planning.settings->outer_schedule.fusion_strategy == FusionStrategy::Min) return;
   for (auto loop = block.begin(); (loop = std::find_if(loop, block.end(), std::mem_fn(&Node::is_loop))) != block.end();
        ++loop) {
-    if (!loop->loop.is_rectangular() || !std::ranges::all_of(loop->body, &Node::is_statement)) continue;
+    if (!loop->is_flat_loop()) continue;
     auto first = loop, end = loop + 1;
     while (first != block.begin() && loop - first < kMostNeighbours && first[-1].is_statement()) --first;
     while (end != block.end() && end - loop <= kMostNeighbours && end->is_statement()) ++end;

@@ -57,7 +57,7 @@ bool add_statement(Stencil& stencil, const Statement& statement, const Tensors& 
 }
 
 std::optional<Stencil> stencil_of(const Node& loop, const Tensors& tensors) {
-  if (!loop.loop.is_rectangular() || !std::ranges::all_of(loop.body, &Node::is_statement)) return std::nullopt;
+  if (!loop.is_flat_loop()) return std::nullopt;
   Stencil stencil;
   std::ranges::set_intersection(written_by(loop.body), read_by(loop.body),
                                 std::inserter(stencil.states, stencil.states.end()));

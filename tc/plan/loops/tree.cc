@@ -192,6 +192,10 @@ void redirect(Node& node, int tensor, const Tensors& tensors, const std::functio
   });
 }
 
+bool runs_over(const Expr& subscript, const Expr& axis, const Extent& size) {
+  return extent_of(axis) == size && (subscript == axis || subscript + axis == (size - 1).expr());
+}
+
 bool is_whole(const Statement& statement, std::span<const Extent> shape) {
   return is_plain(statement, shape) && std::ranges::all_of(statement.subscripts, [&](const Expr& subscript) {
            return subscript->op == Op::Constant || contains(statement.axes, subscript);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <optional>
@@ -37,6 +38,10 @@ struct Node {
 
   bool is_statement() const { return kind == Kind::Statement; }
   bool is_loop() const { return kind == Kind::Loop; }
+  /// Whether it is a rectangular loop whose body has nothing but statements.
+  bool is_flat_loop() const {
+    return is_loop() && loop.is_rectangular() && std::ranges::all_of(body, &Node::is_statement);
+  }
 };
 
 inline Node node_of(Statement statement) { return {.statement = std::move(statement)}; }
@@ -82,6 +87,9 @@ void rewrite(Statement& statement, Rewriter& rewriter);
 void rewrite(Node& node, Rewriter& rewriter);
 /// Replaces each access to the tensor, read or written, by what `change` makes of it.
 void redirect(Node& node, int tensor, const Tensors& tensors, const std::function<Expr(const Expr&)>& change);
+
+/// Whether the subscript goes through all of a dimension of this size as the axis runs, upwards or downwards.
+bool runs_over(const Expr& subscript, const Expr& axis, const Extent& size);
 
 /// Whether each subscript is one of the statement's own axes, and runs over all of its dimension.
 bool is_whole(const Statement& statement, std::span<const Extent> shape);
