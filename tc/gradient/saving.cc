@@ -4,6 +4,7 @@
 #include <array>
 #include <ranges>
 
+#include "tc/gradient/analysis/extremes.h"
 #include "tc/gradient/analysis/products.h"
 
 namespace tc::gradient {
@@ -99,7 +100,7 @@ class Chooser {
     if (step.is_extreme())
       return backward_.stabilisers.contains(id) && statement.value->op != Op::Multiply && shrinks(statement);
     if (step.tape) return false;
-    if (is_output(id) || step.callee) return true;
+    if (is_output(id) || step.callee) return !compared_.contains(id);
     if (is_contraction(step) || narrow_.contains(id)) return !backward_.weights.contains(id);
     return step.is_reduction() && shrinks(statement);
   }
@@ -124,6 +125,7 @@ class Chooser {
   const Backward& backward_;
   std::map<int, Type> narrow_;
   std::map<int, int> exponentials_ = forward_.exponentials;
+  std::set<int> compared_ = compared_extremes(forward_);
   std::set<int> needed_;
 };
 

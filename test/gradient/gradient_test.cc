@@ -160,6 +160,32 @@ TEST(Gradient, KeepsAProductInSixteenBitsOnlyWhereNoDigitsCancel) {
   EXPECT_THAT(text("H(m,n) > 0.3 ? H(m,n) : 0"), HasSubstr("float(M, N) H,"));
 }
 
+// Another kernel may round T otherwise, and then none of its elements would equal the saved value.
+TEST(Gradient, SavesNoExtremeThatItComparesWithValuesThatItComputesAgain) {
+  const auto saves_best = [](std::string_view best, std::string_view result) {
+    const std::string source = fmt::format(R"(
+      def top(float(M,K) T) -> (Y) {{ Y(m) max=! T(m,k) }}
+      def same(float(M) X) -> (Y) {{ Y(m) = X(m) }}
+      def nested(float(M,K) T) -> (Y) {{ A = top(T)  Y = same(A) }}
+      def total(float(M,K) T) -> (Y) {{ A = top(T)  Y(m) +=! exp(T(m,k) - A(m)) }}
+      def ties(float(M,K) T, float(M) B) -> (Y) {{ Y(m,k) = T(m,k) == B(m) ? T(m,k) : 0 }}
+      def times(float(M,K) T, float(M) B) -> (Y) {{ Y(m,k) = T(m,k) * B(m) }}
+      def f(float(M,K) X) -> (Y, Best) {{ T(m,k) = exp(X(m,k) * 0.3) / 7  {}  {} }})",
+                                           best, result);
+    const std::vector<int> saved = gradient::differentiate(*checked(source), {.save = true}).saved;
+    return std::ranges::count(saved, 1) > 0;
+  };
+  for (const char* best : {"Best = top(T)", "Best = nested(T)", "A(m) min=! T(m,k)  Best(m) = A(m)",
+                           "A(m) max=! T(m,k)  Best = same(A)", "A(m) argmax=! T(m,k)  Best(m) = T(m,A(m))",
+                           "A(m) = -inf where m in 0:M  for j in 0:K { A(m) = fmax(A(m), T(m,j)) }  Best(m) = A(m)"}) {
+    for (const char* result : {"Y(m,k) = T(m,k) >= Best(m) ? X(m,k) : 0", "Y(m) +=! X(m,k) where T(m,k) == Best(m)",
+                               "Y = ties(T, Best)", "D(m,k) = T(m,k) - Best(m)  Y(m,k) = D(m,k) == 0 ? X(m,k) : 0"})
+      EXPECT_FALSE(saves_best(best, result)) << best << "  " << result;
+    EXPECT_TRUE(saves_best(best, "Y = times(T, Best)")) << best;
+  }
+  EXPECT_TRUE(saves_best("Best = total(T)", "Y(m,k) = T(m,k) >= Best(m) ? X(m,k) : 0"));
+}
+
 TEST(Gradient, RefusalsNameTheCause) {
   const auto refused = [](const std::string& source, const gradient::Request& request, const char* words) {
     EXPECT_THAT([&] { text_of(source, request); }, ThrowsMessage<Error>(HasSubstr(words)));
