@@ -208,7 +208,7 @@ void Executable::check_pointers(std::span<const void* const> inputs, std::span<v
       if (other == row) continue;
       const std::int64_t distance = address_of(pointer_to(row)) - address_of(pointer_to(other));
       const Interval &first = footprints_[other], &second = footprints_[row];
-      if (first.size() == 0 || distance + second.low > first.high || distance + second.high < first.low) continue;
+      if (first.empty() || distance + second.low > first.high || distance + second.high < first.low) continue;
       check_overlap(static_cast<int>(other), static_cast<int>(row), distance);
     }
   }

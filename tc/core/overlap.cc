@@ -32,7 +32,7 @@ Interval byte_span(const Layout& layout) {
 
 bool may_overlap(const Layout& first, const Layout& second, std::int64_t distance) {
   const Interval a = byte_span(first), b = byte_span(second);
-  if (a.size() == 0 || b.size() == 0 || distance + b.low > a.high || distance + b.high < a.low) return false;
+  if (a.empty() || b.empty() || distance + b.low > a.high || distance + b.high < a.low) return false;
   for (const Layout* layout : {&first, &second}) {
     for (const std::int64_t stride : layout->strides) {
       if (stride != 0 && disjoint_modulo(first, second, distance, std::abs(stride) * size_of(layout->type)))
