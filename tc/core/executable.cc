@@ -201,7 +201,7 @@ void Executable::check_pointers(std::span<const void* const> inputs, std::span<v
     return row < input_count_ ? inputs[row] : outputs[row - input_count_];
   };
   for (std::size_t row = 0; row < footprints_.size(); ++row) {
-    if (footprints_[row].size() == 0) continue;
+    if (footprints_[row].empty()) continue;
     check_address(list_.buffers[row], pointer_to(row));
     if (!list_.buffers[row].is_result()) continue;
     for (std::size_t other = 0; other < std::max(row, input_count_); ++other) {

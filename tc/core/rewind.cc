@@ -12,7 +12,7 @@ Rewinder::Rewinder(const Executable& executable, std::span<const void* const> in
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const BufferSlot& slot = executable.inputs()[i];
     const Interval span = byte_span(slot.layout);
-    if (!slot.inout || is_floating(slot.layout.type) || span.size() == 0 || span.size() > kMostBytes) continue;
+    if (!slot.inout || is_floating(slot.layout.type) || span.empty() || span.size() > kMostBytes) continue;
     std::string bytes(span.size(), '\0');
     executable.device()->download(bytes.data(), static_cast<const char*>(inputs[i]) + span.low, span.size(), nullptr);
     std::vector<Run> runs;
